@@ -1,0 +1,10 @@
+//! Commands that manage the pinned tools.
+
+use crate::Result;
+
+#[derive(clap::Subcommand)]
+pub enum Command {}
+
+pub fn run(command: Command) -> Result<u8> {
+    match command {}
+}

@@ -1,0 +1,1 @@
+//! The named checks and their synthetic worker.

@@ -1,0 +1,1 @@
+//! The worker's only way out: grants, their authority and their receipts.

@@ -1,0 +1,1 @@
+//! Pinned tools and their provenance.

@@ -1,0 +1,1 @@
+//! The copy of the checkout, and taking its changes back.

@@ -1,0 +1,98 @@
+//! URLs of upstreams, and ranges of addresses.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::str::FromStr;
+
+use super::{Endpoint, RequestPath};
+
+/// An `http` or `https` origin with an optional base path.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Url {
+    pub tls: bool,
+    pub endpoint: Endpoint,
+    /// Empty, or a path with no trailing slash.
+    pub base: String,
+}
+
+impl Url {
+    /// The value of a `Host` header.
+    pub fn authority(&self) -> String {
+        match (self.tls, self.endpoint.port) {
+            (true, 443) | (false, 80) => self.endpoint.host.to_string(),
+            _ => self.endpoint.to_string(),
+        }
+    }
+}
+
+impl FromStr for Url {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (tls, rest) = match text.split_once("://") {
+            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("https") => (true, rest),
+            Some((scheme, rest)) if scheme.eq_ignore_ascii_case("http") => (false, rest),
+            _ => return Err("a URL starts with https:// or http://".into()),
+        };
+        let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+        if authority.contains('@') {
+            return Err("a URL here holds no password, since it is recorded".into());
+        }
+        if rest.contains(['?', '#']) {
+            return Err("a URL here has no query and no fragment".into());
+        }
+        let base = path.trim_end_matches('/');
+        if !base.is_empty() {
+            RequestPath::parse(base)?;
+        }
+        let endpoint = Endpoint::parse(authority, Some(if tls { 443 } else { 80 }))?;
+        Ok(Self { tls, endpoint, base: base.into() })
+    }
+}
+
+impl fmt::Display for Url {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}://{}{}", if self.tls { "https" } else { "http" }, self.authority(), self.base)
+    }
+}
+
+textual!(Url, "an http or https URL, with an optional base path");
+
+/// A range of addresses, such as `10.0.0.0/8`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Network {
+    first: IpAddr,
+    prefix: u32,
+}
+
+impl Network {
+    pub fn contains(&self, address: IpAddr) -> bool {
+        let shared_bits = match (self.first, address) {
+            (IpAddr::V4(a), IpAddr::V4(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros(),
+            (IpAddr::V6(a), IpAddr::V6(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros(),
+            _ => return false,
+        };
+        shared_bits >= self.prefix
+    }
+}
+
+impl FromStr for Network {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        (text.split_once('/'))
+            .and_then(|(first, prefix)| {
+                Some(Self { first: first.parse().ok()?, prefix: prefix.parse().ok()? })
+            })
+            .filter(|network| network.prefix <= if network.first.is_ipv4() { 32 } else { 128 })
+            .ok_or_else(|| "a network is written like 10.0.0.0/8 or fd00::/8".into())
+    }
+}
+
+impl fmt::Display for Network {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.first, self.prefix)
+    }
+}
+
+textual!(Network, "a range of addresses such as 10.0.0.0/8");

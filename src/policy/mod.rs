@@ -1,6 +1,16 @@
 //! What the user asks for: parsing, validation and presets.
+#![forbid(unsafe_code)]
 
+mod document;
 mod engine;
+pub mod file;
+mod layer;
+mod load;
+mod route;
+#[cfg(test)]
+mod tests;
+pub mod trust;
+mod validate;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -10,12 +20,21 @@ use serde::{Deserialize, Serialize};
 
 #[allow(unused_imports)]
 pub use engine::{Axis, EngineKind};
+pub use layer::absolute;
+#[allow(unused_imports)]
+pub use load::{Loaded, PolicyFile, Sources, load};
 
 use crate::units::{Size, Span};
+
+/// The policy that is found by itself, at the top of a checkout.
+pub const FILE_NAME: &str = "immure.toml";
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Policy {
+    /// The format of the file. Only 1 exists.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<u32>,
     pub engine: Option<EngineKind>,
     pub image: Option<String>,
     pub agent: Option<String>,

@@ -1,0 +1,107 @@
+//! Puts one policy over another.
+
+use std::path::{Path, PathBuf};
+
+use super::{Env, Filesystem, Limits, Policy};
+use crate::dirs;
+use crate::error::{Error, Result};
+
+/// Expands `~` and starts a relative path at `base`. Links and `..` are left for the kernel.
+pub fn absolute(path: &Path, base: &Path) -> Result<PathBuf> {
+    let whole = match path.strip_prefix("~") {
+        Ok(rest) => dirs::home()?.join(rest),
+        Err(_) if path.as_os_str().as_encoded_bytes().starts_with(b"~") => {
+            return Err(Error::new(format!("cannot expand {}", path.display()))
+                .because("only `~` and `~/` are understood")
+                .remedy("write the whole path, or begin a relative one with ./"));
+        }
+        Err(_) => base.join(path),
+    };
+    Ok(whole.components().collect())
+}
+
+fn is_archive(image: &str) -> bool {
+    ["/", "./", "../", "~/"].iter().any(|start| image.starts_with(start))
+        || [".tar", ".tar.gz", ".tgz"].iter().any(|end| image.ends_with(end))
+}
+
+fn replace<T>(lower: &mut Option<T>, upper: Option<T>) {
+    *lower = upper.or(lower.take());
+}
+
+/// An entry that is named again moves to the end, as the order of globs matters.
+fn append<T: PartialEq>(lower: &mut Vec<T>, upper: Vec<T>) {
+    for entry in upper {
+        lower.retain(|known| *known != entry);
+        lower.push(entry);
+    }
+}
+
+impl Policy {
+    /// Makes every path absolute.
+    pub fn anchor(&mut self, base: &Path) -> Result<()> {
+        let Filesystem { read, write, scratch, .. } = &mut self.filesystem;
+        for path in read.iter_mut().chain(write).chain(scratch) {
+            *path = absolute(path, base)?;
+        }
+        if let Some(image) = self.image.as_mut().filter(|image| is_archive(image)) {
+            *image = (absolute(Path::new(image), base)?.into_os_string().into_string())
+                .map_err(|_| Error::new("the path of the image is not UTF-8"))?;
+        }
+        Ok(())
+    }
+
+    /// Takes the values of `upper` and adds its lists. What it names again is its to decide.
+    pub fn overlay(&mut self, upper: Policy) {
+        // Destructured, so that a new key cannot be forgotten here.
+        let Policy { version: _, engine, image, agent, publish, filesystem, env, limits } = upper;
+        replace(&mut self.engine, engine);
+        replace(&mut self.image, image);
+        replace(&mut self.agent, agent);
+        append(&mut self.publish, publish);
+        self.filesystem.overlay(filesystem);
+        self.env.overlay(env);
+        self.limits.overlay(limits);
+    }
+}
+
+impl Filesystem {
+    fn overlay(&mut self, upper: Self) {
+        let Self { read, write, scratch, hide, include, caches, history, toolchains } = upper;
+        for lower in [&mut self.read, &mut self.write, &mut self.scratch] {
+            lower.retain(|path| ![&read, &write, &scratch].iter().any(|list| list.contains(path)));
+        }
+        append(&mut self.read, read);
+        append(&mut self.write, write);
+        append(&mut self.scratch, scratch);
+        append(&mut self.hide, hide);
+        append(&mut self.include, include);
+        replace(&mut self.caches, caches);
+        replace(&mut self.history, history);
+        replace(&mut self.toolchains, toolchains);
+    }
+}
+
+impl Env {
+    fn overlay(&mut self, Self { pass, set }: Self) {
+        self.pass.retain(|name| !set.contains_key(name));
+        self.set.retain(|name, _| !pass.contains(name));
+        append(&mut self.pass, pass);
+        self.set.extend(set);
+    }
+}
+
+impl Limits {
+    fn overlay(&mut self, upper: Self) {
+        let Self { memory, pids, cpus, disk, timeout, grace, tmp, logs, mode } = upper;
+        replace(&mut self.memory, memory);
+        replace(&mut self.pids, pids);
+        replace(&mut self.cpus, cpus);
+        replace(&mut self.disk, disk);
+        replace(&mut self.timeout, timeout);
+        replace(&mut self.grace, grace);
+        replace(&mut self.tmp, tmp);
+        replace(&mut self.logs, logs);
+        replace(&mut self.mode, mode);
+    }
+}

@@ -1,0 +1,156 @@
+//! Values that parse, but that no run could honour.
+
+use std::collections::HashMap;
+
+use super::document::{self, Flaw};
+use super::{Env, Filesystem, Limits, Policy};
+use crate::error::{Error, Result};
+use crate::units::Size;
+
+/// The most entries in any one list.
+const LONGEST_LIST: usize = 1024;
+/// Init and the worker, and the engine's processes beside them.
+const FEWEST_PIDS: u32 = 4;
+/// The kernel's `PID_MAX_LIMIT`.
+const MOST_PIDS: u32 = 1 << 22;
+/// Less is nearly always a number that lost its unit.
+const LEAST_MEMORY: Size = Size(4 << 20);
+
+pub fn require(holds: bool, key: &str, what: &str, remedy: &str) -> Result<(), Flaw> {
+    if holds { Ok(()) } else { Err(Flaw::at(key, Error::new(what).remedy(remedy))) }
+}
+
+fn bounded(key: &str, length: usize) -> Result<(), Flaw> {
+    let what = format!("{key} has more than {LONGEST_LIST} entries");
+    require(length <= LONGEST_LIST, key, &what, "shorten the list")
+}
+
+pub fn is_variable_name(name: &str) -> bool {
+    !name.is_empty() && !name.contains(|c: char| c == '=' || c.is_control() || c.is_whitespace())
+}
+
+impl Policy {
+    /// Parses and validates. Paths stay as they are written.
+    pub fn from_toml(text: &str) -> Result<Self> {
+        document::parse(text.strip_prefix('\u{feff}').unwrap_or(text), Self::check)
+            .map_err(|fault| fault.explain("the policy"))
+    }
+
+    pub fn validate(&self) -> Result<()> {
+        self.check().map_err(|flaw| flaw.error)
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Flaw> {
+        for (key, name) in [("image", &self.image), ("agent", &self.agent)] {
+            let Some(name) = name else { continue };
+            require(
+                !name.is_empty() && !name.starts_with('-') && !name.contains(char::is_control),
+                key,
+                &format!("`{name}` names no {key}"),
+                "give a name that is not empty and does not begin with `-`",
+            )?;
+        }
+        bounded("publish", self.publish.len())?;
+        let remedy = "name the port that the server inside listens on";
+        require(!self.publish.contains(&0), "publish", "port 0 cannot be published", remedy)?;
+        self.filesystem.check()?;
+        self.env.check()?;
+        self.limits.check()
+    }
+}
+
+impl Filesystem {
+    fn check(&self) -> Result<(), Flaw> {
+        let mut access = HashMap::new();
+        for (list, paths) in
+            [("read", &self.read), ("write", &self.write), ("scratch", &self.scratch)]
+        {
+            bounded(&format!("filesystem.{list}"), paths.len())?;
+            for (index, path) in paths.iter().enumerate() {
+                let key = format!("filesystem.{list}.{index}");
+                let bytes = path.as_os_str().as_encoded_bytes();
+                let what = format!("a path to {list} is empty or has a NUL in it");
+                require(!bytes.is_empty() && !bytes.contains(&0), &key, &what, "remove it")?;
+                let first = *access.entry(path).or_insert(list);
+                let what = format!("{} is given both to {first} and to {list}", path.display());
+                require(first == list, &key, &what, "keep one of the two")?;
+            }
+        }
+        for (list, globs) in [("hide", &self.hide), ("include", &self.include)] {
+            bounded(&format!("filesystem.{list}"), globs.len())?;
+            for (index, glob) in globs.iter().enumerate() {
+                let key = format!("filesystem.{list}.{index}");
+                // Such a glob would match nothing, and the user would believe a file hidden.
+                require(
+                    !glob.trim().is_empty()
+                        && !glob.starts_with("~/")
+                        && !glob.split('/').any(|part| part == ".."),
+                    &key,
+                    &format!("`{glob}` cannot match a path of the checkout"),
+                    "write it from the top of the checkout, like fixtures/customers/**",
+                )?;
+                globset::Glob::new(glob).map_err(|error| {
+                    let error = Error::new(format!("`{glob}` is not a glob")).because(error.kind());
+                    Flaw::at(&key, error.remedy("put a backslash before a literal [ or {"))
+                })?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Env {
+    fn check(&self) -> Result<(), Flaw> {
+        bounded("env.pass", self.pass.len())?;
+        bounded("env.set", self.set.len())?;
+        let passed = self.pass.iter().enumerate().map(|(at, name)| (format!("pass.{at}"), name));
+        for (key, name) in passed.chain(self.set.keys().map(|name| (format!("set.{name}"), name))) {
+            require(
+                is_variable_name(name) && !name.contains('*'),
+                &format!("env.{key}"),
+                &format!("`{name}` is not the name of a variable"),
+                "name each variable in full; values go under [env.set]",
+            )?;
+        }
+        for (name, value) in &self.set {
+            let key = format!("env.set.{name}");
+            require(!value.contains('\0'), &key, &format!("{name} has a NUL in it"), "remove it")?;
+            let what = format!("{name} is both passed from the host and set");
+            require(!self.pass.contains(name), &key, &what, "keep one of the two")?;
+        }
+        Ok(())
+    }
+}
+
+impl Limits {
+    fn check(&self) -> Result<(), Flaw> {
+        require(
+            self.memory.is_none_or(|memory| memory >= LEAST_MEMORY),
+            "limits.memory",
+            &format!("the memory limit is below {LEAST_MEMORY}"),
+            "give a size with its unit, like 512MiB",
+        )?;
+        require(
+            self.pids.is_none_or(|pids| (FEWEST_PIDS..=MOST_PIDS).contains(&pids)),
+            "limits.pids",
+            "the limit on pids is out of range",
+            &format!("give a number from {FEWEST_PIDS} to {MOST_PIDS}"),
+        )?;
+        require(
+            self.cpus.is_none_or(|cpus| (0.01..=65536.0).contains(&cpus)),
+            "limits.cpus",
+            "the limit on cpus is out of range",
+            "give a number of processors from 0.01 to 65536, like 1.5",
+        )?;
+        // Other tools read 0 as "no limit", and so does tmpfs.
+        let zeros = [
+            ("disk", self.disk == Some(Size(0))),
+            ("tmp", self.tmp == Some(Size(0))),
+            ("timeout", self.timeout.is_some_and(|timeout| timeout.0.is_zero())),
+        ];
+        zeros.into_iter().try_for_each(|(name, zero)| {
+            let remedy = "give a larger value, or leave it out for the default";
+            require(!zero, &format!("limits.{name}"), &format!("the {name} limit is 0"), remedy)
+        })
+    }
+}

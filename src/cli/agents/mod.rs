@@ -5,16 +5,22 @@ mod trust;
 use std::path::PathBuf;
 
 use crate::error::{Context, Result};
+use crate::terminal;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Agree to the checkout's policy, as it is now
     Trust(trust::Args),
+    #[command(name = terminal::KEEPER_COMMAND, hide = true)]
+    KeepTerminal { input: u32, output: u32, control: u32, local: u32 },
 }
 
 pub fn run(command: Command) -> Result<u8> {
     match command {
         Command::Trust(args) => trust::run(args),
+        Command::KeepTerminal { input, output, control, local } => {
+            terminal::keep([input, output, control, local]).map(|()| 0)
+        }
     }
 }
 

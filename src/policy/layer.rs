@@ -41,7 +41,7 @@ impl Policy {
     /// Makes every path absolute.
     pub fn anchor(&mut self, base: &Path) -> Result<()> {
         let Filesystem { read, write, scratch, .. } = &mut self.filesystem;
-        for path in read.iter_mut().chain(write).chain(scratch) {
+        for path in read.iter_mut().chain(write).chain(scratch).chain(&mut self.relay.ca) {
             *path = absolute(path, base)?;
         }
         if let Some(image) = self.image.as_mut().filter(|image| is_archive(image)) {
@@ -54,7 +54,18 @@ impl Policy {
     /// Takes the values of `upper` and adds its lists. What it names again is its to decide.
     pub fn overlay(&mut self, upper: Policy) {
         // Destructured, so that a new key cannot be forgotten here.
-        let Policy { version: _, engine, image, agent, publish, filesystem, env, limits } = upper;
+        let Policy {
+            version: _,
+            engine,
+            image,
+            agent,
+            publish,
+            filesystem,
+            env,
+            limits,
+            grant,
+            relay,
+        } = upper;
         replace(&mut self.engine, engine);
         replace(&mut self.image, image);
         replace(&mut self.agent, agent);
@@ -62,6 +73,9 @@ impl Policy {
         self.filesystem.overlay(filesystem);
         self.env.overlay(env);
         self.limits.overlay(limits);
+        self.grant.retain(|lower| grant.iter().all(|upper| upper.id() != lower.id()));
+        append(&mut self.grant, grant);
+        self.relay = relay.or(std::mem::take(&mut self.relay));
     }
 }
 

@@ -4,6 +4,7 @@
 mod document;
 mod engine;
 pub mod file;
+pub mod grant;
 mod layer;
 mod load;
 mod route;
@@ -20,6 +21,7 @@ use serde::{Deserialize, Serialize};
 
 #[allow(unused_imports)]
 pub use engine::{Axis, EngineKind};
+pub use grant::{GrantSpec, RelaySettings};
 pub use layer::absolute;
 #[allow(unused_imports)]
 pub use load::{Loaded, PolicyFile, Sources, load};
@@ -43,6 +45,8 @@ pub struct Policy {
     pub filesystem: Filesystem,
     pub env: Env,
     pub limits: Limits,
+    pub grant: Vec<GrantSpec>,
+    pub relay: RelaySettings,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

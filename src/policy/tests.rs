@@ -4,6 +4,8 @@ use super::document::{decode, settings};
 use super::route::Route;
 use super::*;
 
+const TUNNEL: &str = "[[grant]]\nid = 'docs'\nkind = 'tunnel'\nhosts = ";
+
 fn policy(text: &str) -> Policy {
     Policy::from_toml(text).unwrap()
 }
@@ -24,6 +26,8 @@ fn every_fault_names_its_line() {
         ("image = '--privileged'", 1, "names no image"),
         ("future = 1\nversion = 2", 2, "only version 1"),
         ("publish = [1,\n", 1, "]"),
+        (&format!("{TUNNEL}['a.test']\n{TUNNEL}['b.test']"), 5, "the id `docs`"),
+        (&format!("{TUNNEL}['a.test']\nuse = 1"), 5, "unknown field `use`"),
         ("without = ['network']", 1, "unknown field `without`"),
     ] {
         let error = Policy::from_toml(text).unwrap_err().to_string();
@@ -74,6 +78,14 @@ fn an_upper_layer_decides_what_it_names_and_keeps_the_rest() {
          env = { pass = ['B'], set.A = '2' }",
     );
     assert_eq!(merged, expected);
+}
+
+#[test]
+fn a_grant_that_is_named_again_is_replaced_whole() {
+    let mut merged = policy(&format!("{TUNNEL}['a.test']\nprivate = true"));
+    let upper = policy(&format!("{TUNNEL}['b.test']"));
+    merged.overlay(upper.clone());
+    assert_eq!(merged, upper);
 }
 
 #[test]

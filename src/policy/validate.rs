@@ -55,7 +55,20 @@ impl Policy {
         require(!self.publish.contains(&0), "publish", "port 0 cannot be published", remedy)?;
         self.filesystem.check()?;
         self.env.check()?;
-        self.limits.check()
+        self.limits.check()?;
+
+        bounded("grant", self.grant.len())?;
+        for (index, grant) in self.grant.iter().enumerate() {
+            let key = format!("grant.{index}");
+            grant.validate().map_err(|error| Flaw::at(&key, error))?;
+            // The same `--allow` twice is one grant.
+            let mut others = self.grant[..index].iter().filter(|other| *other != grant);
+            if let Some(shared) = others.find_map(|other| grant.clash(other)) {
+                let error = Error::new(format!("two grants have {shared}"));
+                return Err(Flaw::at(&key, error.remedy("give each grant its own")));
+            }
+        }
+        Ok(())
     }
 }
 

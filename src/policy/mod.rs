@@ -7,6 +7,7 @@ pub mod file;
 pub mod grant;
 mod layer;
 mod load;
+pub mod preset;
 mod route;
 #[cfg(test)]
 mod tests;

@@ -1,5 +1,6 @@
 //! Commands for policies, and the live view.
 
+mod init;
 mod trust;
 
 use std::path::PathBuf;
@@ -9,6 +10,8 @@ use crate::terminal;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Write a short, commented policy for this project
+    Init(init::Args),
     /// Agree to the checkout's policy, as it is now
     Trust(trust::Args),
     #[command(name = terminal::KEEPER_COMMAND, hide = true)]
@@ -17,6 +20,7 @@ pub enum Command {
 
 pub fn run(command: Command) -> Result<u8> {
     match command {
+        Command::Init(args) => init::run(args),
         Command::Trust(args) => trust::run(args),
         Command::KeepTerminal { input, output, control, local } => {
             terminal::keep([input, output, control, local]).map(|()| 0)

@@ -7,6 +7,7 @@ use serde_json::json;
 use crate::cli::output;
 use crate::error::{Context, Error, Result};
 use crate::policy::file::{self, SettingsFile};
+use crate::policy::preset::{self, Preset};
 use crate::policy::{self, Policy, trust};
 use crate::text::escape;
 
@@ -48,7 +49,11 @@ pub fn run(args: Args) -> Result<u8> {
         Error::new(format!("there is no {}", path.display()))
             .remedy("name the file, or write one with `immure init`")
     })?;
-    file.parse(Policy::check)?;
+    if preset::directory()?.canonicalize().is_ok_and(|presets| presets == file.directory()) {
+        file.parse(Preset::check)?;
+    } else {
+        file.parse(Policy::check)?;
+    }
     if let Some(sha256) = &args.policy_sha256 {
         trust::check_pin(&file, sha256)?;
     }

@@ -1,0 +1,173 @@
+//! A preset as it is written, and where presets are found.
+
+use std::collections::BTreeMap;
+use std::path::{Component, Path, PathBuf};
+
+use serde::Deserialize;
+
+use super::model::Model;
+use crate::dirs;
+use crate::error::{Error, Result};
+use crate::policy::document::{self, Flaw};
+use crate::policy::file::SettingsFile;
+use crate::policy::trust::{self, Consent};
+use crate::policy::validate::{is_variable_name, require};
+
+pub const BUILT_IN: [(&str, &str); 4] = [
+    ("claude", include_str!("../../../presets/claude.toml")),
+    ("codex", include_str!("../../../presets/codex.toml")),
+    ("gemini", include_str!("../../../presets/gemini.toml")),
+    ("opencode", include_str!("../../../presets/opencode.toml")),
+];
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Preset {
+    /// Checked while parsing.
+    #[serde(rename = "version")]
+    _version: Option<u32>,
+    /// The built-in preset that this one adds to.
+    extends: Option<String>,
+    /// A name on `PATH`, or a path.
+    pub command: Option<PathBuf>,
+    /// What to tell a user who lacks the command.
+    pub install: Option<String>,
+    /// Where the command is npm's launcher: the real executable, below a `node_modules`.
+    pub native: Option<String>,
+    /// A file that marks a directory, at or above the executable's, as one to mount whole.
+    pub bundle: Option<String>,
+    pub args: Vec<String>,
+    /// Further arguments, where there is a terminal.
+    pub terminal_args: Vec<String>,
+    /// Mounted read-only where they exist.
+    pub read: Vec<PathBuf>,
+    /// Variables of the host, copied where they are set.
+    pub pass: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    /// Files for the home: text, or a table to write as JSON or TOML.
+    pub home: toml::Table,
+    /// The first whose key the host has is used.
+    pub model: Vec<Model>,
+}
+
+pub fn directory() -> Result<PathBuf> {
+    Ok(dirs::config()?.join("presets"))
+}
+
+impl Preset {
+    /// The user's preset of that name, or else the built-in one.
+    pub fn find(name: &str, checkout: &Path) -> Result<Self> {
+        let directory = directory()?;
+        let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+        let path = directory.join(format!("{name}.toml"));
+        if plain && let Some(file) = SettingsFile::read_if_present(&path, checkout)? {
+            let own = file.parse(Self::check)?;
+            trust::check(&file, checkout, Consent::Configuration)?;
+            return Ok(match own.extends.as_deref().and_then(Self::built_in) {
+                Some(base) => own.over(base?),
+                None => own,
+            });
+        }
+        Self::built_in(name).unwrap_or_else(|| {
+            Err(Error::new(format!("there is no preset `{name}`")).remedy(format!(
+                "choose one of {}, or write NAME.toml in {}",
+                built_in_names(),
+                directory.display()
+            )))
+        })
+    }
+
+    pub fn built_in(name: &str) -> Option<Result<Self>> {
+        let (_, text) = BUILT_IN.iter().find(|(known, _)| *known == name)?;
+        Some(document::parse(text, Self::check).map_err(|fault| fault.explain(name)))
+    }
+
+    fn over(self, mut base: Self) -> Self {
+        base.args.extend(self.args);
+        base.terminal_args.extend(self.terminal_args);
+        base.read.extend(self.read);
+        base.pass.extend(self.pass);
+        base.env.extend(self.env);
+        merge(&mut base.home, self.home);
+        Self {
+            command: self.command.or(base.command),
+            install: self.install.or(base.install),
+            native: self.native.or(base.native),
+            bundle: self.bundle.or(base.bundle),
+            model: if self.model.is_empty() { base.model } else { self.model },
+            ..base
+        }
+    }
+
+    pub fn check(&self) -> Result<(), Flaw> {
+        let known = |name: &str| BUILT_IN.iter().any(|(known, _)| *known == name);
+        let remedy = format!("choose one of {}", built_in_names());
+        let what = "`extends` names no built-in preset";
+        require(self.extends.as_deref().is_none_or(known), "extends", what, &remedy)?;
+        require(
+            self.command.as_deref().map_or(self.extends.is_some(), |command| {
+                is_rooted(command) || command.iter().count() == 1
+            }),
+            "command",
+            "the preset has no usable `command`",
+            "give a name on PATH, or a path that starts with / or ~/",
+        )?;
+        for (index, path) in self.read.iter().enumerate() {
+            let what = format!("{} is relative", path.display());
+            require(is_rooted(path), &format!("read.{index}"), &what, "start it with / or ~/")?;
+        }
+        check_variables("pass", &self.pass)?;
+        check_variables("env", self.env.keys())?;
+        check_home("home", &self.home)?;
+        self.model.iter().enumerate().try_for_each(|(index, model)| {
+            check_variables(&format!("model.{index}.env"), model.env.keys())?;
+            check_home(&format!("model.{index}.home"), &model.home)?;
+            model.check().map_err(|error| Flaw::at(&format!("model.{index}"), error))
+        })
+    }
+}
+
+fn built_in_names() -> String {
+    BUILT_IN.map(|(name, _)| name).join(", ")
+}
+
+fn is_rooted(path: &Path) -> bool {
+    path.is_absolute() || path.starts_with("~")
+}
+
+fn check_variables<'a>(key: &str, names: impl IntoIterator<Item = &'a String>) -> Result<(), Flaw> {
+    names.into_iter().try_for_each(|name| {
+        let what = format!("`{name}` is not the name of a variable");
+        require(is_variable_name(name), &format!("{key}.{name}"), &what, "correct it")
+    })
+}
+
+fn check_home(key: &str, files: &toml::Table) -> Result<(), Flaw> {
+    for (name, content) in files {
+        let below = Path::new(name).components().all(|part| matches!(part, Component::Normal(_)));
+        let structured = content.is_table() && (name.ends_with(".json") || name.ends_with(".toml"));
+        let error = if name.is_empty() || !below {
+            Error::new(format!("`{name}` is not a path within the home"))
+                .remedy("write it like \".config/agent/settings.json\"")
+        } else if !content.is_str() && !structured {
+            Error::new(format!("cannot tell how to write `{name}`"))
+                .remedy("give its text, or a table if its quoted name ends in .json or .toml")
+        } else {
+            continue;
+        };
+        let mut flaw = Flaw::at(key, error);
+        flaw.key.push(name.clone());
+        return Err(flaw);
+    }
+    Ok(())
+}
+
+/// Tables are merged key by key; any other value of `upper` replaces the one below.
+pub fn merge(lower: &mut toml::Table, upper: toml::Table) {
+    for (key, value) in upper {
+        match (lower.get_mut(&key), value) {
+            (Some(toml::Value::Table(lower)), toml::Value::Table(upper)) => merge(lower, upper),
+            (_, value) => drop(lower.insert(key, value)),
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! `init keep PROGRAM NAME ARGS...`, on the host: the keeper of one command of the relay.
+//!
+//! As a subreaper it inherits every orphan of the command, also one that left its session. When the
+//! command ends, or the line on standard input closes, it kills its children until it has none.
+//! A child's pid cannot be reused before it is reaped here, so no bystander is ever signalled.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::fd::AsFd;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitStatus, Stdio};
+
+use crate::call::wire::keep::{EXITED, GO, NOT_STARTED, READY};
+use crate::sys::event::{Poll, Signals};
+use crate::sys::{SIGCHLD, WNOHANG, process};
+
+const SIGKILL: i32 = 9;
+/// SIGHUP, SIGINT and SIGTERM.
+const ENDING_SIGNALS: [i32; 3] = [1, 2, 15];
+
+pub fn run(args: &[OsString]) -> io::Result<()> {
+    let [program, name, args @ ..] = args else { return Err(io::ErrorKind::InvalidInput.into()) };
+    let mut line = File::from(io::stdin().as_fd().try_clone_to_owned()?);
+    process::default_signals();
+    process::new_session()?;
+    process::become_subreaper()?;
+    line.write_all(&[READY])?;
+    let mut word = [0];
+    if line.read(&mut word)? == 0 || word != [GO] {
+        return Ok(());
+    }
+    let mut command = Command::new(program);
+    let leader = match command.arg0(name).args(args).stdin(Stdio::null()).process_group(0).spawn() {
+        Ok(child) => child.id() as i32,
+        Err(error) => return line.write_all(&[NOT_STARTED, error.raw_os_error().unwrap_or(0) as u8]),
+    };
+    let status = watch(leader, &line);
+    if let Ok(None) = status {
+        process::signal_group(leader, SIGKILL);
+    }
+    kill_descendants();
+    status?.map_or(Ok(()), |status| line.write_all(&[EXITED, status]))
+}
+
+/// The command's status, or `None` if it is to be cut.
+fn watch(leader: i32, line: &File) -> io::Result<Option<u8>> {
+    // Blocked only now, since the command would inherit the mask.
+    let signals = Signals::catch(ENDING_SIGNALS.into_iter().chain([SIGCHLD]))?;
+    loop {
+        while let Some((pid, status)) = process::wait(-1, WNOHANG)? {
+            if pid == leader {
+                let status = ExitStatus::from_raw(status);
+                return Ok(status.code().or(status.signal().map(|n| 128 + n)).map(|n| n as u8));
+            }
+        }
+        let mut poll = Poll::default();
+        let (closed, signalled) = (poll.read(line.as_fd()), poll.read(signals.as_fd()));
+        poll.wait()?;
+        if poll.ready(closed) || (poll.ready(signalled) && signals.next()? != SIGCHLD) {
+            return Ok(None);
+        }
+    }
+}
+
+fn kill_descendants() {
+    // An error here means that no child is left.
+    while let Ok(reaped) = process::wait(-1, WNOHANG) {
+        if reaped.is_none() {
+            children().for_each(|pid| process::signal(pid, SIGKILL));
+            std::thread::sleep(std::time::Duration::from_millis(1));
+        }
+    }
+}
+
+fn children() -> impl Iterator<Item = i32> {
+    let parent = format!("\nPPid:\t{}\n", std::process::id());
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).filter(move |pid| {
+        let status = fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
+        String::from_utf8_lossy(&status).contains(&parent)
+    })
+}

@@ -1,0 +1,132 @@
+//! A program of the host, found once when its grant is given, and never in the worker's reach.
+
+use std::ffi::OsString;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use super::wire::Reply;
+use crate::error::{Error, Result};
+use crate::policy::grant::ExecGrant;
+use crate::relay::Config;
+use crate::relay::control::Variables;
+use crate::relay::mask::Mask;
+
+/// A variable with one of these in its name is blotted out of the command's output.
+const SECRET_WORDS: [&str; 6] = ["TOKEN", "KEY", "SECRET", "PASS", "CREDENTIAL", "AUTH"];
+
+/// Programs that run the file which they are given.
+const RUNNERS: [&str; 18] = [
+    "sh", "bash", "dash", "zsh", "ksh", "fish", "env", "python", "node", "deno", "bun", "perl",
+    "ruby", "php", "lua", "java", "make", "busybox",
+];
+
+pub struct Program {
+    /// With every link resolved, so that none can be swapped later.
+    pub real: PathBuf,
+    /// Its `argv[0]`, by which some programs choose what to be.
+    pub name: PathBuf,
+    pub environment: Vec<(OsString, OsString)>,
+    mask: Mask,
+}
+
+impl Program {
+    pub fn for_grant(config: &Config, grant: &ExecGrant, variables: &Variables) -> Result<Self> {
+        let named = grant.env.iter().map(|name| Ok((name, variables.require(name)?)));
+        let named: Vec<_> = named.collect::<Result<_>>()?;
+        let is_secret = |name: &str| SECRET_WORDS.iter().any(|w| name.to_uppercase().contains(w));
+        let secrets = named.iter().filter(|(name, _)| is_secret(name));
+        let mask = Mask::new(secrets.map(|(_, value)| value.as_bytes().into()));
+        let environment = named.into_iter().map(|(name, value)| (name.into(), value.into()));
+        Ok(Self { mask, ..Self::find(config, &grant.argv, environment)? })
+    }
+
+    /// A password manager needs the user's session, and the worker has no say in this command.
+    pub fn for_credential(config: &Config, argv: &[String]) -> Result<Self> {
+        Self::find(config, argv, std::env::vars_os())
+    }
+
+    fn find(
+        config: &Config,
+        argv: &[String],
+        environment: impl Iterator<Item = (OsString, OsString)>,
+    ) -> Result<Self> {
+        let (program, args) = argv.split_first().ok_or_else(|| Error::new("`argv` is empty"))?;
+        let name = locate(config, program)?;
+        let real = name.canonicalize().ok().filter(|real| is_executable(real));
+        let script = args.iter().map(Path::new).find(|arg| arg.is_absolute());
+        let script = script.filter(|script| is_runner(&name) && !script.is_dir());
+        if let Some(path) = script.into_iter().chain([&*name]).find(|path| is_hostile(config, path))
+        {
+            return Err(Error::new(format!("{} is not safe to run on the host", path.display()))
+                .because("it is in the checkout, or where the worker can write")
+                .remedy("review it, copy it elsewhere, and name the copy"));
+        }
+        let real =
+            real.ok_or_else(|| Error::new(format!("{} is no executable file", name.display())))?;
+        let with_safe_path = |(name, value): (OsString, OsString)| match name == "PATH" {
+            true => (name, std::env::join_paths(safe_dirs(config, &value)).unwrap_or_default()),
+            false => (name, value),
+        };
+        let environment = environment.map(with_safe_path).collect();
+        Ok(Self { real, name, environment, mask: Mask::default() })
+    }
+
+    pub fn blot(&self, reply: Reply) -> Reply {
+        let blot = |text: Vec<u8>| self.mask.blot(&text).unwrap_or(text);
+        Reply { status: reply.status, stdout: blot(reply.stdout), stderr: blot(reply.stderr) }
+    }
+}
+
+fn locate(config: &Config, program: &str) -> Result<PathBuf> {
+    if program.contains('/') {
+        return Some(expand_home(Path::new(program))?)
+            .filter(|path| path.is_absolute())
+            .ok_or_else(|| {
+                Error::new(format!("the program `{program}` is a relative path"))
+                    .remedy("name a program on PATH, or an absolute path outside the checkout")
+            });
+    }
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let found =
+        safe_dirs(config, &path).map(|dir| dir.join(program)).find(|file| is_executable(file));
+    found.ok_or_else(|| {
+        Error::new(format!("the host has no program `{program}`"))
+            .because("it is not on PATH, leaving out the checkout and what the worker can write")
+            .remedy("install it, or give its absolute path")
+    })
+}
+
+fn safe_dirs(config: &Config, path: &OsString) -> impl Iterator<Item = PathBuf> {
+    std::env::split_paths(path).filter(|dir| dir.is_absolute() && !is_hostile(config, dir))
+}
+
+fn is_executable(path: &Path) -> bool {
+    path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+}
+
+fn is_runner(program: &Path) -> bool {
+    let name = program.file_name().unwrap_or_default().to_string_lossy();
+    RUNNERS.contains(&name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'))
+}
+
+fn is_hostile(config: &Config, path: &Path) -> bool {
+    passes_through(path, &config.checkout) || writable_by_worker(config, path)
+}
+
+pub fn writable_by_worker(config: &Config, path: &Path) -> bool {
+    config.forbidden.iter().any(|dir| passes_through(path, dir))
+}
+
+/// Whether `path`, or any directory on the way to it, is `dir` or resolves to a place in it.
+fn passes_through(path: &Path, dir: &Path) -> bool {
+    let real_dir = dir.canonicalize().unwrap_or_else(|_| dir.into());
+    path.starts_with(dir)
+        || path.ancestors().flat_map(Path::canonicalize).any(|real| real.starts_with(&real_dir))
+}
+
+pub fn expand_home(path: &Path) -> Result<PathBuf> {
+    match path.strip_prefix("~") {
+        Ok(rest) => Ok(crate::dirs::home()?.join(rest)),
+        Err(_) => Ok(path.into()),
+    }
+}

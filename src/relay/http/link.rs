@@ -1,0 +1,114 @@
+//! What an operation knows of the worker's connection, which hyper owns.
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, ready};
+
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::sync::oneshot;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use crate::relay::door::Seat;
+use crate::relay::lock;
+use crate::relay::net::Stream;
+
+pub struct Link {
+    aborted: CancellationToken,
+    closed: CancellationToken,
+    awaiting_flush: Mutex<Vec<oneshot::Sender<()>>>,
+    _seat: Seat,
+}
+
+/// The worker's stream, telling its link when it is flushed and when it is gone.
+pub struct Watched {
+    stream: Stream,
+    link: Arc<Link>,
+    _closing: DropGuard,
+}
+
+impl Link {
+    pub fn new(stream: Stream, seat: Seat) -> (Arc<Self>, Watched) {
+        let link = Arc::new(Self {
+            aborted: CancellationToken::new(),
+            closed: CancellationToken::new(),
+            awaiting_flush: Mutex::default(),
+            _seat: seat,
+        });
+        let _closing = link.closed.clone().drop_guard();
+        (link.clone(), Watched { stream, link, _closing })
+    }
+
+    /// Resets the connection, and returns once that is done.
+    pub async fn abort(&self) {
+        self.aborted.cancel();
+        self.until_closed().await;
+    }
+
+    pub async fn until_aborted(&self) {
+        self.aborted.cancelled().await;
+    }
+
+    pub async fn until_closed(&self) {
+        self.closed.cancelled().await;
+    }
+
+    /// Fires `flushed` when all that hyper holds now has been written.
+    pub fn on_flush(&self, flushed: oneshot::Sender<()>) {
+        lock(&self.awaiting_flush).push(flushed);
+    }
+}
+
+/// The worker's stream, once hyper has sent the head that ends HTTP on it.
+pub async fn take_over(upgrade: OnUpgrade) -> Option<Stream> {
+    let parts = upgrade.await.ok()?.downcast::<TokioIo<Watched>>().ok()?;
+    Some(parts.io.into_inner().stream.after(parts.read_buf))
+}
+
+impl AsyncRead for Watched {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_read(context, buffer)
+    }
+}
+
+impl AsyncWrite for Watched {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write(context, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write_vectored(context, slices)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.stream.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        ready!(Pin::new(&mut self.stream).poll_flush(context))?;
+        for flushed in lock(&self.link.awaiting_flush).drain(..) {
+            let _ = flushed.send(());
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// hyper shuts a connection down only after a whole reply.
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.stream.end_orderly();
+        Pin::new(&mut self.stream).poll_shutdown(context)
+    }
+}

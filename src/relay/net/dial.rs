@@ -1,0 +1,229 @@
+//! Reaches an upstream: resolve once, check the addresses, and dial those very addresses.
+
+use std::collections::HashMap;
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket};
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use base64::Engine;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::sync::{Semaphore, oneshot};
+use tokio::time::{sleep, timeout};
+
+use super::address::is_localhost;
+use super::tls::Tls;
+use super::{Reach, Stream};
+use crate::error::{Error, Result};
+use crate::policy::grant::{Endpoint, Host, RelaySettings, Url};
+use crate::relay::Refusal;
+use crate::relay::control::Variables;
+use crate::relay::receipts::{Ending, Outcome};
+use crate::relay::want::allow_flag;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+/// The head start that each address gets on the next.
+const STAGGER: Duration = Duration::from_millis(250);
+const MOST_ADDRESSES: usize = 8;
+const MOST_LOOKUPS: usize = 16;
+const LONGEST_PROXY_REPLY: usize = 16 << 10;
+
+pub struct Dialer {
+    settings: RelaySettings,
+    pinned: HashMap<Host, IpAddr>,
+    /// The value of `Proxy-Authorization` for the upstream proxy.
+    proxy_login: Option<String>,
+    tls: Tls,
+    lookups: Arc<Semaphore>,
+}
+
+fn failed(why: impl std::fmt::Display) -> Ending {
+    Ending::new(Outcome::Failed, why)
+}
+
+impl Dialer {
+    pub fn new(settings: &RelaySettings) -> Result<Self> {
+        let pin = |(name, address): (&String, &IpAddr)| match name.parse() {
+            Ok(host) => Ok((host, *address)),
+            Err(why) => {
+                Err(Error::new(format!("[relay] resolve cannot name `{name}`")).because(why))
+            }
+        };
+        let login = settings.proxy_auth_env.as_ref().map(|name| Variables::default().require(name));
+        let basic = |login| format!("Basic {}", base64::prelude::BASE64_STANDARD.encode(login));
+        Ok(Self {
+            pinned: settings.resolve.iter().map(pin).collect::<Result<_>>()?,
+            proxy_login: login.transpose()?.map(basic),
+            tls: Tls::new(settings.ca.as_deref())?,
+            lookups: Arc::new(Semaphore::new(MOST_LOOKUPS)),
+            settings: settings.clone(),
+        })
+    }
+
+    pub fn proxy_login(&self) -> Option<&str> {
+        self.proxy_login.as_deref()
+    }
+
+    /// The upstream proxy, unless `to` is dialled without it.
+    pub fn proxy_for(&self, to: &Endpoint) -> Option<&Url> {
+        let direct = is_localhost(&to.host)
+            || matches!(to.host, Host::Address(address) if address.is_loopback())
+            || self.pinned.contains_key(&to.host)
+            || self.settings.no_proxy.iter().any(|rule| rule.covers_host(&to.host));
+        self.settings.proxy.as_ref().filter(|_| !direct)
+    }
+
+    /// A connection for HTTP requests to `url`. For plain HTTP that may be one to the proxy.
+    pub async fn http(&self, url: &Url, reach: Reach) -> Result<Stream, Ending> {
+        let to = &url.endpoint;
+        match self.proxy_for(to) {
+            Some(proxy) if !url.tls => self.to_proxy(proxy, to, reach).await,
+            _ => self.secure_if(url, self.tunnel(to, reach).await?).await,
+        }
+    }
+
+    /// A stream of bytes to `to`, through the upstream proxy if there is one.
+    pub async fn tunnel(&self, to: &Endpoint, reach: Reach) -> Result<Stream, Ending> {
+        let Some(proxy) = self.proxy_for(to) else { return self.direct(to, reach).await };
+        let mut stream = self.to_proxy(proxy, to, reach).await?;
+        in_time(self.ask_proxy(&mut stream, to))
+            .await
+            .map_err(|error| failed(format!("the upstream proxy did not reach {to}: {error}")))?;
+        Ok(stream)
+    }
+
+    pub async fn direct(&self, to: &Endpoint, reach: Reach) -> Result<Stream, Ending> {
+        let addresses = match self.pinned.get(&to.host) {
+            Some(address) => vec![*address],
+            None => {
+                let found = (in_time(self.resolve(&to.host)).await)
+                    .map_err(|error| failed(format!("cannot resolve {}: {error}", to.host)))?;
+                self.permitted(to, &found, reach)?
+            }
+        };
+        (in_time(connect_first(&addresses, to.port)).await.map(Stream::tcp))
+            .map_err(|error| failed(format!("cannot connect to {to}: {error}")))
+    }
+
+    /// The proxy resolves names itself, so only an address can be checked here.
+    async fn to_proxy(&self, proxy: &Url, to: &Endpoint, reach: Reach) -> Result<Stream, Ending> {
+        if let Host::Address(address) = to.host {
+            self.permitted(to, &[address], reach)?;
+        }
+        self.secure_if(proxy, self.direct(&proxy.endpoint, Reach::Any).await?).await
+    }
+
+    async fn secure_if(&self, url: &Url, stream: Stream) -> Result<Stream, Ending> {
+        if !url.tls {
+            return Ok(stream);
+        }
+        let secured =
+            async { self.tls.secure(stream, &url.endpoint.host).await.map_err(io::Error::other) };
+        in_time(secured).await.map_err(failed)
+    }
+
+    fn permitted(
+        &self,
+        to: &Endpoint,
+        found: &[IpAddr],
+        reach: Reach,
+    ) -> Result<Vec<IpAddr>, Ending> {
+        reach.select(found, &self.settings.private_networks, is_own).map_err(|nearest| {
+            let (what, flag) = match nearest {
+                None => return failed(format!("{} has no address", to.host)),
+                Some((Reach::Any, _)) => ("a link-local or reserved address", None),
+                Some(_) => ("a private address", Some(allow_flag(to) + " --private")),
+            };
+            Ending::refused(Refusal::GrantOpMismatch, &format!("{} is at {what}", to.host), flag)
+        })
+    }
+
+    async fn resolve(&self, host: &Host) -> io::Result<Vec<IpAddr>> {
+        let name = match host {
+            Host::Address(address) => return Ok(vec![*address]),
+            _ if is_localhost(host) => {
+                return Ok(vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()]);
+            }
+            Host::Name(name) => name.clone(),
+        };
+        // A lookup cannot be cancelled. On a thread of its own it delays nobody's shutdown.
+        let turn = self.lookups.clone().acquire_owned().await.map_err(io::Error::other)?;
+        let (answer, answered) = oneshot::channel();
+        std::thread::Builder::new().name("resolve".into()).spawn(move || {
+            let found = (name.as_str(), 0).to_socket_addrs();
+            let _ = answer.send(found.map(|found| found.map(|socket| socket.ip()).collect()));
+            drop(turn);
+        })?;
+        answered.await.map_err(io::Error::other)?
+    }
+
+    async fn ask_proxy(&self, stream: &mut Stream, to: &Endpoint) -> io::Result<()> {
+        let login = self.proxy_login().map(|login| format!("Proxy-Authorization: {login}\r\n"));
+        let login = login.unwrap_or_default();
+        stream
+            .write_all(format!("CONNECT {to} HTTP/1.1\r\nHost: {to}\r\n{login}\r\n").as_bytes())
+            .await?;
+        stream.flush().await?;
+        // Byte by byte, since what follows the head belongs to the tunnel.
+        let mut head = Vec::new();
+        while !head.ends_with(b"\r\n\r\n") && !head.ends_with(b"\n\n") {
+            if head.len() == LONGEST_PROXY_REPLY {
+                return Err(io::Error::other("its reply is too long"));
+            }
+            head.push(stream.read_u8().await?);
+        }
+        let status = head.strip_prefix(b"HTTP/1.").and_then(|rest| rest.get(2..5));
+        match status.and_then(|digits| str::from_utf8(digits).ok()?.parse::<u16>().ok()) {
+            Some(200..300) => Ok(()),
+            Some(407) => Err(io::Error::other("it wants a login; see [relay] proxy_auth_env")),
+            Some(status) => Err(io::Error::other(format!("it answered {status}"))),
+            None => Err(io::Error::other("it does not speak HTTP")),
+        }
+    }
+}
+
+async fn in_time<T>(step: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    timeout(CONNECT_TIMEOUT, step).await?
+}
+
+/// Connecting a datagram socket sends nothing; it only asks the kernel for the route.
+fn is_own(address: IpAddr) -> bool {
+    let any: IpAddr =
+        if address.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let source = UdpSocket::bind((any, 0))
+        .and_then(|socket| socket.connect((address, 9)).and_then(|()| socket.local_addr()));
+    source.is_ok_and(|source| source.ip() == address)
+}
+
+/// Tries the addresses in order, overlapping, so that a dead IPv6 route costs a moment only.
+async fn connect_first(addresses: &[IpAddr], port: u16) -> io::Result<TcpStream> {
+    let first_is_v4 = addresses.first().is_some_and(IpAddr::is_ipv4);
+    let mut order = addresses.to_vec();
+    if let Some(other) = order.iter().position(|address| address.is_ipv4() != first_is_v4) {
+        order.swap(1, other);
+    }
+    let mut waiting = order.into_iter().take(MOST_ADDRESSES).peekable();
+    let mut attempts = Vec::new();
+    loop {
+        let next = waiting.next().map(|address| SocketAddr::new(address, port));
+        attempts.extend(next.map(|address| Box::pin(TcpStream::connect(address))));
+        let any_done = std::future::poll_fn(|context| {
+            let mut polled =
+                attempts.iter_mut().map(|attempt| attempt.as_mut().poll(context)).enumerate();
+            polled
+                .find(|(_, poll)| poll.is_ready())
+                .map_or(Poll::Pending, |(index, poll)| poll.map(|result| (index, result)))
+        });
+        tokio::select! {
+            (index, result) = any_done => {
+                drop(attempts.swap_remove(index));
+                if result.is_ok() || (attempts.is_empty() && waiting.peek().is_none()) {
+                    return result;
+                }
+            }
+            () = sleep(STAGGER), if waiting.peek().is_some() => {}
+        }
+    }
+}

@@ -1,0 +1,12 @@
+//! Sockets: which addresses may be dialled, how, and how bytes are carried.
+
+mod address;
+mod dial;
+mod pump;
+mod stream;
+mod tls;
+
+pub use address::Reach;
+pub use dial::Dialer;
+pub use pump::pump;
+pub use stream::{Bridged, Stream};

@@ -1,0 +1,136 @@
+//! A connection that ends in a reset unless it is told that all went well.
+//!
+//! A reset throws away what the kernel has not sent yet, and the peer cannot take it for the end
+//! of a whole reply. As the default, it also covers a supervisor that is killed.
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+use rustix::net::sockopt;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+use tokio_rustls::client::TlsStream;
+
+/// A worker's connection that reaches the relay by some other way than a socket of its own.
+pub trait Bridged: AsyncRead + AsyncWrite + Send + Unpin {
+    /// Makes the worker see a reset, not an orderly end.
+    fn abort(&mut self);
+}
+
+pub struct Stream {
+    transport: Transport,
+    /// Read from the transport before it changed hands.
+    unread: Bytes,
+    orderly: bool,
+}
+
+enum Transport {
+    Tcp(TcpStream),
+    Bridged(Box<dyn Bridged>),
+    Tls(Box<TlsStream<Stream>>),
+}
+
+impl Stream {
+    fn new(transport: Transport) -> Self {
+        Self { transport, unread: Bytes::new(), orderly: false }
+    }
+
+    pub fn tcp(stream: TcpStream) -> Self {
+        // These fail only on a socket that is already dead.
+        let _ = stream.set_nodelay(true);
+        let _ = sockopt::set_socket_linger(&stream, Some(Duration::ZERO));
+        Self::new(Transport::Tcp(stream))
+    }
+
+    pub fn bridged(stream: Box<dyn Bridged>) -> Self {
+        Self::new(Transport::Bridged(stream))
+    }
+
+    pub fn tls(stream: TlsStream<Self>) -> Self {
+        Self::new(Transport::Tls(Box::new(stream)))
+    }
+
+    pub fn after(mut self, unread: Bytes) -> Self {
+        self.unread = unread;
+        self
+    }
+
+    /// Lets the connection end in the ordinary way when it is dropped.
+    pub fn end_orderly(&mut self) {
+        self.orderly = true;
+        match &mut self.transport {
+            Transport::Tcp(stream) => drop(sockopt::set_socket_linger(stream, None)),
+            Transport::Tls(stream) => stream.get_mut().0.end_orderly(),
+            Transport::Bridged(_) => {}
+        }
+    }
+
+    fn writer(self: Pin<&mut Self>) -> Pin<&mut (dyn AsyncWrite + Unpin)> {
+        Pin::new(match &mut self.get_mut().transport {
+            Transport::Tcp(stream) => stream,
+            Transport::Bridged(stream) => stream,
+            Transport::Tls(stream) => stream,
+        })
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        if let (Transport::Bridged(stream), false) = (&mut self.transport, self.orderly) {
+            stream.abort();
+        }
+    }
+}
+
+impl AsyncRead for Stream {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        if !self.unread.is_empty() {
+            let length = self.unread.len().min(buffer.remaining());
+            buffer.put_slice(&self.unread[..length]);
+            self.unread.advance(length);
+            return Poll::Ready(Ok(()));
+        }
+        match &mut self.transport {
+            Transport::Tcp(stream) => Pin::new(stream).poll_read(context, buffer),
+            Transport::Bridged(stream) => Pin::new(stream).poll_read(context, buffer),
+            Transport::Tls(stream) => Pin::new(stream).poll_read(context, buffer),
+        }
+    }
+}
+
+impl AsyncWrite for Stream {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.writer().poll_write(context, bytes)
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        self.writer().poll_write_vectored(context, slices)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        !matches!(self.transport, Transport::Bridged(_))
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.writer().poll_flush(context)
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.writer().poll_shutdown(context)
+    }
+}

@@ -1,0 +1,86 @@
+//! The state that the log's entries add up to. The live relay and every reader use this one fold.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+
+use super::{Ending, Entry, Intent, Measures, Outcome, Receipt, Summary};
+use crate::relay::authority::Grant;
+
+#[derive(Debug, Default)]
+pub struct Ledger {
+    pub grants: Vec<Grant>,
+    /// By number, with the slot of the grant.
+    pub open: BTreeMap<u64, (usize, Receipt)>,
+    pub summary: Summary,
+}
+
+impl Ledger {
+    pub fn next_number(&self) -> u64 {
+        self.summary.operations + 1
+    }
+
+    /// Takes in one entry, and returns the receipt that it completes.
+    pub fn apply(&mut self, at: Timestamp, entry: Entry) -> Result<Option<Receipt>, String> {
+        let (receipt, ending) = match entry {
+            Entry::Granted(grant) => {
+                self.grants.push(grant);
+                return Ok(None);
+            }
+            Entry::Revoked { slot, .. } => {
+                self.grant(slot)?.revoked = true;
+                return Ok(None);
+            }
+            Entry::Replayed { .. } => return Ok(None),
+            Entry::Suppressed { count } => {
+                self.summary.count_suppressed(count);
+                return Ok(None);
+            }
+            Entry::Intent { intent, slot } => {
+                let receipt = self.begin(at, intent)?;
+                let grant = self.grant(slot)?;
+                grant.used = grant.used.saturating_add(1);
+                self.open.insert(receipt.number, (slot, receipt));
+                return Ok(None);
+            }
+            Entry::Refused { intent, ending } => (self.begin(at, intent)?, ending),
+            Entry::Outcome { number, ending, measures, grant_bytes } => {
+                let (slot, receipt) =
+                    self.open.remove(&number).ok_or("it ends an operation that is not open")?;
+                let grant = self.grant(slot)?;
+                // An operation whose count was lost may have moved all that was left.
+                grant.bytes = grant.bytes.max(grant_bytes.or(grant.max_bytes).unwrap_or(0));
+                let Measures { status, sent, received, sync_us, duration_us } = measures;
+                (Receipt { status, sent, received, sync_us, duration_us, ..receipt }, ending)
+            }
+        };
+        let Ending { outcome, refusal, detail, flag } = ending;
+        let receipt = Receipt { outcome: Some(outcome), refusal, detail, flag, ..receipt };
+        self.summary.count(&receipt);
+        Ok(Some(receipt))
+    }
+
+    /// The entries that close every open operation as `unknown`.
+    pub fn abandon(&self, why: &str) -> Vec<Entry> {
+        let close = |&number| Entry::Outcome {
+            number,
+            ending: Ending::new(Outcome::Unknown, why),
+            measures: Measures::default(),
+            grant_bytes: None,
+        };
+        self.open.keys().map(close).collect()
+    }
+
+    fn begin(&mut self, at: Timestamp, intent: Intent) -> Result<Receipt, String> {
+        let Intent { number, grant, kind, operation, key } = intent;
+        if number != self.next_number() {
+            return Err("its operation is out of order".into());
+        }
+        self.summary.operations = number;
+        Ok(Receipt { number, at, grant, kind, operation, key, ..Receipt::default() })
+    }
+
+    fn grant(&mut self, slot: usize) -> Result<&mut Grant, String> {
+        self.grants.get_mut(slot).ok_or_else(|| "it names a grant that was never given".into())
+    }
+}

@@ -1,0 +1,98 @@
+//! What an attempt's receipts come to.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Outcome, Receipt};
+use crate::relay::authority::Refusal;
+use crate::text::{count, escape};
+
+const MOST_LISTED: usize = 32;
+const MOST_SHOWN: usize = 8;
+
+/// The relay's part of an attempt's evidence.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Summary {
+    /// How many operations have a receipt.
+    pub operations: u64,
+    /// How many operations were refused, the suppressed ones included.
+    pub refused: u64,
+    /// Refusals that came too fast to get a receipt each.
+    pub suppressed: u64,
+    /// Operations that ended as `cancelled` or `unknown`.
+    pub uncertain: u64,
+    /// The hash of the log's last line, by which a log with its end cut off is told apart.
+    pub head: Option<String>,
+    /// The first 32 different refusals.
+    pub refusals: Vec<Refused>,
+    /// Why the log is incomplete, if it is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
+
+/// Refusals of one kind.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Refused {
+    /// The first of them.
+    pub operation: String,
+    pub refusal: Refusal,
+    pub count: u64,
+    /// The flag that would allow them.
+    pub flag: Option<String>,
+}
+
+impl Summary {
+    pub(super) fn count(&mut self, receipt: &Receipt) {
+        if matches!(receipt.outcome, Some(Outcome::Cancelled | Outcome::Unknown)) {
+            self.uncertain += 1;
+        }
+        let Some(refusal) = receipt.refusal else { return };
+        self.refused = self.refused.saturating_add(1);
+        let same = |seen: &Refused| {
+            (seen.refusal, &seen.flag) == (refusal, &receipt.flag)
+                && (seen.flag.is_some() || seen.operation == receipt.operation)
+        };
+        if let Some(index) = self.refusals.iter().position(same) {
+            self.refusals[index].count += 1;
+        } else if self.refusals.len() < MOST_LISTED {
+            let (operation, flag) = (receipt.operation.clone(), receipt.flag.clone());
+            self.refusals.push(Refused { operation, refusal, count: 1, flag });
+        }
+    }
+
+    pub(super) fn count_suppressed(&mut self, count: u64) {
+        self.suppressed = self.suppressed.saturating_add(count);
+        self.refused = self.refused.saturating_add(count);
+    }
+
+    /// What to tell the user when the run ends. Empty if all went through.
+    pub(crate) fn lines(&self) -> Vec<String> {
+        let shown = &self.refusals[..self.refusals.len().min(MOST_SHOWN)];
+        let mut lines: Vec<String> = shown.iter().map(Refused::line).collect();
+        let rest = shown.iter().fold(self.refused, |rest, seen| rest.saturating_sub(seen.count));
+        if rest > 0 {
+            lines.push(format!("{}; see `immure receipts`", count(rest, "more refusal")));
+        }
+        if self.uncertain > 0 {
+            let operations = count(self.uncertain, "unfinished operation");
+            lines.push(format!("{operations} may have taken effect; see `immure receipts`"));
+        }
+        lines.extend(self.error.iter().map(|why| format!("the receipts are incomplete: {why}")));
+        lines.into_iter().map(escape).collect()
+    }
+}
+
+impl Refused {
+    fn line(&self) -> String {
+        let times = if self.count > 1 { format!(", {} times", self.count) } else { String::new() };
+        let remedy = match &self.flag {
+            Some(flag) if flag.ends_with(" --private") => {
+                "; its address is private: grant it with `private = true`".into()
+            }
+            Some(flag) => format!("; allow it with {flag}"),
+            None => String::new(),
+        };
+        format!("refused {} ({}{times}){remedy}", self.operation, self.refusal)
+    }
+}

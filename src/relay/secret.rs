@@ -1,0 +1,125 @@
+//! Credentials. They live in this process's memory and nowhere else; no type here is `Debug`.
+
+use std::io::Read;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use hyper::header::{HeaderName, HeaderValue};
+
+use super::control::Variables;
+use super::exec::{Keeper, Program, expand_home, writable_by_worker};
+use super::{Relay, lock};
+use crate::error::{Context, Error, Result};
+use crate::policy::grant::Credential;
+
+const LONGEST: usize = 16 << 10;
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
+const RELOAD_GAP: Duration = Duration::from_secs(10);
+
+/// The header that the relay adds to a grant's requests.
+pub struct Injected {
+    pub header: HeaderName,
+    source: Credential,
+    current: Mutex<Secret>,
+    /// When the upstream last rejected the secret and it was read again.
+    reloaded: Mutex<Option<Instant>>,
+}
+
+#[derive(Clone)]
+pub struct Secret {
+    pub value: HeaderValue,
+    /// The value without its prefix.
+    pub bare: Arc<[u8]>,
+}
+
+impl Injected {
+    pub async fn load(relay: &Relay, source: &Credential, variables: &Variables) -> Result<Self> {
+        Ok(Self {
+            header: HeaderName::try_from(&source.header).context("the header has no valid name")?,
+            source: source.clone(),
+            current: Mutex::new(fetch(relay, source, variables).await?),
+            reloaded: Mutex::new(None),
+        })
+    }
+
+    pub fn current(&self) -> Secret {
+        lock(&self.current).clone()
+    }
+
+    /// Reads a file or runs a command again after a 401, so that a token which has been renewed on
+    /// the host serves the worker's next try. A failure leaves the old secret in place.
+    pub async fn reload(&self, relay: &Relay) {
+        {
+            let mut reloaded = lock(&self.reloaded);
+            if self.source.env.is_some() || reloaded.is_some_and(|at| at.elapsed() < RELOAD_GAP) {
+                return;
+            }
+            *reloaded = Some(Instant::now());
+        }
+        if let Ok(secret) = fetch(relay, &self.source, &Variables::default()).await {
+            *lock(&self.current) = secret;
+        }
+    }
+}
+
+async fn fetch(relay: &Relay, source: &Credential, variables: &Variables) -> Result<Secret> {
+    let raw = match (&source.env, &source.file, &source.command) {
+        (Some(name), ..) => variables.require(name)?.into_bytes(),
+        (_, Some(path), _) => read_file(relay, path)?,
+        (.., argv) => run_command(relay, argv.as_deref().unwrap_or_default()).await?,
+    };
+    let bare = raw.trim_ascii();
+    let unfit = |why: &str| {
+        // A command's arguments are left out: one of them may be the secret.
+        let from = if source.command.is_some() { "its command".into() } else { source.source() };
+        Error::new(format!("the credential from {from} {why}"))
+            .remedy("give the secret alone, on one line")
+    };
+    if bare.is_empty() {
+        return Err(unfit("is empty"));
+    }
+    if raw.len() > LONGEST {
+        return Err(unfit("is longer than 16 KiB"));
+    }
+    let mut value = HeaderValue::from_bytes(&[source.prefix.as_bytes(), bare].concat())
+        .map_err(|_| unfit("has a line break or a control character"))?;
+    value.set_sensitive(true);
+    Ok(Secret { value, bare: bare.into() })
+}
+
+fn read_file(relay: &Relay, path: &Path) -> Result<Vec<u8>> {
+    let path = expand_home(path)?;
+    let unreadable = || format!("cannot read the credential in {}", path.display());
+    let real = path.canonicalize().with_context(unreadable)?;
+    if writable_by_worker(&relay.config, &path) || writable_by_worker(&relay.config, &real) {
+        return Err(Error::new(format!("the worker can change {}", path.display()))
+            .remedy("keep the credential outside every --write path"));
+    }
+    if !real.is_file() {
+        return Err(Error::new(unreadable()).because("it is not a regular file"));
+    }
+    let mut secret = Vec::new();
+    (std::fs::File::open(&real)
+        .and_then(|file| file.take(LONGEST as u64 + 1).read_to_end(&mut secret)))
+    .with_context(unreadable)?;
+    Ok(secret)
+}
+
+async fn run_command(relay: &Relay, argv: &[String]) -> Result<Vec<u8>> {
+    let program = Program::for_credential(&relay.config, argv)?;
+    let mut keeper = Keeper::start(&relay.config, &program, &argv[1..]).await?;
+    let ran = tokio::time::timeout(COMMAND_TIMEOUT, keeper.run()).await;
+    keeper.end().await;
+    // Its error output is not quoted, since that is recorded and may hold the secret.
+    let failed = |why: String| {
+        Error::new(format!("the credential command `{}` {why}", argv[0]))
+            .remedy("run it yourself to see what it says; it gets no terminal and no input")
+    };
+    match ran {
+        Ok(Ok(output)) if output.status == 0 => Ok(output.stdout),
+        Ok(Ok(output)) => Err(failed(format!("exited with status {}", output.status))),
+        Ok(Err(ending)) => Err(failed(format!("failed: {}", ending.detail.unwrap_or_default()))),
+        Err(_) => Err(failed("did not finish in a minute".into())),
+    }
+}

@@ -67,7 +67,7 @@ fn kill_descendants() {
     // An error here means that no child is left.
     while let Ok(reaped) = process::wait(-1, WNOHANG) {
         if reaped.is_none() {
-            children().for_each(|pid| process::signal(pid, SIGKILL));
+            children().for_each(|pid| process::signal_process(pid, SIGKILL));
             std::thread::sleep(std::time::Duration::from_millis(1));
         }
     }

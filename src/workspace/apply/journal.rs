@@ -1,0 +1,149 @@
+//! The record of an apply, written whole before the checkout is touched.
+//!
+//! `applies/open` is the apply or the undo under way. One rename gives it a number once it is
+//! whole. Whoever finds it still open takes the checkout back to the `before` of every step.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io;
+
+use serde::{Deserialize, Serialize};
+
+use super::Request;
+use crate::error::{Context, Error, Result};
+use crate::workspace::Workspace;
+use crate::workspace::manifest::{self, Entry};
+use crate::workspace::path::{Raw, RelPath};
+use crate::workspace::tree::{Dir, Pack, remove_in};
+
+const APPLIES: &[u8] = b"applies";
+const OPEN: &str = "open";
+const JOURNAL: &str = "journal.json";
+const PACK: &[u8] = b"contents";
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Journal {
+    pub version: u32,
+    pub request: Request,
+    /// The directory at the top of the checkout where files wait for their turn.
+    pub staging: RelPath,
+    /// In the order of their paths.
+    pub steps: Vec<Step>,
+    /// The worker's versions that the checkout now has, or has merged.
+    pub taken: BTreeMap<RelPath, Option<Entry>>,
+    pub tips: BTreeSet<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Step {
+    pub path: RelPath,
+    pub before: Option<Saved>,
+    pub after: Option<Saved>,
+}
+
+/// All that is needed to make an entry of the checkout again.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Saved {
+    pub shape: Shape,
+    pub mode: u32,
+    pub owner: (u32, u32),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Shape {
+    Dir,
+    /// Its bytes are in the journal's pack.
+    File {
+        start: u64,
+        len: u64,
+    },
+    Link(Raw),
+    Fifo,
+}
+
+pub struct Journals<'a>(&'a Dir);
+
+impl<'a> Journals<'a> {
+    pub fn of(workspace: &'a Workspace) -> Self {
+        Self(&workspace.home)
+    }
+
+    fn dir(&self, name: &str) -> io::Result<Dir> {
+        self.0.child(APPLIES)?.child(name.as_bytes())
+    }
+
+    /// Of the applies that are whole, oldest first.
+    pub fn numbers(&self) -> Result<Vec<u32>> {
+        let listing =
+            self.0.try_child(APPLIES).and_then(|dir| dir.map_or(Ok(Vec::new()), |dir| dir.list()));
+        let listing = listing.context("cannot list the journals")?;
+        let mut numbers: Vec<u32> = listing
+            .iter()
+            .filter_map(|entry| str::from_utf8(&entry.name).ok()?.parse().ok())
+            .collect();
+        numbers.sort_unstable();
+        Ok(numbers)
+    }
+
+    pub fn load(&self, number: u32) -> Result<Journal> {
+        let dir = self.dir(&number.to_string()).context("cannot open a journal")?;
+        manifest::load(&dir, JOURNAL)?
+            .ok_or_else(|| Error::new(format!("apply {number} has no journal")))
+    }
+
+    pub fn pack(&self, number: u32) -> io::Result<File> {
+        open_pack(&self.dir(&number.to_string())?)
+    }
+
+    pub fn is_interrupted(&self) -> bool {
+        self.dir(OPEN).is_ok_and(|dir| matches!(dir.stat(JOURNAL.as_bytes()), Ok(Some(_))))
+    }
+
+    pub fn interrupted(&self) -> Result<Option<(Journal, File)>> {
+        let Ok(dir) = self.dir(OPEN) else { return Ok(None) };
+        let with_pack = |journal| Ok((journal, open_pack(&dir).context("cannot open a journal")?));
+        manifest::load(&dir, JOURNAL)?.map(with_pack).transpose()
+    }
+
+    /// Starts a journal, which counts for nothing until it is `recorded`.
+    pub fn begin(&self) -> io::Result<Pack> {
+        self.drop_open()?;
+        Ok(Pack::new(self.0.make(APPLIES)?.make(OPEN.as_bytes())?.create(PACK, 0o600)?))
+    }
+
+    pub fn record(&self, journal: &Journal, pack: Pack) -> io::Result<File> {
+        let pack = pack.finish()?;
+        pack.sync_all()?;
+        manifest::store(&self.dir(OPEN)?, JOURNAL, journal, true)?;
+        rustix::fs::fsync(self.0.child(APPLIES)?)?;
+        rustix::fs::fsync(self.0)?;
+        Ok(pack)
+    }
+
+    pub fn close(&self, number: u32) -> io::Result<()> {
+        self.rename(OPEN, &number.to_string())
+    }
+
+    pub fn reopen(&self, number: u32) -> io::Result<()> {
+        self.drop_open()?;
+        self.rename(&number.to_string(), OPEN)
+    }
+
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        let applies = self.0.child(APPLIES)?;
+        rustix::fs::renameat(&applies, from, &applies, to)?;
+        Ok(rustix::fs::fsync(&applies)?)
+    }
+
+    pub fn drop_open(&self) -> io::Result<()> {
+        let Ok(open) = self.dir(OPEN) else { return Ok(()) };
+        // First, so that no journal is ever left without its pack.
+        remove_in(&open, JOURNAL.as_bytes())?;
+        remove_in(&self.0.child(APPLIES)?, OPEN.as_bytes())
+    }
+}
+
+fn open_pack(dir: &Dir) -> io::Result<File> {
+    Ok(dir.file(PACK)?.ok_or(io::ErrorKind::NotFound)?.0)
+}

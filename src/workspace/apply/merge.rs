@@ -1,0 +1,51 @@
+//! Merging the user's and the worker's edits of one file.
+
+use std::io;
+
+use diffy::{ConflictStyle, MergeOptions};
+
+use crate::workspace::review::{is_binary, line_changes};
+use crate::workspace::tree::Content;
+
+const MAX_SIZE: u64 = 16 << 20;
+/// The merge takes time by the square of this.
+const MAX_CHANGED_LINES: usize = 20_000;
+
+pub enum Merge {
+    Clean(Content),
+    /// With conflict markers.
+    Marked(Content),
+    Impossible(&'static str),
+}
+
+/// `base` is `None` if it is lost.
+pub fn merge(base: Option<&Content>, ours: &Content, theirs: &Content) -> io::Result<Merge> {
+    if ours.same_as(theirs)? {
+        return Ok(Merge::Clean(ours.clone()));
+    }
+    let Some(base) = base else {
+        return Ok(Merge::Impossible("both changed it, and its first version is gone"));
+    };
+    for (unchanged, other) in [(ours, theirs), (theirs, ours)] {
+        if base.same_as(unchanged)? {
+            return Ok(Merge::Clean(other.clone()));
+        }
+    }
+    if [base, ours, theirs].iter().any(|side| side.len() > MAX_SIZE) {
+        return Ok(Merge::Impossible("both changed it, and it is too large to merge"));
+    }
+    let (base, ours, theirs) = (base.bytes()?, ours.bytes()?, theirs.bytes()?);
+    if [&base, &ours, &theirs].iter().any(|side| is_binary(side)) {
+        return Ok(Merge::Impossible("both changed it, and it is binary"));
+    }
+    if [&ours, &theirs].iter().any(|side| line_changes(&base, side) > MAX_CHANGED_LINES) {
+        return Ok(Merge::Impossible("both changed it, in too many lines to merge"));
+    }
+    let merged = MergeOptions::new()
+        .set_conflict_style(ConflictStyle::Diff3)
+        .merge_bytes(&base, &ours, &theirs);
+    Ok(match merged {
+        Ok(clean) => Merge::Clean(Content::Bytes(clean)),
+        Err(marked) => Merge::Marked(Content::Bytes(marked)),
+    })
+}

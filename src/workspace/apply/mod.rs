@@ -1,0 +1,326 @@
+//! Taking the worker's changes into the checkout, whole or not at all.
+
+mod commit;
+mod fault;
+pub(super) mod journal;
+mod merge;
+mod plan;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use rustix::fs::{FlockOperation, flock};
+use serde::{Deserialize, Serialize};
+
+use self::commit::{Commit, Direction};
+use self::journal::{Journal, Journals, Shape};
+use self::plan::{Plan, Planner};
+use super::confined::Settlement;
+use super::manifest::VERSION;
+use super::path::RelPath;
+use super::review::{Baseline, Change, HeldBack, Review, Status};
+use super::tree::{Dir, Pack, remove_in};
+use super::{STAGING, Workspace};
+use crate::error::{Context, Error, Result};
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Request {
+    /// Only changes at or below these. A held-back or ignored path is applied if it is one of them.
+    pub paths: Vec<RelPath>,
+    /// Go on despite conflicts: mark those in text, and leave the others unapplied.
+    pub markers: bool,
+    #[serde(skip)]
+    pub dry_run: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Applied {
+    /// Whether `effects` took place. Not in a dry run, nor when a conflict stopped the apply.
+    pub done: bool,
+    pub effects: Vec<Effect>,
+    pub conflicts: Vec<Conflict>,
+    pub held: Vec<HeldBack>,
+    pub ignored: u64,
+    /// An earlier apply had been interrupted, and was taken back before this one.
+    pub recovered: Option<Undone>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Effect {
+    pub path: RelPath,
+    pub action: Action,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Action {
+    Added,
+    Modified,
+    Deleted,
+    Replaced,
+    /// With the user's own edits.
+    Merged,
+    /// Written with conflict markers.
+    Marked,
+}
+
+impl From<Status> for Action {
+    fn from(status: Status) -> Self {
+        match status {
+            Status::Added => Self::Added,
+            Status::Modified => Self::Modified,
+            Status::Deleted => Self::Deleted,
+            Status::Replaced => Self::Replaced,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Conflict {
+    pub path: RelPath,
+    pub reason: String,
+    pub can_be_marked: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Undone {
+    pub restored: Vec<RelPath>,
+    /// Paths that the user changed after an interrupted apply. They stay as they are.
+    pub left: Vec<RelPath>,
+    /// Where the earlier versions of those were put.
+    pub rescued: Option<PathBuf>,
+}
+
+/// The checkout, which no other immure applies to while this lives.
+struct Session<'a> {
+    workspace: &'a Workspace,
+    checkout: Dir,
+    journals: Journals<'a>,
+}
+
+impl Workspace {
+    pub fn apply(&self, _: &impl Settlement, request: &Request) -> Result<Applied> {
+        let session = Session::lock(self)?;
+        if request.dry_run {
+            session.refuse_if_interrupted()?;
+            return Ok(session.prepare(request, None)?.0);
+        }
+        let recovered = session.recover()?;
+        let request = match &recovered {
+            Some((first, _)) if request.paths.is_empty() => {
+                &Request { markers: request.markers || first.markers, ..first.clone() }
+            }
+            _ => request,
+        };
+        let applied = session.apply(request).map_err(|error| match session.recover() {
+            Ok(_) => error.within("nothing was applied"),
+            Err(also) => Error::new("the apply stopped part of the way")
+                .because(format!("{error}\n{also}"))
+                .remedy("mend that, then run `immure apply` to finish, or `immure apply --undo`"),
+        })?;
+        Ok(Applied { recovered: recovered.map(|(_, undone)| undone), ..applied })
+    }
+
+    /// Takes back the apply that was interrupted, or else the latest one.
+    pub fn undo(&self, dry_run: bool) -> Result<Undone> {
+        let session = Session::lock(self)?;
+        if dry_run {
+            session.refuse_if_interrupted()?;
+        } else if let Some((_, undone)) = session.recover()? {
+            return Ok(undone);
+        }
+        session.undo(dry_run)
+    }
+
+    /// Leaves nothing of an interrupted apply in the checkout, if that is still there.
+    pub(super) fn abandon_apply(&self) -> Result<()> {
+        let journals = Journals::of(self);
+        if (journals.is_interrupted() || !journals.numbers()?.is_empty())
+            && self.checkout().is_dir()
+        {
+            Session::lock(self)?.recover()?;
+        }
+        Ok(())
+    }
+}
+
+impl<'a> Session<'a> {
+    fn lock(workspace: &'a Workspace) -> Result<Self> {
+        let checkout = workspace.open_checkout()?;
+        // Some network file systems lock no directory. Each step checks what it replaces anyway.
+        let _ = rustix::io::retry_on_intr(|| flock(&checkout, FlockOperation::LockExclusive));
+        Ok(Self { workspace, checkout, journals: Journals::of(workspace) })
+    }
+
+    fn refuse_if_interrupted(&self) -> Result<()> {
+        match self.journals.is_interrupted() {
+            true => Err(Error::new("an earlier apply was interrupted")
+                .remedy("run `immure apply` to finish it, or `immure apply --undo`")),
+            false => Ok(()),
+        }
+    }
+
+    fn prepare(&self, request: &Request, pack: Option<(&Pack, u32)>) -> Result<(Applied, Plan)> {
+        let review = Review::new(Baseline::after_applies(self.workspace)?, &request.paths)?;
+        self.check_paths(&review, &request.paths)?;
+        let mut plan =
+            Planner::new(&review.baseline, &self.checkout, pack).plan(&plan::select(&review))?;
+        let applied = Applied {
+            effects: std::mem::take(&mut plan.effects),
+            conflicts: std::mem::take(&mut plan.conflicts),
+            held: review.changes().filter(|change| change.waits).filter_map(Change::held).collect(),
+            ignored: review.ignored,
+            ..Default::default()
+        };
+        Ok((applied, plan))
+    }
+
+    /// A path that the worker never changed is more likely a slip than a wish for nothing.
+    fn check_paths(&self, review: &Review, paths: &[RelPath]) -> Result<()> {
+        let is_idle = |review: &Review, path: &RelPath| {
+            !path.is_root() && !review.changes().any(|change| change.path.is_within(path))
+        };
+        if !paths.iter().any(|path| is_idle(review, path)) {
+            return Ok(());
+        }
+        let from_start = self.workspace.review(paths)?;
+        match paths.iter().find(|path| is_idle(review, path) && is_idle(&from_start, path)) {
+            Some(path) => Err(Error::new(format!("the worker changed nothing at {path}"))
+                .remedy("`immure diff --stat` lists what it changed")),
+            None => Ok(()),
+        }
+    }
+
+    fn apply(&self, request: &Request) -> Result<Applied> {
+        let unrecorded = "cannot write the journal";
+        let number = self.journals.numbers()?.last().map_or(1, |last| last + 1);
+        let pack = self.journals.begin().context(unrecorded)?;
+        let (mut applied, plan) = self.prepare(request, Some((&pack, number)))?;
+        applied.done = applied.conflicts.is_empty() || request.markers;
+        if !applied.done || plan.taken.is_empty() {
+            self.journals.drop_open().context(unrecorded)?;
+            return Ok(applied);
+        }
+        // The files of the commit that the worker is on are now the user's. Other commits are not.
+        let heads = self
+            .workspace
+            .manifest
+            .repos
+            .iter()
+            .filter_map(|repo| self.workspace.refs(repo).head());
+        let journal = Journal {
+            version: VERSION,
+            request: request.clone(),
+            staging: RelPath::default().join(format!("{STAGING}{}", crate::dirs::random_hex(4))),
+            steps: plan.steps.into_values().collect(),
+            taken: plan.taken,
+            tips: heads.collect(),
+        };
+        let pack = fault::point()
+            .and_then(|()| self.journals.record(&journal, pack))
+            .context(unrecorded)?;
+        let mut commit = Commit::new(&self.checkout, &journal, pack.into(), Direction::Forward)?;
+        if let Some(step) = commit.foreign.first() {
+            return Err(Error::new(format!("{} changed meanwhile", journal.steps[*step].path))
+                .remedy("apply again"));
+        }
+        commit.stage()?;
+        commit.switch()?;
+        fault::point().and_then(|()| self.journals.close(number)).context(unrecorded)?;
+        // The apply is whole. If this fails, the next command clears it away.
+        let _ = fault::point().map(|()| self.clear_staging(&journal));
+        Ok(applied)
+    }
+
+    fn undo(&self, dry_run: bool) -> Result<Undone> {
+        let Some(&number) = self.journals.numbers()?.last() else {
+            return Err(Error::new("nothing of this attempt has been applied"));
+        };
+        let journal = self.journals.load(number)?;
+        let pack = self.journals.pack(number).context("cannot open the journal")?;
+        let commit = Commit::new(&self.checkout, &journal, pack.into(), Direction::Back)?;
+        if !commit.foreign.is_empty() {
+            let paths: Vec<_> = commit
+                .foreign
+                .iter()
+                .take(20)
+                .map(|step| journal.steps[*step].path.to_string())
+                .collect();
+            return Err(Error::new("nothing was undone, since that would lose later edits")
+                .because(format!("changed since the apply: {}", paths.join(", ")))
+                .remedy(
+                    "take those edits back first; if another attempt made them, undo its apply",
+                ));
+        }
+        if dry_run {
+            return Ok(Undone { restored: restored(&journal, &[]), ..Default::default() });
+        }
+        (commit
+            .stage()
+            .and_then(|()| self.journals.reopen(number).context("cannot write the journal")))
+        .inspect_err(|_| drop(self.clear_staging(&journal)))
+        .context("nothing was undone")?;
+        self.roll_back(commit, &journal).map_err(|error| {
+            error
+                .within("the undo stopped part of the way")
+                .remedy("mend that, then run `immure apply --undo` again")
+        })
+    }
+
+    /// Takes back an apply or finishes an undo that was interrupted, and clears what any left.
+    fn recover(&self) -> Result<Option<(Request, Undone)>> {
+        let Some((journal, pack)) = self.journals.interrupted()? else {
+            self.journals.drop_open().context("cannot remove an unused journal")?;
+            if let Some(last) = self.journals.numbers()?.last() {
+                self.clear_staging(&self.journals.load(*last)?)?;
+            }
+            return Ok(None);
+        };
+        let commit = Commit::new(&self.checkout, &journal, Arc::new(pack), Direction::Back)?;
+        commit.stage()?;
+        let undone = self.roll_back(commit, &journal)?;
+        Ok(Some((journal.request, undone)))
+    }
+
+    fn roll_back(&self, mut commit: Commit, journal: &Journal) -> Result<Undone> {
+        commit.switch()?;
+        let mut undone =
+            Undone { restored: restored(journal, &commit.foreign), ..Default::default() };
+        let rescued = RelPath::default().join(format!("rescued-{}", crate::dirs::random_hex(4)));
+        for step in commit.foreign.iter().map(|step| &journal.steps[*step]) {
+            undone.left.push(step.path.clone());
+            let Some(content) = step.before.as_ref().and_then(|before| commit.content(before))
+            else {
+                continue;
+            };
+            let folder = self
+                .workspace
+                .home
+                .make_all(&rescued)
+                .and_then(|dir| dir.make_all(&step.path.parent()));
+            (folder.and_then(|dir| content.write_to(&dir.create(step.path.name(), 0o600)?)))
+                .with_context(|| format!("cannot keep the earlier version of {}", step.path))?;
+            undone.rescued = Some(rescued.under(&self.workspace.dir));
+        }
+        self.clear_staging(journal)?;
+        fault::point()
+            .and_then(|()| self.journals.drop_open())
+            .context("cannot remove the journal")?;
+        Ok(undone)
+    }
+
+    fn clear_staging(&self, journal: &Journal) -> Result<()> {
+        remove_in(&self.checkout, journal.staging.as_bytes())
+            .with_context(|| format!("cannot remove {}", journal.staging))
+    }
+}
+
+/// The paths of all steps but `except`, less those that are only directories.
+fn restored(journal: &Journal, except: &[usize]) -> Vec<RelPath> {
+    let is_file = |step: &journal::Step| {
+        step.before.iter().chain(&step.after).any(|side| side.shape != Shape::Dir)
+    };
+    let steps =
+        journal.steps.iter().enumerate().filter(|(at, step)| !except.contains(at) && is_file(step));
+    steps.map(|(_, step)| step.path.clone()).collect()
+}

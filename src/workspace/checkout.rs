@@ -1,0 +1,37 @@
+//! Finding the directory that an attempt works on.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use crate::error::{Context, Result};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Checkout {
+    /// The top of the git working tree, or else the directory itself. Canonical, like `cwd`.
+    pub root: PathBuf,
+    pub cwd: PathBuf,
+    pub is_git: bool,
+}
+
+impl Checkout {
+    pub fn discover(cwd: &Path) -> Result<Self> {
+        let unknown = || format!("cannot find the directory {}", cwd.display());
+        let cwd = cwd.canonicalize().with_context(unknown)?;
+        let owner = cwd.metadata().with_context(unknown)?.uid();
+        let home = crate::dirs::home().ok().and_then(|home| home.canonicalize().ok());
+        // A repository of dotfiles in the home directory does not own every folder below it,
+        // nor does one that a stranger made in /tmp.
+        let root = (cwd.ancestors())
+            .take_while(|dir| {
+                *dir == cwd || (dir.parent().is_some() && Some(*dir) != home.as_deref())
+            })
+            .find(|dir| {
+                let git = dir.join(".git");
+                git.metadata().is_ok_and(|found| {
+                    let ours = [owner, rustix::process::geteuid().as_raw()].contains(&found.uid());
+                    (ours || *dir == cwd) && (found.is_file() || git.join("HEAD").exists())
+                })
+            });
+        Ok(Self { is_git: root.is_some(), root: root.unwrap_or(&cwd).to_owned(), cwd })
+    }
+}

@@ -1,0 +1,292 @@
+//! Bringing the worker's commits to a new branch of the checkout.
+//!
+//! Git never sees the worker's git directory. Its object files are linked into one scratch
+//! repository, where a confined git packs the new commits. A second one, which has only that pack
+//! and the checkout's objects, hashes and checks all of it. Only the pack that the second writes
+//! reaches the checkout.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+
+use gix::bstr::ByteSlice;
+use gix::objs::Exists;
+use rustix::fs::AtFlags;
+use serde::{Deserialize, Serialize};
+
+use super::scratch::Scratch;
+use super::{install, objects};
+use crate::error::{Context, Error, Result};
+use crate::workspace::Workspace;
+use crate::workspace::confined::{Confined, Settlement};
+use crate::workspace::manifest::{self, RepoRecord, VERSION};
+use crate::workspace::path::RelPath;
+use crate::workspace::review::{Change, HeldBack, Judge};
+use crate::workspace::tree::{Content, Dir, Node};
+
+const TAKEN: &str = "branched.json";
+const MAX_PACK: &str = "--max-input-size=2147483648";
+const MAX_HASHED: u64 = 256 << 20;
+
+#[derive(Debug)]
+pub struct Branched {
+    pub tip: String,
+    /// Oldest first.
+    pub commits: Vec<Commit>,
+    /// Paths in those commits that `apply` would hold back.
+    pub held: Vec<HeldBack>,
+    /// Changes in the worker's tree that the branch does not have.
+    pub uncommitted: Vec<RelPath>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Commit {
+    pub id: String,
+    pub author: String,
+    pub subject: String,
+}
+
+/// The work that has left on a branch.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Taken {
+    version: u32,
+    pub tips: BTreeSet<String>,
+    pub files: BTreeMap<RelPath, Option<Node>>,
+}
+
+impl Taken {
+    pub fn load(workspace: &Workspace) -> Result<Self> {
+        Ok(manifest::load(&workspace.home, TAKEN)?.unwrap_or_default())
+    }
+}
+
+impl Workspace {
+    pub fn branch(
+        &self,
+        _: &impl Settlement,
+        name: &str,
+        dry_run: bool,
+        confined: &dyn Confined,
+    ) -> Result<Branched> {
+        let repo =
+            self.manifest.repos.first().filter(|repo| repo.path.is_root()).ok_or_else(|| {
+                Error::new("the checkout is not a git repository")
+                    .remedy("take the files with `immure apply`")
+            })?;
+        let branch = install::free_branch(&self.dir, repo, name, confined)?;
+        let worker_tip =
+            self.refs(repo).head().filter(|tip| !repo.tips.contains(tip)).ok_or_else(|| {
+                Error::new("the worker's HEAD has no new commits")
+                    .remedy("take its files with `immure apply`")
+            })?;
+        let store = objects::open(repo)
+            .ok_or_else(|| Error::new("cannot open the checkout's git objects"))?;
+        let exists =
+            |id: &&String| gix::ObjectId::from_hex(id.as_bytes()).is_ok_and(|id| store.exists(&id));
+        let known: String = repo
+            .tips
+            .iter()
+            .chain(&repo.head)
+            .filter(exists)
+            .map(|id| format!("^{id}\n"))
+            .collect();
+
+        let checked = self
+            .check(repo, &worker_tip, &known, confined)
+            .context("the worker's commits were refused")?;
+        let tip = match repo.stand_in.as_ref().zip(repo.head.as_ref()) {
+            Some((stand_in, head)) => replant(&checked, &worker_tip, stand_in, head)?,
+            None => worker_tip.clone(),
+        };
+        let range = format!("{tip}\n{known}");
+        let new_store = gix::odb::at(checked.path.join("objects"), repo.format.hash())
+            .context("cannot read the commits")?;
+        let (held, lfs) = self.inspect(&checked, &new_store, &range)?;
+        let review = self.review(&[])?;
+        let files = objects::files_of(&new_store, &tip)
+            .ok_or_else(|| Error::new("cannot read the worker's last commit"))?;
+        let (committed, uncommitted): (Vec<_>, Vec<_>) =
+            review.changes().partition(|change| self.is_committed(&files, &new_store, change));
+        let uncommitted = uncommitted
+            .iter()
+            .filter(|change| !change.is_in_git_directory())
+            .map(|change| change.path.clone())
+            .collect();
+        let branched = Branched { commits: commits(&checked, &range)?, tip, held, uncommitted };
+        if dry_run {
+            return Ok(branched);
+        }
+
+        let pack = checked.pack(&range, &[])?;
+        install::objects(repo, &pack, &self.tree, &lfs)
+            .context("cannot add the commits to the checkout")?;
+        install::branch(&self.dir, repo, &branch, &branched.tip, confined)?;
+        let mut taken = Taken { version: VERSION, ..Taken::load(self)? };
+        taken
+            .tips
+            .extend(branched.commits.iter().map(|commit| commit.id.clone()).chain([worker_tip]));
+        taken
+            .files
+            .extend(committed.iter().map(|change| (change.path.clone(), change.new.clone())));
+        manifest::store(&self.home, TAKEN, &taken, false).context("cannot record the branch")?;
+        Ok(branched)
+    }
+
+    /// A scratch repository that holds the commits up to `tip`, checked.
+    fn check<'a>(
+        &self,
+        repo: &RepoRecord,
+        tip: &str,
+        known: &str,
+        confined: &'a dyn Confined,
+    ) -> Result<Scratch<'a>> {
+        let scratch = || Scratch::new(&self.dir, repo, repo.format.with_ref_files(), confined);
+        let (sender, receiver) = (scratch()?, scratch()?);
+        self.lend_objects(&sender.dir).context("cannot read the worker's objects")?;
+        let range = format!("{tip}\n{known}");
+        let sent = sender.pack(&range, &[])?;
+        let receive = || -> io::Result<()> {
+            let pack = sent.list()?.into_iter().find(|entry| entry.name.ends_with(b".pack"));
+            let name = pack.ok_or(io::ErrorKind::NotFound)?.name;
+            Ok(rustix::fs::renameat(&sent, name, &receiver.dir, "objects/pack/pack-worker.pack")?)
+        };
+        receive().context("git wrote no pack")?;
+        receiver
+            .git(&["index-pack", "--strict", MAX_PACK, "objects/pack/pack-worker.pack"], b"")?;
+        receiver.git(
+            &["rev-list", "--objects", "--quiet", "--missing=allow-any", "--stdin"],
+            range.as_bytes(),
+        )?;
+        Ok(receiver)
+    }
+
+    /// Only regular files with the names of objects: no alternates, and no FIFO to stall git.
+    fn lend_objects(&self, scratch: &Dir) -> io::Result<()> {
+        let Some(from) = self.tree.descend(&RelPath::default().join(".git").join("objects"))?
+        else {
+            return Ok(());
+        };
+        let is_hex = |name: &[u8]| name.iter().all(u8::is_ascii_hexdigit);
+        let is_object =
+            |name: &[u8]| is_hex(name) || name.ends_with(b".pack") || name.ends_with(b".idx");
+        for folder in from
+            .list()?
+            .iter()
+            .filter(|entry| entry.name == b"pack" || (entry.name.len() == 2 && is_hex(&entry.name)))
+        {
+            let Some(from) = from.try_child(&folder.name)? else { continue };
+            let to = scratch.child(b"objects")?.make(&folder.name)?;
+            for entry in
+                from.list()?.iter().filter(|entry| entry.kind.is_file() && is_object(&entry.name))
+            {
+                // Opening it gives back the right to read it.
+                from.file(&entry.name)?;
+                rustix::fs::linkat(&from, &entry.name, &to, &entry.name, AtFlags::empty())?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The held-back paths that the commits touch, and the Git LFS objects that they name.
+    fn inspect(
+        &self,
+        checked: &Scratch,
+        store: &gix::odb::Handle,
+        range: &str,
+    ) -> Result<(Vec<HeldBack>, BTreeSet<String>)> {
+        let args = [
+            "log",
+            "--stdin",
+            "--format=",
+            "--raw",
+            "-z",
+            "--root",
+            "-m",
+            "--no-renames",
+            "--no-abbrev",
+        ];
+        let listed = checked.git(&args, range.as_bytes())?;
+        let judge = Judge::new(self);
+        let (mut held, mut lfs) = (BTreeSet::new(), BTreeSet::new());
+        let mut fields = listed.split_str("\0");
+        while let Some(header) = fields.find(|field| field.trim_ascii_start().starts_with(b":")) {
+            let Some(path) = fields.next().and_then(RelPath::parse) else { continue };
+            let [_, mode, _, id, ..] = header.fields().collect::<Vec<_>>()[..] else { continue };
+            let small =
+                gix::ObjectId::from_hex(id).ok().and_then(|id| objects::blob(store, &id, 4096));
+            lfs.extend(small.as_deref().and_then(objects::lfs_id).map(str::to_owned));
+            let as_link = || match mode {
+                b"120000" => judge.link(&path, small.as_deref().unwrap_or(b"/")).map(str::to_owned),
+                _ => None,
+            };
+            if let Some(reason) = judge.by_path(&path).map(|hold| hold.reason).or_else(as_link) {
+                held.insert(HeldBack { path, reason, can_be_named: false });
+            }
+        }
+        Ok((held.into_iter().collect(), lfs))
+    }
+
+    fn is_committed(
+        &self,
+        files: &gix::index::State,
+        store: &gix::odb::Handle,
+        change: &Change,
+    ) -> bool {
+        let entry = files.entry_by_path(change.path.as_bytes().into());
+        let (Some(entry), Some(node)) = (entry, change.new.as_ref().filter(|node| !node.is_dir()))
+        else {
+            return entry.is_none() && change.new.as_ref().is_none_or(Node::is_dir);
+        };
+        let content = match node {
+            Node::Link(target) => Ok(Content::Bytes(target.0.clone())),
+            _ => Content::at(&self.tree, &change.path),
+        };
+        let Some(content) = content.ok().filter(|content| content.len() <= MAX_HASHED) else {
+            return false;
+        };
+        let is_blob = |bytes: &[u8]| {
+            let pointer = objects::blob(store, &entry.id, 4096).unwrap_or_default();
+            gix::objs::compute_hash(entry.id.kind(), gix::objs::Kind::Blob, bytes)
+                .is_ok_and(|id| id == entry.id)
+                || objects::lfs_id(&pointer).is_some_and(|id| id == crate::text::sha256_hex(bytes))
+        };
+        node.is_executable() == (entry.mode == gix::index::entry::Mode::FILE_EXECUTABLE)
+            && content.bytes().is_ok_and(|bytes| is_blob(&bytes))
+    }
+}
+
+/// Makes the commits again on the checkout's own `head`, where the worker had only `stand_in`.
+/// Each is replayed as a list of changed files, so the hidden ones stay as they are.
+fn replant(checked: &Scratch, tip: &str, stand_in: &str, head: &str) -> Result<String> {
+    if checked.try_git(&["merge-base", "--is-ancestor", stand_in, tip], b"")?.status != 0 {
+        return Err(Error::new("the worker's commits do not build on the one that it was given")
+            .remedy("take its files with `immure apply`"));
+    }
+    let branch = "refs/heads/scratch";
+    checked.git(&["update-ref", branch, tip], b"")?;
+    let export = [
+        "fast-export",
+        "--no-data",
+        "--reencode=no",
+        "--reference-excluded-parents",
+        branch,
+        &format!("^{stand_in}"),
+    ];
+    // The ids have one length, so this is harmless even inside a counted message.
+    let stream = ["from", "merge"].iter().fold(checked.git(&export, b"")?, |stream, verb| {
+        stream.replace(format!("{verb} {stand_in}\n"), format!("{verb} {head}\n"))
+    });
+    checked.git(&["fast-import", "--quiet", "--force"], &stream)?;
+    checked.id(&["rev-parse", "--verify", branch], b"")
+}
+
+fn commits(checked: &Scratch, range: &str) -> Result<Vec<Commit>> {
+    let listed = checked.git(
+        &["log", "--stdin", "--reverse", "-z", "--format=%H%n%an <%ae>%n%s"],
+        range.as_bytes(),
+    )?;
+    let commit = |record: &[u8]| {
+        let mut lines = record.splitn_str(3, "\n").map(crate::text::escape_bytes);
+        Some(Commit { id: lines.next()?, author: lines.next()?, subject: lines.next()? })
+    };
+    Ok(listed.split_str("\0").filter_map(commit).collect())
+}

@@ -1,0 +1,205 @@
+//! Reading git's configuration, and choosing the part of it that the worker may have.
+
+use std::path::{Path, PathBuf};
+
+use gix::bstr::{BString, ByteSlice};
+use gix::config::file::{Metadata, includes, init};
+
+use super::MAX_TEXT;
+use crate::error::{Context, Result};
+use crate::workspace::manifest::Format;
+use crate::workspace::tree::Dir;
+
+/// All that is passed on. None of it names a program or holds a credential, URLs aside.
+const PASSED: [(&str, &[&str]); 9] = [
+    ("core", &["filemode", "autocrlf", "eol", "sparsecheckout", "sparsecheckoutcone"]),
+    ("index", &["sparse"]),
+    ("user", &["name", "email"]),
+    ("init", &["defaultbranch"]),
+    ("pull", &["rebase", "ff"]),
+    ("merge", &["conflictstyle"]),
+    ("remote", &["url", "fetch", "promisor", "partialclonefilter"]),
+    ("branch", &["remote", "merge"]),
+    ("submodule", &["url", "active"]),
+];
+
+#[derive(Debug, Clone)]
+struct Setting {
+    section: String,
+    subsection: Option<BString>,
+    key: String,
+    value: BString,
+}
+
+/// Settings in the order that git reads them, so the last one counts.
+#[derive(Debug, Clone, Default)]
+pub struct Config(Vec<Setting>);
+
+impl Config {
+    /// The user's own files, with their includes: many keep their work address in one.
+    pub fn global(git_dir: &Path) -> Self {
+        let home = crate::dirs::home().ok();
+        let files = match std::env::var_os("GIT_CONFIG_GLOBAL") {
+            Some(path) => [Some(path.into()), None],
+            None => [user_file("config"), home.as_ref().map(|home| home.join(".gitconfig"))],
+        };
+        let paths = gix::config::path::interpolate::Context {
+            home_dir: home.as_deref(),
+            ..Default::default()
+        };
+        let conditions =
+            includes::conditional::Context { git_dir: Some(git_dir), branch_name: None };
+        let options = init::Options {
+            includes: includes::Options::follow(paths, conditions),
+            ..Default::default()
+        };
+        let mut config = Self::default();
+        for path in files.into_iter().flatten() {
+            let Ok(mut bytes) = std::fs::read(&path) else { continue };
+            let origin = Metadata::from(gix::config::Source::User).at(path);
+            if let Ok(file) = gix::config::File::from_bytes_owned(&mut bytes, origin, options) {
+                config.extend(&file);
+            }
+        }
+        config
+    }
+
+    /// Adds a file of the checkout's, which does not get to include others.
+    pub fn read(&mut self, dir: &Dir, name: &str) -> Result<()> {
+        let unreadable = || format!("cannot read git's {name}");
+        if let Some(bytes) = dir.read(name.as_bytes(), MAX_TEXT).with_context(unreadable)? {
+            let origin = Metadata::from(gix::config::Source::Local);
+            let file =
+                gix::config::File::from_bytes_no_includes(&bytes, origin, Default::default());
+            self.extend(&file.with_context(unreadable)?);
+        }
+        Ok(())
+    }
+
+    fn extend(&mut self, file: &gix::config::File) {
+        for section in file.sections() {
+            let mut keys: Vec<_> = section.value_names().map(|key| key.to_lowercase()).collect();
+            keys.sort_unstable();
+            keys.dedup();
+            for key in keys {
+                let values = match section.value_implicit(&key) {
+                    Some(None) => vec!["true".into()],
+                    _ => section.values(&key),
+                };
+                self.0.extend(values.into_iter().map(|value| Setting {
+                    section: section.header().name().to_string().to_lowercase(),
+                    subsection: section.header().subsection_name().map(ToOwned::to_owned),
+                    key: key.clone(),
+                    value,
+                }));
+            }
+        }
+    }
+
+    /// Every value of `key`, in any subsection.
+    pub fn all(&self, section: &str, key: &str) -> impl Iterator<Item = &[u8]> {
+        (self.0.iter())
+            .filter(move |setting| setting.section == section && setting.key == key)
+            .map(|setting| setting.value.as_slice())
+    }
+
+    pub fn get(&self, section: &str, key: &str) -> Option<&[u8]> {
+        self.all(section, key).last()
+    }
+
+    pub fn is_on(&self, section: &str, key: &str) -> bool {
+        let value = self.get(section, key).unwrap_or_default().to_ascii_lowercase();
+        matches!(&value[..], b"true" | b"yes" | b"on" | b"1")
+    }
+
+    /// The user's global ignore rules.
+    pub fn excludes(&self) -> Vec<u8> {
+        let named = self.get("core", "excludesfile").map(|path| match path.strip_prefix(b"~/") {
+            Some(rest) => crate::dirs::home().unwrap_or_default().join(rest.to_path_lossy()),
+            None => path.to_path_lossy().into_owned(),
+        });
+        (named.or_else(|| user_file("ignore")).and_then(|path| std::fs::read(path).ok()))
+            .unwrap_or_default()
+    }
+
+    /// The configuration of the worker's repository.
+    pub fn private(&self, format: Format, with_history: bool, with_lfs: bool) -> Vec<u8> {
+        let mut text = format_config(format).into_bytes();
+        if with_lfs {
+            text.extend(b"[filter \"lfs\"]\n\tclean = git-lfs clean -- %f\n");
+            text.extend(b"\tsmudge = git-lfs smudge -- %f\n");
+        }
+        let mut open = None;
+        for Setting { section, subsection, key, value } in &self.0 {
+            let passed =
+                PASSED.iter().any(|(name, keys)| name == section && keys.contains(&&**key));
+            if !passed || (!with_history && matches!(&**section, "branch" | "index")) {
+                continue;
+            }
+            // A section can be named by a URL, and a branch's remote can be one.
+            let subsection = subsection.as_ref().map(|name| without_credentials(name));
+            if open.as_ref() != Some(&(section, subsection.clone())) {
+                text.extend(format!("[{section}").bytes());
+                if let Some(name) = &subsection {
+                    text.push(b' ');
+                    text.extend(quoted(name));
+                }
+                text.extend(b"]\n");
+                open = Some((section, subsection));
+            }
+            text.extend(format!("\t{key} = ").bytes());
+            text.extend(quoted(&without_credentials(value)));
+            text.push(b'\n');
+        }
+        text
+    }
+}
+
+/// The least that a repository's configuration must say.
+pub(super) fn format_config(format: Format) -> String {
+    let extensions =
+        [(format.sha256, "objectformat = sha256"), (format.reftable, "refstorage = reftable")];
+    let version = u8::from(format.sha256 || format.reftable);
+    let mut text = format!("[core]\n\trepositoryformatversion = {version}\n\tbare = false\n");
+    for (_, line) in extensions.iter().filter(|(used, _)| *used) {
+        text += &format!("[extensions]\n\t{line}\n");
+    }
+    text
+}
+
+fn user_file(name: &str) -> Option<PathBuf> {
+    Some(crate::dirs::config().ok()?.with_file_name("git").join(name))
+}
+
+fn quoted(value: &[u8]) -> Vec<u8> {
+    let escaped = value.replace("\\", "\\\\").replace("\"", "\\\"").replace("\n", "\\n");
+    [b"\"", &escaped[..], b"\""].concat()
+}
+
+/// A token can stand as the user, the password or in the query. SSH needs its user name.
+fn without_credentials(value: &[u8]) -> Vec<u8> {
+    let Some((scheme, rest)) = value.split_once_str("://") else { return value.to_vec() };
+    let (user, place) = rest.rsplit_once_str("@").unwrap_or((b"", rest));
+    let place = &place[..place.find_byteset("?#").unwrap_or(place.len())];
+    match scheme == b"ssh" && !user.is_empty() && !user.contains(&b':') {
+        true => [scheme, b"://", user, b"@", place].concat(),
+        false => [scheme, b"://", place].concat(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_url_loses_its_credentials_wherever_they_stand() {
+        for (url, expected) in [
+            ("https://me:to/ken@example.com/a.git", "https://example.com/a.git"),
+            ("https://token@example.com/a.git?key=token", "https://example.com/a.git"),
+            ("ssh://git@example.com/a.git", "ssh://git@example.com/a.git"),
+            ("git@example.com:a.git", "git@example.com:a.git"),
+        ] {
+            assert_eq!(without_credentials(url.as_bytes()).as_bstr(), expected);
+        }
+    }
+}

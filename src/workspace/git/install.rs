@@ -1,0 +1,151 @@
+//! The only writes to the checkout's git directory: a checked pack, and one new branch.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::Path;
+
+use rustix::fs::{self, AtFlags};
+use sha2::{Digest, Sha256};
+
+use super::Refs;
+use super::scratch::{Scratch, read_reftable};
+use crate::error::{Context, Error, Result};
+use crate::workspace::confined::Confined;
+use crate::workspace::manifest::RepoRecord;
+use crate::workspace::path::RelPath;
+use crate::workspace::tree::{Content, Dir};
+
+const MAX_LFS: u64 = 5 << 30;
+
+/// The ref of the branch `name`, if the checkout has room for it.
+pub(super) fn free_branch(
+    workspace: &Path,
+    repo: &RepoRecord,
+    name: &str,
+    confined: &dyn Confined,
+) -> Result<RelPath> {
+    let full = format!("refs/heads/{name}");
+    let valid = gix::validate::reference::name(full.as_str().into()).is_ok()
+        && !name.starts_with('-')
+        && !matches!(name, "HEAD" | "@");
+    let branch = RelPath::parse(full.as_bytes()).filter(|_| valid).ok_or_else(|| {
+        Error::new(format!("`{name}` is not a valid branch name"))
+            .remedy("choose one like `agent/fix-tests`")
+    })?;
+    let common = repo.common.as_path();
+    let refs = match repo.format.reftable {
+        true => read_reftable(workspace, repo, common, confined)?,
+        false => Dir::open(common)
+            .and_then(|git| Refs::read(&git, &git))
+            .context("cannot read the checkout's refs")?,
+    };
+    match refs.clash(&branch) {
+        Some(other) => Err(Error::new(format!("cannot make the branch {name}"))
+            .because(format!("{other} exists"))
+            .remedy("choose another name")),
+        None => Ok(branch),
+    }
+}
+
+/// Adds the pack in `packs`, and those of the `lfs` objects that the worker's `tree` holds.
+pub(super) fn objects(
+    repo: &RepoRecord,
+    packs: &Dir,
+    tree: &Dir,
+    lfs: &BTreeSet<String>,
+) -> io::Result<()> {
+    let top = RelPath::default();
+    let store = Dir::open(repo.stores.first().ok_or(io::ErrorKind::NotFound)?.as_path())?;
+    let listing = packs.list()?;
+    // Git finds a pack by its index, so that comes last.
+    for ending in [&b".pack"[..], b".idx"] {
+        for entry in listing.iter().filter(|entry| entry.name.ends_with(ending)) {
+            add(
+                &store,
+                &top.join("pack").join(&entry.name),
+                &Content::at(packs, &top.join(&entry.name))?,
+                0o444,
+            )?;
+        }
+    }
+    let common = Dir::open(repo.common.as_path())?;
+    for id in lfs {
+        let path = top.join("lfs").join("objects").join(&id[..2]).join(&id[2..4]).join(id);
+        if let Ok(content) = Content::at(tree, &top.join(".git").join(path.as_bytes()))
+            && content.len() <= MAX_LFS
+            && sha256(&content)? == *id
+        {
+            add(&common, &path, &content, 0o444)?;
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn branch(
+    workspace: &Path,
+    repo: &RepoRecord,
+    branch: &RelPath,
+    tip: &str,
+    confined: &dyn Confined,
+) -> Result<()> {
+    let failed = || format!("cannot make {branch}");
+    let common = repo.common.as_path();
+    if repo.format.reftable {
+        let mut scratch = Scratch::new(workspace, repo, repo.format, confined)?;
+        let tables = common.join("reftable").canonicalize().with_context(failed)?;
+        if tables != common.join("reftable") {
+            return Err(Error::new(failed()).because("git's reftable is a link"));
+        }
+        fs::symlinkat(&tables, &scratch.dir, "reftable").with_context(failed)?;
+        scratch.write.push(tables);
+        let create = [b"create ", branch.as_bytes(), b"\0", tip.as_bytes(), b"\0"].concat();
+        return scratch
+            .git(&["update-ref", "-z", "--stdin"], &create)
+            .map(drop)
+            .with_context(failed);
+    }
+    let content = Content::Bytes(format!("{tip}\n").into_bytes());
+    match Dir::open(common)
+        .and_then(|git| add(&git, branch, &content, 0o666))
+        .with_context(failed)?
+    {
+        true => Ok(()),
+        false => Err(Error::new(failed()).because("it exists").remedy("choose another name")),
+    }
+}
+
+/// Writes a file under the lock that git would take for it. Returns false if it is there already.
+fn add(root: &Dir, path: &RelPath, content: &Content, mode: u32) -> io::Result<bool> {
+    let owner = fs::fstat(root).map(|stat| (stat.st_uid, stat.st_gid))?;
+    let dir = path.parent().names().try_fold(root.child(b".")?, |above, name| {
+        match above.try_child(name)? {
+            Some(dir) => Ok(dir),
+            None => above.make(name).inspect(|_| above.give(name, owner)),
+        }
+    })?;
+    let (name, lock) = (path.name(), [path.name(), b".lock"].concat());
+    let file = dir.create(&lock, mode)?;
+    let write = || {
+        if dir.stat(name)?.is_some() {
+            return Ok(false);
+        }
+        content.write_to(&file)?;
+        dir.give(&lock, owner);
+        file.sync_all()?;
+        fs::renameat(&dir, &lock, &dir, name)?;
+        Ok(true)
+    };
+    let written: io::Result<bool> = write();
+    if !matches!(written, Ok(true)) {
+        let _ = fs::unlinkat(&dir, &lock, AtFlags::empty());
+    }
+    written
+}
+
+fn sha256(content: &Content) -> io::Result<String> {
+    let mut hasher = Sha256::new();
+    for start in (0..content.len()).step_by(1 << 20) {
+        hasher.update(content.read(start..content.len().min(start + (1 << 20)))?);
+    }
+    Ok(crate::text::hex(&hasher.finalize()))
+}

@@ -1,0 +1,244 @@
+//! A repository of the checkout, opened for reading.
+
+use std::path::{Path, PathBuf};
+
+use gix::bstr::ByteSlice;
+use gix::index::entry::Flags;
+
+use super::{Config, MAX_TEXT, Refs, objects};
+use crate::error::{Context, Error, Result};
+use crate::workspace::manifest::{Format, RepoRecord};
+use crate::workspace::path::{Raw, RelPath};
+use crate::workspace::rules::Globs;
+use crate::workspace::tree::{Dir, Stamp};
+
+/// Git's own limit on alternates of alternates.
+const MAX_ALTERNATE_DEPTH: usize = 5;
+
+pub struct Repo {
+    pub record: RepoRecord,
+    /// The git directory of this worktree.
+    pub(super) own: PathBuf,
+    pub(super) config: Config,
+    pub(super) refs: Refs,
+    pub(super) index: gix::index::State,
+    index_mtime: i64,
+    /// The user's global rules, then the repository's `info/exclude`.
+    pub excludes: Vec<u8>,
+    /// Whether a filter may make a clean file differ from its blob in a way that we cannot redo.
+    converts: bool,
+    pub(super) uses_lfs: bool,
+    /// Whether the worker gets one commit in the place of the history.
+    pub flattened: bool,
+}
+
+impl Repo {
+    /// The repository whose working tree is at `path` of the checkout at `root`.
+    pub fn open(root: &Path, path: &RelPath) -> Result<Self> {
+        let worktree = path.under(root);
+        let own = git_dir(&worktree)?;
+        let own_dir = Dir::open(&own).context("cannot open the git directory")?;
+        let common = pointer(&own_dir, "commondir", &own).unwrap_or_else(|| own.clone());
+        let common_dir = Dir::open(&common).context("cannot open the git directory")?;
+        let mut config = Config::global(&own);
+        let mut excludes = config.excludes();
+        config.read(&common_dir, "config")?;
+        if config.is_on("extensions", "worktreeconfig") {
+            config.read(&own_dir, "config.worktree")?;
+        }
+        vouch(root, &worktree, (&own, &own_dir), &common, &config)?;
+
+        let format = Format {
+            sha256: config.get("extensions", "objectformat") == Some(b"sha256"),
+            reftable: config.get("extensions", "refstorage") == Some(b"reftable"),
+        };
+        let refs = Refs::read(&own_dir, &common_dir).context("cannot read git's refs")?;
+        let info = common_dir.try_child(b"info").context("cannot open git's info")?;
+        let info = |name: &[u8]| info.as_ref().and_then(|dir| dir.read(name, MAX_TEXT).ok()?);
+        excludes.push(b'\n');
+        excludes.extend(info(b"exclude").unwrap_or_default());
+        let (index, index_mtime) = read_index(&own, format)?;
+        let lfs = common.join("lfs/objects");
+        let record = RepoRecord {
+            path: path.clone(),
+            common: common.as_path().into(),
+            stores: stores(&common)?,
+            lfs: lfs.canonicalize().is_ok_and(|real| real == lfs).then(|| lfs.as_path().into()),
+            format,
+            borrows: true,
+            head: refs.head(),
+            stand_in: None,
+            tips: Default::default(),
+        };
+        let (converts, uses_lfs, flattened) = (false, false, false);
+        let mut repo = Self {
+            record,
+            own,
+            config,
+            refs,
+            index,
+            index_mtime,
+            excludes,
+            converts,
+            uses_lfs,
+            flattened,
+        };
+        repo.note_attributes(&info(b"attributes").unwrap_or_default());
+        Ok(repo)
+    }
+
+    pub fn note_attributes(&mut self, text: &[u8]) {
+        for word in text.fields() {
+            self.uses_lfs |= word == b"filter=lfs";
+            self.converts |= word == b"ident"
+                || word.starts_with(b"working-tree-encoding=")
+                || (word.starts_with(b"filter=") && word != b"filter=lfs");
+        }
+    }
+
+    fn inner<'a>(&self, path: &'a RelPath) -> &'a [u8] {
+        path.below(self.record.path.as_bytes()).unwrap_or_default()
+    }
+
+    /// The place of `path` in the index.
+    pub fn tracked(&self, path: &RelPath) -> Option<usize> {
+        self.index.entry_index_by_path(self.inner(path).into()).ok()
+    }
+
+    pub fn tracks_below(&self, dir: &RelPath) -> bool {
+        let prefix = [self.inner(dir), b"/"].concat();
+        self.index.prefixed_entries(prefix.as_bstr()).is_some()
+    }
+
+    /// Whether the file with this stamp is the one that git hashed for the entry.
+    pub fn is_clean(&self, entry: usize, stamp: &Stamp) -> bool {
+        let entry = self.index.entry(entry);
+        let (seen, now) = (entry.stat, index_stat(stamp, (0, 0)));
+        (seen.mtime, seen.ctime, seen.ino, seen.size) == (now.mtime, now.ctime, now.ino, now.size)
+            && stamp.mtime < self.index_mtime
+            && !entry.flags.intersects(Flags::STAGE_MASK | Flags::INTENT_TO_ADD)
+    }
+
+    /// The blob from which a clean file can be had again.
+    pub fn blob(&self, entry: usize) -> Option<String> {
+        (!self.converts).then(|| self.index.entry(entry).id.to_string())
+    }
+
+    /// Whether `hide` covers a path in the index or in HEAD. If HEAD cannot be read, it may.
+    pub fn tracks_any(&self, hide: &Globs) -> bool {
+        let any = |index: &gix::index::State| {
+            index.entries().iter().any(|entry| self.is_hidden(hide, entry.path(index)))
+        };
+        let committed = |head: &String| objects::files_of(&objects::open(&self.record)?, head);
+        let in_head = |head| committed(head).is_none_or(|tree| any(&tree));
+        let RepoRecord { head, format, .. } = &self.record;
+        !hide.is_empty()
+            && (format.reftable || any(&self.index) || head.as_ref().is_some_and(in_head))
+    }
+
+    pub(super) fn is_hidden(&self, hide: &Globs, inner: &[u8]) -> bool {
+        hide.covers(&self.record.path.join(inner))
+    }
+}
+
+/// A stamp as the index holds it.
+pub(super) fn index_stat(stamp: &Stamp, (uid, gid): (u32, u32)) -> gix::index::entry::Stat {
+    let time = |nanos: i64| gix::index::entry::stat::Time {
+        secs: nanos.div_euclid(1_000_000_000) as u32,
+        nsecs: nanos.rem_euclid(1_000_000_000) as u32,
+    };
+    let (mtime, ctime) = (time(stamp.mtime), time(stamp.ctime));
+    let (ino, size) = (stamp.inode as u32, stamp.size as u32);
+    gix::index::entry::Stat { mtime, ctime, dev: 0, ino, uid, gid, size }
+}
+
+/// The index in `git_dir`, and when it was written.
+pub(super) fn read_index(git_dir: &Path, format: Format) -> Result<(gix::index::State, i64)> {
+    let path = git_dir.join("index");
+    let stat = match rustix::fs::lstat(&path) {
+        Ok(stat) if rustix::fs::FileType::from_raw_mode(stat.st_mode).is_file() => stat,
+        _ => return Ok((gix::index::State::new(format.hash()), 0)),
+    };
+    let options = gix::index::decode::Options { thread_limit: Some(1), ..Default::default() };
+    let index = gix::index::File::at(&path, format.hash(), true, options).map_err(|cause| {
+        Error::new(format!("cannot read {}", path.display()))
+            .because(cause)
+            .remedy("if `git status` fails too, remove that file and run `git reset`")
+    })?;
+    Ok((index.into(), Stamp::of(&stat).mtime))
+}
+
+fn git_dir(worktree: &Path) -> Result<PathBuf> {
+    let dot_git = worktree.join(".git");
+    let found = match dot_git.is_dir() {
+        true => dot_git.canonicalize().ok(),
+        false => Dir::open(worktree).ok().and_then(|dir| pointer(&dir, ".git", worktree)),
+    };
+    found.filter(|dir| dir.join("HEAD").exists()).ok_or_else(|| {
+        Error::new(format!("{} leads to no git directory", dot_git.display()))
+            .remedy("run `git worktree repair` in the main checkout, or remove that file")
+    })
+}
+
+/// The path that the file `name` holds, relative to `base`.
+fn pointer(dir: &Dir, name: &str, base: &Path) -> Option<PathBuf> {
+    let text = dir.read(name.as_bytes(), 8192).ok()??;
+    let path =
+        text.strip_prefix(b"gitdir: ").unwrap_or(&text).trim_end_with(|c| c == '\n' || c == '\r');
+    base.join(path.to_path().ok()?).canonicalize().ok()
+}
+
+/// An unpacked archive can hold a `.git` that points at another of the user's repositories, whose
+/// history the worker would then read. So a git directory outside the checkout must point back.
+fn vouch(
+    root: &Path,
+    worktree: &Path,
+    own: (&Path, &Dir),
+    common: &Path,
+    config: &Config,
+) -> Result<()> {
+    let (own, own_dir) = own;
+    let points_back = if common.starts_with(root) {
+        true
+    } else if own != common {
+        own.parent() == Some(&common.join("worktrees"))
+            && pointer(own_dir, "gitdir", own) == Some(worktree.join(".git"))
+    } else if let Some(named) = config.get("core", "worktree") {
+        own.join(named.to_path_lossy()).canonicalize().is_ok_and(|named| named == worktree)
+    } else {
+        // `git init --separate-git-dir` leaves no pointer, but nor does another checkout own it.
+        !own.ends_with(".git") && !config.is_on("core", "bare")
+    };
+    match points_back {
+        true => Ok(()),
+        false => Err(Error::new(format!("{}/.git names a foreign repository", worktree.display()))
+            .because(format!("{} does not name this directory as its worktree", own.display()))
+            .remedy("if the worktree was moved, run `git worktree repair` in it")),
+    }
+}
+
+fn stores(common: &Path) -> Result<Vec<Raw>> {
+    let mut found: Vec<PathBuf> = Vec::new();
+    let mut pending = vec![(common.join("objects"), 0)];
+    while let Some((named, depth)) = pending.pop() {
+        let store = named.canonicalize().ok();
+        let Some(store) = store.filter(|store| !found.contains(store)) else { continue };
+        // These are shown to the worker, and a file of the checkout names them.
+        if !store.ends_with("objects") || !(depth == 0 || store.join("pack").is_dir()) {
+            return Err(Error::new(format!("{} is not a store of git objects", store.display()))
+                .remedy("take it out of .git/objects/info/alternates"));
+        }
+        let info = Dir::open(&store.join("info")).ok();
+        let list =
+            info.and_then(|info| info.read(b"alternates", MAX_TEXT).ok()?).unwrap_or_default();
+        let lines = list.lines().filter(|line| !line.is_empty() && !line.starts_with(b"#"));
+        if depth < MAX_ALTERNATE_DEPTH {
+            pending.extend(lines.map(|line| (store.join(line.to_path_lossy()), depth + 1)));
+        }
+        found.push(store);
+    }
+    match found.is_empty() {
+        true => Err(Error::new(format!("{} has no objects directory", common.display()))),
+        false => Ok(found.iter().map(|store| store.as_path().into()).collect()),
+    }
+}

@@ -1,0 +1,151 @@
+//! The record of the workspace as it was when the worker started.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, BufWriter};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::path::{Raw, RelPath};
+use super::rules::IgnoreFile;
+use super::tree::{Dir, Node, Stamp};
+use crate::error::{Context, Error, Result};
+
+/// Of every file that the workspace stores.
+pub const VERSION: u32 = 1;
+pub const TREE: &str = "tree";
+pub const MANIFEST: &str = "manifest.json";
+/// The pack of contents that git could not give back.
+pub const KEPT: &str = "kept";
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Manifest {
+    pub version: u32,
+    pub checkout: Raw,
+    pub repos: Vec<RepoRecord>,
+    pub ignores: BTreeMap<RelPath, IgnoreFile>,
+    /// Paths of the checkout that the worker was not given.
+    pub withheld: BTreeSet<RelPath>,
+    /// Mount points of overlays, in the order of their upper directories.
+    pub overlays: Vec<RelPath>,
+    /// Directories whose contents are never compared.
+    pub caches: BTreeSet<RelPath>,
+    pub entries: BTreeMap<RelPath, Entry>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    /// As it stood in the worker's tree.
+    pub node: Node,
+    /// The checkout's file that this is a copy of.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub original: Option<Stamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub base: Option<Base>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ignored: bool,
+    /// Written so shortly before the start that an edit might not move its ctime.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub racy: bool,
+}
+
+impl Entry {
+    pub fn new(node: Node) -> Self {
+        Self { node, original: None, base: None, ignored: false, racy: false }
+    }
+}
+
+/// Where the bytes of a file are once both the worker and the user have changed it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Base {
+    /// In the repository with this index, under this id.
+    Blob(usize, String),
+    /// At this offset of the workspace's pack.
+    Kept(u64),
+    /// In the pack of the apply with this number, at this offset.
+    Applied(u32, u64),
+}
+
+/// A repository of the checkout: its own, a submodule or one that is merely nested in it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct RepoRecord {
+    pub path: RelPath,
+    /// The host's git directory, or the one that it shares with other worktrees.
+    pub common: Raw,
+    /// The host's object directory, then its alternates.
+    pub stores: Vec<Raw>,
+    pub lfs: Option<Raw>,
+    pub format: Format,
+    /// Whether the worker's repository reads the stores, rather than holding its own objects.
+    pub borrows: bool,
+    /// The commit that the checkout was on.
+    pub head: Option<String>,
+    /// The one commit that the worker got in the place of `head` and its history.
+    pub stand_in: Option<String>,
+    /// Where the worker's refs pointed.
+    pub tips: BTreeSet<String>,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Format {
+    pub sha256: bool,
+    pub reftable: bool,
+}
+
+impl Format {
+    /// The format of the worker's repository, whose refs we must be able to read.
+    pub fn with_ref_files(self) -> Self {
+        Self { reftable: false, ..self }
+    }
+
+    pub fn hash(self) -> gix::hash::Kind {
+        if self.sha256 { gix::hash::Kind::Sha256 } else { gix::hash::Kind::Sha1 }
+    }
+}
+
+/// Writes a record so that it is whole or absent. `durable` makes that hold across a power cut.
+pub fn store(dir: &Dir, name: &str, record: &impl Serialize, durable: bool) -> io::Result<()> {
+    let staged = format!("{name}.{}.new", crate::dirs::random_hex(4));
+    let mut out = BufWriter::with_capacity(64 << 10, dir.create(staged.as_bytes(), 0o600)?);
+    serde_json::to_writer(&mut out, record)?;
+    let file = out.into_inner()?;
+    if durable {
+        file.sync_all()?;
+    }
+    rustix::fs::renameat(dir, staged, dir, name)?;
+    Ok(if durable {
+        rustix::fs::fsync(dir)?
+    } else {
+    })
+}
+
+pub fn load<T: DeserializeOwned>(dir: &Dir, name: &str) -> Result<Option<T>> {
+    let unreadable = || format!("cannot read the workspace's {name}");
+    let Some(bytes) = dir.read(name.as_bytes(), u64::MAX).with_context(unreadable)? else {
+        return Ok(None);
+    };
+    // Each record starts with its version, so a large one is not parsed twice to learn it.
+    let digits = bytes.strip_prefix(b"{\"version\":").unwrap_or_default();
+    let version = serde_json::Deserializer::from_slice(digits).into_iter::<u32>().next();
+    match version {
+        Some(Ok(version)) if version > VERSION => Err(Error::new(unreadable())
+            .because(format!("it has version {version}, and this immure knows version {VERSION}"))
+            .remedy("use the newer immure that wrote it")),
+        _ => serde_json::from_slice(&bytes).with_context(unreadable),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_from_a_newer_immure_is_refused() {
+        let temp = tempfile::tempdir().unwrap();
+        let dir = Dir::open(temp.path()).unwrap();
+        dir.write(MANIFEST.as_bytes(), br#"{"version":2,"other":[]}"#).unwrap();
+        let error = load::<Manifest>(&dir, MANIFEST).unwrap_err().to_string();
+        assert!(error.contains("it has version 2"), "{error}");
+    }
+}

@@ -1,0 +1,89 @@
+//! What the worker's tree is compared with, and the bytes of the files in it.
+
+use std::borrow::Cow;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fs::File;
+use std::sync::Arc;
+
+use crate::error::Result;
+use crate::workspace::Workspace;
+use crate::workspace::apply::journal::Journals;
+use crate::workspace::git::Objects;
+use crate::workspace::manifest::{Base, Entry, KEPT};
+use crate::workspace::path::RelPath;
+use crate::workspace::tree::{Content, Dir, Stamp};
+
+pub struct Baseline<'a> {
+    pub workspace: &'a Workspace,
+    pub entries: Cow<'a, BTreeMap<RelPath, Entry>>,
+    /// Commits of the worker's whose files have all been applied.
+    pub tips: BTreeSet<String>,
+    checkout: Option<Dir>,
+    objects: Vec<Objects>,
+    /// The workspace's own pack under `None`, and that of each apply under its number.
+    packs: RefCell<HashMap<Option<u32>, Option<Arc<File>>>>,
+}
+
+impl<'a> Baseline<'a> {
+    pub fn at_start(workspace: &'a Workspace) -> Self {
+        Self {
+            workspace,
+            entries: Cow::Borrowed(&workspace.manifest.entries),
+            tips: BTreeSet::new(),
+            checkout: Dir::open(workspace.checkout()).ok(),
+            objects: workspace.manifest.repos.iter().map(|_| Objects::default()).collect(),
+            packs: RefCell::default(),
+        }
+    }
+
+    /// The start, moved on by what was applied since. Work that goes on after an apply is then
+    /// merged against what the user took, not against what both had before.
+    pub fn after_applies(workspace: &'a Workspace) -> Result<Self> {
+        let mut baseline = Self::at_start(workspace);
+        let journals = Journals::of(workspace);
+        for number in journals.numbers()? {
+            let journal = journals.load(number)?;
+            for (path, entry) in journal.taken {
+                match entry {
+                    Some(entry) => baseline.entries.to_mut().insert(path, entry),
+                    None => baseline.entries.to_mut().remove(&path),
+                };
+            }
+            baseline.tips.extend(journal.tips);
+        }
+        Ok(baseline)
+    }
+
+    pub fn is_start(&self) -> bool {
+        matches!(self.entries, Cow::Borrowed(_)) && self.tips.is_empty()
+    }
+
+    /// The bytes that the file of `entry` had, if they are still anywhere.
+    pub fn content(&self, path: &RelPath, entry: &Entry) -> Option<Content> {
+        let len = entry.node.size();
+        let packed =
+            |pack, start: &u64| Some(Content::Span { file: self.pack(pack)?, start: *start, len });
+        let untouched = || {
+            let (file, stat) =
+                self.checkout.as_ref()?.parent_of(path).ok()?.file(path.name()).ok()??;
+            (entry.original == Some(Stamp::of(&stat))).then(|| Content::whole(file, len))
+        };
+        match &entry.base {
+            Some(Base::Kept(start)) => packed(None, start),
+            Some(Base::Applied(number, start)) => packed(Some(*number), start),
+            Some(Base::Blob(repo, id)) => untouched().or_else(|| {
+                self.objects.get(*repo)?.file(self.workspace.manifest.repos.get(*repo)?, id, len)
+            }),
+            None => untouched(),
+        }
+    }
+
+    fn pack(&self, apply: Option<u32>) -> Option<Arc<File>> {
+        let open = || match apply {
+            Some(number) => Journals::of(self.workspace).pack(number).ok(),
+            None => Some(self.workspace.home.file(KEPT.as_bytes()).ok()??.0),
+        };
+        self.packs.borrow_mut().entry(apply).or_insert_with(|| open().map(Arc::new)).clone()
+    }
+}

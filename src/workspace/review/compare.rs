@@ -1,0 +1,206 @@
+//! Walking the worker's tree to find what differs from a baseline.
+
+use std::collections::HashSet;
+use std::io;
+use std::ops::Bound;
+
+use super::held::Hold;
+use super::{Baseline, Change};
+use crate::error::{Context, Error, Result};
+use crate::workspace::manifest::Entry;
+use crate::workspace::path::RelPath;
+use crate::workspace::rules::Ignores;
+use crate::workspace::tree::{Content, Dir, MAX_DEPTH, MAX_PATH, Node};
+
+/// Bounds the memory of a review, by the number of changes and by the length of their paths.
+const MAX_CHANGES: usize = 1_000_000;
+const MAX_PATH_BYTES: usize = 128 << 20;
+
+/// How the entries of a directory are treated.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Scope {
+    Source,
+    Ignored,
+    /// Ignored, but the user named it.
+    Named,
+    /// A git directory, of which only the configuration and the hooks are looked at.
+    Git,
+    Hooks,
+}
+
+struct Walk<'a> {
+    baseline: &'a Baseline<'a>,
+    named: &'a [RelPath],
+    ignores: Ignores,
+    seen: HashSet<&'a RelPath>,
+    changes: Vec<Change>,
+    path_bytes: usize,
+    ignored: u64,
+}
+
+/// The changes in the order of their paths, and the number of ignored ones. An ignored path that
+/// is `named` counts as a change.
+pub fn compare(baseline: &Baseline, named: &[RelPath]) -> Result<(Vec<Change>, u64)> {
+    let workspace = baseline.workspace;
+    let mut walk = Walk {
+        baseline,
+        named,
+        ignores: Ignores::new(&workspace.manifest.ignores),
+        seen: HashSet::with_capacity(baseline.entries.len()),
+        changes: Vec::new(),
+        path_bytes: 0,
+        ignored: 0,
+    };
+    walk.folder(&workspace.tree, &RelPath::default(), Scope::Source, 0)?;
+    if walk.seen.len() < baseline.entries.len() {
+        walk.deletions();
+    }
+    let mut changes = walk.changes;
+    changes.sort_unstable_by(|a, b| a.path.cmp(&b.path));
+    Ok((changes, walk.ignored))
+}
+
+impl<'a> Walk<'a> {
+    /// Returns whether the directory is empty.
+    fn folder(&mut self, dir: &Dir, path: &RelPath, scope: Scope, depth: usize) -> Result<bool> {
+        let listing = match dir.list() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+            listed => listed.with_context(|| format!("cannot read the worker's {path}"))?,
+        };
+        for entry in &listing {
+            let wanted = match scope {
+                Scope::Git => matches!(&entry.name[..], b"config" | b"hooks"),
+                Scope::Hooks => !entry.name.ends_with(b".sample"),
+                _ => true,
+            };
+            if !wanted {
+                continue;
+            }
+            let child = path.join(&entry.name);
+            let node =
+                if entry.kind.is_dir() { Ok(Some(Node::Dir)) } else { dir.node(&entry.name) };
+            if let Some(node) = node.with_context(|| format!("cannot read the worker's {child}"))? {
+                self.entry(dir, child, node, scope, depth)?;
+            }
+        }
+        Ok(listing.is_empty())
+    }
+
+    fn entry(
+        &mut self,
+        dir: &Dir,
+        path: RelPath,
+        node: Node,
+        above: Scope,
+        depth: usize,
+    ) -> Result<()> {
+        let known = self.baseline.entries.get_key_value(&path);
+        self.seen.extend(known.map(|(path, _)| path));
+        let old = known.map(|(_, entry)| entry);
+        if self.baseline.workspace.manifest.caches.contains(&path) {
+            self.ignored += u64::from(!node.is_dir());
+            return Ok(());
+        }
+        if !node.is_dir() && old.is_some_and(|old| self.is_unchanged(dir, &path, old, &node)) {
+            return Ok(());
+        }
+        let scope = self.scope(&path, old, &node, above);
+        let is_left_out = match old {
+            Some(old) => old.ignored && !old.node.is_dir() && scope == Scope::Ignored,
+            None => scope == Scope::Ignored && !self.named.iter().any(|name| name.is_within(&path)),
+        };
+        if is_left_out {
+            self.ignored += 1;
+            return Ok(());
+        }
+        let mut change = Change::new(path, old.cloned(), Some(node));
+        if change.new == Some(Node::Dir) {
+            let path = &change.path;
+            if depth + 1 >= MAX_DEPTH || path.as_bytes().len() > MAX_PATH - 256 {
+                change.hold = Some(Hold::for_ever("nested too deeply to be read"));
+                return self.push(change);
+            }
+            let before = self.changes.len();
+            let opened = dir
+                .try_child(path.name())
+                .with_context(|| format!("cannot open the worker's {path}"))?;
+            let is_empty =
+                opened.map_or(Ok(true), |child| self.folder(&child, path, scope, depth + 1))?;
+            change.implied =
+                old.is_none() && (!is_empty || matches!(scope, Scope::Git | Scope::Hooks));
+            if old.is_some_and(|old| old.node.is_dir())
+                || (change.implied && self.changes.len() == before)
+            {
+                return Ok(());
+            }
+        }
+        self.push(change)
+    }
+
+    fn scope(&self, path: &RelPath, old: Option<&Entry>, node: &Node, above: Scope) -> Scope {
+        let is_ignored = || match old {
+            Some(old) if old.node.is_dir() == node.is_dir() => old.ignored,
+            _ => above == Scope::Ignored || self.ignores.ignores(path, node.is_dir()),
+        };
+        match above {
+            Scope::Git | Scope::Hooks => Scope::Hooks,
+            _ if node.is_dir() && path.name() == b".git" => Scope::Git,
+            Scope::Named => Scope::Named,
+            _ if !is_ignored() => Scope::Source,
+            _ if self.named.contains(path) => Scope::Named,
+            _ => Scope::Ignored,
+        }
+    }
+
+    fn is_unchanged(&self, dir: &Dir, path: &RelPath, old: &Entry, new: &Node) -> bool {
+        let (Node::File { mode: old_mode, stamp: was }, Node::File { mode, stamp }) =
+            (&old.node, new)
+        else {
+            return old.node == *new;
+        };
+        if was == stamp && !old.racy {
+            return true;
+        }
+        if (old_mode ^ mode) & 0o6100 != 0 || was.size != stamp.size {
+            return false;
+        }
+        let Some(base) = self.baseline.content(path, old) else { return was == stamp };
+        let Ok(Some((file, stat))) = dir.file(path.name()) else { return false };
+        base.same_as(&Content::whole(file, stat.st_size as u64)).unwrap_or(false)
+    }
+
+    fn deletions(&mut self) {
+        let entries = &self.baseline.entries;
+        for (path, old) in entries.iter().filter(|(path, _)| !self.seen.contains(path)) {
+            // The worker's git directory is its own to remove.
+            if path.names().any(|name| name == b".git") {
+                continue;
+            }
+            let is_named = |name: &RelPath| {
+                path.is_within(name) && entries.get(name).is_some_and(|at| at.ignored)
+            };
+            if old.ignored && !old.node.is_dir() && !self.named.iter().any(is_named) {
+                self.ignored += 1;
+                continue;
+            }
+            let inside = [path.as_bytes(), b"/"].concat();
+            let mut after =
+                entries.range::<[u8], _>((Bound::Included(&inside[..]), Bound::Unbounded));
+            let has_children = after.next().is_some_and(|(next, _)| next.is_within(path));
+            let implied = old.node.is_dir() && (has_children || old.ignored);
+            self.changes
+                .push(Change { implied, ..Change::new(path.clone(), Some(old.clone()), None) });
+        }
+    }
+
+    fn push(&mut self, change: Change) -> Result<()> {
+        self.path_bytes += change.path.as_bytes().len();
+        self.changes.push(change);
+        if self.changes.len() > MAX_CHANGES || self.path_bytes > MAX_PATH_BYTES {
+            return Err(Error::new("the worker changed too many paths to review")
+                .because("the limit is 1,000,000 paths, with 128 MiB of names")
+                .remedy("remove what is not wanted with `immure resume`"));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,239 @@
+//! Copying the checkout for a worker.
+//!
+//! A survey walks the checkout and decides; it is enough to plan the mounts. The copy then runs
+//! while the engine starts.
+
+mod copy;
+mod mounts;
+mod names;
+mod walk;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::path::Path;
+
+pub use mounts::{Borrowed, Cache, Mounts, Placement, borrowed_stores};
+use rustix::fs::{Stat, Timespec, Timestamps, UTIME_NOW};
+
+use super::checkout::Checkout;
+use super::confined::Confined;
+use super::git::{self, Copied, Repo};
+use super::manifest::{self, Entry, KEPT, MANIFEST, Manifest, TREE, VERSION};
+use super::path::RelPath;
+use super::rules::{Globs, IgnoreFile};
+use super::tree::{Content, Dir, Node, Pack, Stamp};
+use crate::error::{Context, Result};
+use crate::policy::Caches;
+use crate::text::count;
+
+#[derive(Debug, Clone)]
+pub struct Options {
+    pub hide: Vec<String>,
+    pub include: Vec<String>,
+    pub caches: Caches,
+    pub history: bool,
+    pub placement: Placement,
+    /// The owner and group of the files as the worker sees them.
+    pub owner: (u32, u32),
+    /// The work will not be applied, so no base for a merge is kept.
+    pub throwaway: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            hide: Vec::new(),
+            include: Vec::new(),
+            caches: Caches::default(),
+            history: true,
+            placement: Placement::default(),
+            owner: (0, 0),
+            throwaway: false,
+        }
+    }
+}
+
+/// What the worker is to get.
+pub struct Survey {
+    checkout: Checkout,
+    options: Options,
+    hide: Globs,
+    found: Found,
+}
+
+#[derive(Default)]
+struct Found {
+    /// Parents come before their children.
+    folders: Vec<Folder>,
+    repos: Vec<Repo>,
+    ignores: BTreeMap<RelPath, IgnoreFile>,
+    withheld: BTreeSet<RelPath>,
+    secrets: Vec<RelPath>,
+    unreadable: Vec<RelPath>,
+    overlays: Vec<RelPath>,
+    caches: BTreeSet<RelPath>,
+}
+
+struct Folder {
+    path: RelPath,
+    stat: Stat,
+    role: Role,
+    repo: Option<usize>,
+    items: Vec<Item>,
+}
+
+/// A file or a link.
+struct Item {
+    name: Vec<u8>,
+    is_link: bool,
+    role: Role,
+    /// Its place in the index of the folder's repository.
+    tracked: Option<usize>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Role {
+    Source,
+    /// Ignored, but brought in by `include`, or for the tracked files in it.
+    Ignored,
+    /// Part of a cache that is copied.
+    Cache,
+}
+
+impl Survey {
+    pub fn take(checkout: &Checkout, options: &Options) -> Result<Self> {
+        let hide = Globs::parse("hide", &options.hide)?;
+        let include = Globs::parse("include", &options.include)?;
+        let mut found = walk::walk(checkout, options, &hide, &include)
+            .with_context(|| format!("cannot read the checkout {}", checkout.root.display()))?;
+        for repo in &mut found.repos {
+            repo.flattened = !options.history || repo.tracks_any(&hide);
+            repo.record.borrows = !repo.flattened && options.placement != Placement::Portable;
+        }
+        Ok(Self { checkout: checkout.clone(), options: options.clone(), hide, found })
+    }
+
+    pub fn mounts(&self, dir: &Path) -> Mounts {
+        let repos = self.found.repos.iter().map(|repo| &repo.record);
+        let overlays = self.found.overlays.iter().enumerate();
+        Mounts::new(dir, &self.checkout.root, self.options.placement, overlays, repos)
+    }
+
+    /// What the user may be surprised to find missing.
+    pub fn notes(&self) -> Vec<String> {
+        let mut notes = Vec::new();
+        let lists = [
+            (&self.found.secrets, "untracked secret"),
+            (&self.found.unreadable, "unreadable path"),
+        ];
+        for (paths, noun) in lists.into_iter().filter(|(paths, _)| !paths.is_empty()) {
+            let shown: Vec<_> = paths.iter().take(3).map(ToString::to_string).collect();
+            let more = if paths.len() > shown.len() { ", ..." } else { "" };
+            notes.push(format!(
+                "left out {}: {}{more}",
+                count(paths.len(), noun),
+                shown.join(", ")
+            ));
+        }
+        if self.options.history && self.found.repos.iter().any(|repo| repo.flattened) {
+            notes.push("the history holds hidden files, so the worker gets a single commit".into());
+        }
+        notes
+    }
+
+    /// Makes what the engine needs before it can start: the mounts and the working directory.
+    pub fn scaffold(&self, dir: &Path) -> Result<()> {
+        crate::dirs::create_private(dir)?;
+        let make = || -> io::Result<()> {
+            let dir = Dir::open(dir)?;
+            let tree = dir.make(TREE.as_bytes())?;
+            for (number, path) in self.found.overlays.iter().enumerate() {
+                tree.make_all(path)?;
+                mounts::make_overlay(&dir, number)?;
+            }
+            tree.make_all(&self.cwd()).map(drop)
+        };
+        make().with_context(|| format!("cannot make a workspace in {}", dir.display()))
+    }
+
+    fn cwd(&self) -> RelPath {
+        RelPath::default().resolve(&self.checkout.cwd, &self.checkout.root).unwrap_or_default()
+    }
+
+    /// Fills the scaffold. The worker must not start before this returns.
+    pub fn populate(self, dir: &Path, confined: &dyn Confined) -> Result<()> {
+        let failed = || format!("cannot copy the checkout to {}", dir.display());
+        let cwd = self.cwd();
+        let Self { checkout, options, hide, mut found } = self;
+        let home = Dir::open(dir).with_context(failed)?;
+        let tree = home.child(TREE.as_bytes()).with_context(failed)?;
+        let kept = (!options.throwaway).then(|| home.create(KEPT.as_bytes(), 0o600).map(Pack::new));
+        let kept = kept.transpose().with_context(failed)?;
+        let source = Dir::open(&checkout.root).with_context(failed)?;
+        let copies = copy::copy(&found, &source, &tree, kept.as_ref()).with_context(failed)?;
+
+        let mut clean = vec![Vec::new(); found.repos.len()];
+        for copy in &copies.entries {
+            if let (Some(repo), Node::File { stamp, .. }) = (copy.clean_in, &copy.entry.node) {
+                clean[repo].push((&copy.path, *stamp));
+            }
+        }
+        let mut repos = Vec::new();
+        for (repo, clean) in found.repos.drain(..).zip(clean) {
+            let (tree, hide, owner) = (&tree, &hide, options.owner);
+            repos.push(repo.make_private(&Copied { dir, tree, clean, owner, hide, confined })?);
+        }
+        git::point_at_stores(&tree, &repos, options.placement).with_context(failed)?;
+        copy::finish_folders(&found.folders, &tree).with_context(failed)?;
+
+        found.withheld.extend(copies.unreadable);
+        let mut manifest = Manifest {
+            version: VERSION,
+            checkout: checkout.root.as_path().into(),
+            repos,
+            ignores: found.ignores,
+            withheld: found.withheld,
+            overlays: found.overlays,
+            caches: found.caches,
+            entries: copies.entries.into_iter().map(|copy| (copy.path, copy.entry)).collect(),
+        };
+        // The working directory is there even if it is ignored or hidden.
+        for above in cwd.lineage().filter_map(RelPath::parse).filter(|path| !path.is_root()) {
+            if !above.lineage().any(|dir| manifest.caches.contains(dir)) {
+                manifest
+                    .entries
+                    .entry(above)
+                    .or_insert(Entry { ignored: true, ..Entry::new(Node::Dir) });
+            }
+        }
+        seal(manifest, &home, &tree, kept).with_context(failed)
+    }
+}
+
+/// Records the git directories, marks the entries whose ctime proves nothing, and stores it all.
+fn seal(mut manifest: Manifest, home: &Dir, tree: &Dir, kept: Option<Pack>) -> io::Result<()> {
+    for repo in &manifest.repos {
+        let git = repo.path.join(".git");
+        let config = git.join("config");
+        let Some(node) = tree.node_at(&config)? else { continue };
+        let offset =
+            kept.as_ref().map(|kept| kept.add(&Content::at(tree, &config)?)).transpose()?;
+        let entry = Entry { base: offset.map(manifest::Base::Kept), ..Entry::new(node) };
+        let dirs = [git.join("hooks"), git].map(|dir| (dir, Entry::new(Node::Dir)));
+        manifest.entries.extend(dirs.into_iter().chain([(config, entry)]));
+    }
+    kept.map(Pack::finish).transpose()?;
+
+    // No later change can get a ctime before this one. A kernel with fine-grained timestamps
+    // gives one to an inode that was just looked at, and then no entry is left in doubt.
+    let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
+    let mut sealed = 0;
+    for _ in 0..2 {
+        rustix::fs::futimens(home, &Timestamps { last_access: now, last_modification: now })?;
+        sealed = Stamp::of(&rustix::fs::fstat(home)?).ctime;
+    }
+    for entry in manifest.entries.values_mut() {
+        entry.racy = matches!(entry.node, Node::File { stamp, .. } if stamp.ctime >= sealed);
+    }
+    manifest::store(home, MANIFEST, &manifest, false)
+}

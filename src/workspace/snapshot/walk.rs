@@ -1,0 +1,247 @@
+//! Deciding, for each path of the checkout, whether the worker gets it.
+
+use std::io;
+
+use rustix::fs::FileType;
+
+use super::{Folder, Found, Item, Options, Placement, Role, names};
+use crate::error::{Context, Error, Result};
+use crate::policy::Caches;
+use crate::workspace::checkout::Checkout;
+use crate::workspace::git::{MAX_TEXT, Repo};
+use crate::workspace::path::{Raw, RelPath};
+use crate::workspace::rules::{Globs, IgnoreFile, Ignores};
+use crate::workspace::tree::{Dir, Listed, MAX_DEPTH, MAX_PATH};
+
+/// Each overlay is a mount. Further caches are copied.
+const MAX_OVERLAYS: usize = 256;
+
+pub(super) fn walk(
+    checkout: &Checkout,
+    options: &Options,
+    hide: &Globs,
+    include: &Globs,
+) -> Result<Found> {
+    let (secrets, ignores, found) = (names::secrets(), Ignores::default(), Found::default());
+    let mut walk = Walk { checkout, options, hide, include, secrets, ignores, found };
+    let root = Dir::open(&checkout.root).context("cannot open it")?;
+    let top = Place { repo: None, role: Role::Source, included: false, depth: 0 };
+    walk.folder(&root, RelPath::default(), top)?;
+    Ok(walk.found)
+}
+
+struct Walk<'a> {
+    checkout: &'a Checkout,
+    options: &'a Options,
+    hide: &'a Globs,
+    include: &'a Globs,
+    secrets: Globs,
+    ignores: Ignores,
+    found: Found,
+}
+
+/// What a directory passes on to its entries.
+#[derive(Clone, Copy)]
+struct Place {
+    repo: Option<usize>,
+    role: Role,
+    included: bool,
+    depth: usize,
+}
+
+impl Walk<'_> {
+    fn folder(&mut self, dir: &Dir, path: RelPath, mut place: Place) -> Result<()> {
+        if place.depth >= MAX_DEPTH || path.as_bytes().len() > MAX_PATH - 256 {
+            return Err(Error::new(format!("{path} is nested too deeply"))
+                .remedy("leave it out with --hide, or ignore it"));
+        }
+        let unreadable = || format!("cannot read {path}");
+        let mut listing = dir.list().with_context(unreadable)?;
+        listing.sort_unstable_by_key(|entry| entry.inode);
+        let stat = rustix::fs::fstat(dir).with_context(unreadable)?;
+        if place.role != Role::Cache {
+            self.read_rules(dir, &path, &listing, &mut place)?;
+        }
+        let at = self.found.folders.len();
+        let (role, repo) = (place.role, place.repo);
+        self.found.folders.push(Folder { path: path.clone(), stat, role, repo, items: Vec::new() });
+        for entry in listing {
+            let child = path.join(&entry.name);
+            let is_staging =
+                path.is_root() && entry.name.starts_with(crate::workspace::STAGING.as_bytes());
+            if entry.name == b".git" || is_staging {
+                continue;
+            } else if self.hide.matches(&child, entry.kind.is_dir()) {
+                self.found.withheld.insert(child);
+            } else if entry.kind.is_dir() {
+                self.subfolder(dir, child, place)?;
+            } else if let Some(item) = self.item(entry, child, place) {
+                self.found.folders[at].items.push(item);
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes in the repository, the ignore rules and the attributes that start at `path`.
+    fn read_rules(
+        &mut self,
+        dir: &Dir,
+        path: &RelPath,
+        listing: &[Listed],
+        place: &mut Place,
+    ) -> Result<()> {
+        let has = |name: &[u8]| listing.iter().any(|entry| entry.name == name);
+        let read = |name: &[u8]| match has(name) {
+            true => {
+                dir.read(name, MAX_TEXT).with_context(|| format!("cannot read {}", path.join(name)))
+            }
+            false => Ok(None),
+        };
+        let mut rules = IgnoreFile { text: Raw::default(), is_top: false };
+        let is_source = place.role == Role::Source;
+        if is_source && has(b".git") && (self.checkout.is_git || !path.is_root()) {
+            match Repo::open(&self.checkout.root, path) {
+                Ok(repo) => {
+                    rules = IgnoreFile {
+                        text: Raw([&repo.excludes[..], b"\n"].concat()),
+                        is_top: true,
+                    };
+                    place.repo = Some(self.found.repos.len());
+                    self.found.repos.push(repo);
+                }
+                Err(error) if path.is_root() => return Err(error),
+                Err(_) => self.found.unreadable.push(path.join(".git")),
+            }
+        }
+        if let Some(text) = read(b".gitignore")? {
+            rules.text.0.extend(text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&text));
+        }
+        if !rules.text.0.is_empty() {
+            self.ignores.add(path, &rules);
+            self.found.ignores.insert(path.clone(), rules);
+        }
+        if let Some((repo, text)) = place.repo.zip(read(b".gitattributes")?) {
+            self.found.repos[repo].note_attributes(&text);
+        }
+        Ok(())
+    }
+
+    fn item(&mut self, entry: Listed, path: RelPath, place: Place) -> Option<Item> {
+        if !matches!(entry.kind, FileType::RegularFile | FileType::Symlink) {
+            self.found.withheld.insert(path);
+            return None;
+        }
+        let tracked = place.repo.and_then(|repo| self.found.repos[repo].tracked(&path));
+        let role = match place.role {
+            Role::Cache => Role::Cache,
+            _ if tracked.is_some() => Role::Source,
+            _ => {
+                let named = self.include.matches(&path, false);
+                if !named && self.secrets.matches(&path, false) {
+                    self.withhold_secret(path);
+                    return None;
+                }
+                let ignored = place.role == Role::Ignored || self.ignores.ignores(&path, false);
+                if ignored && !named && !place.included {
+                    return None;
+                }
+                if ignored { Role::Ignored } else { Role::Source }
+            }
+        };
+        Some(Item { name: entry.name, is_link: entry.kind == FileType::Symlink, role, tracked })
+    }
+
+    fn withhold_secret(&mut self, path: RelPath) {
+        self.found.secrets.push(path.clone());
+        self.found.withheld.insert(path);
+    }
+
+    fn subfolder(&mut self, parent: &Dir, path: RelPath, above: Place) -> Result<()> {
+        let mut place = Place { depth: above.depth + 1, ..above };
+        let repo = above.repo.map(|repo| &self.found.repos[repo]);
+        let is_submodule = repo.is_some_and(|repo| repo.tracked(&path).is_some());
+        let tracked = is_submodule || repo.is_some_and(|repo| repo.tracks_below(&path));
+        let mut wanted = true;
+        if above.role != Role::Cache {
+            let named = self.include.matches(&path, true);
+            if !tracked && !named && self.secrets.matches(&path, true) {
+                self.withhold_secret(path);
+                return Ok(());
+            }
+            place.included |= named;
+            if is_submodule {
+                place.role = Role::Source;
+            } else if self.ignores.ignores(&path, true) {
+                place.role = Role::Ignored;
+            }
+            wanted = place.role == Role::Source || tracked || place.included;
+            if !wanted && !names::is_cache(path.name()) && !self.include.may_match_below(&path) {
+                return Ok(());
+            }
+        }
+        let dir = match parent.try_child(path.name()) {
+            Ok(Some(dir)) => dir,
+            Ok(None) => return Ok(()),
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                self.found.unreadable.push(path.clone());
+                self.found.withheld.insert(path);
+                return Ok(());
+            }
+            Err(error) => return Err(error).with_context(|| format!("cannot open {path}")),
+        };
+        if above.role != Role::Cache && !tracked && is_cache(&dir, &path, place) {
+            return self.cache(&dir, path, place);
+        }
+        let before = (self.found.folders.len(), self.found.caches.len());
+        self.folder(&dir, path, place)?;
+        // It was entered only in case `include` named something in it.
+        let is_empty = self.found.folders[before.0].items.is_empty()
+            && (self.found.folders.len(), self.found.caches.len()) == (before.0 + 1, before.1);
+        if !wanted && is_empty {
+            self.found.folders.pop();
+        }
+        Ok(())
+    }
+
+    fn cache(&mut self, dir: &Dir, path: RelPath, place: Place) -> Result<()> {
+        self.found.caches.insert(path.clone());
+        let overlay = match (self.options.caches, self.options.placement) {
+            (Caches::None, _) | (Caches::Overlay, Placement::Portable) if !place.included => {
+                return Ok(());
+            }
+            (Caches::Overlay, Placement::Mounted) => {
+                // An overlay would show what `hide` names in it.
+                self.found.overlays.len() < MAX_OVERLAYS
+                    && !self.hides_below(dir, &path, place.depth)
+            }
+            _ => false,
+        };
+        if overlay {
+            self.found.overlays.push(path);
+            return Ok(());
+        }
+        self.folder(dir, path, Place { role: Role::Cache, repo: None, ..place })
+    }
+
+    fn hides_below(&self, dir: &Dir, path: &RelPath, depth: usize) -> bool {
+        if !self.hide.may_match_below(path) {
+            return false;
+        }
+        let hides = |entry: &Listed| {
+            let child = path.join(&entry.name);
+            let below = |dir| self.hides_below(&dir, &child, depth + 1);
+            self.hide.matches(&child, entry.kind.is_dir())
+                || (entry.kind.is_dir() && dir.child(&entry.name).map_or(true, below))
+        };
+        depth >= MAX_DEPTH || dir.list().map_or(true, |listing| listing.iter().any(hides))
+    }
+}
+
+/// A `target` or a `vendor` that nothing marks as disposable may be the user's own work.
+fn is_cache(dir: &Dir, path: &RelPath, place: Place) -> bool {
+    let marked = |marker: &&str| matches!(dir.stat(marker.as_bytes()), Ok(Some(_)));
+    names::is_cache(path.name())
+        && (place.role == Role::Ignored
+            || (place.repo.is_none() && path.name() == b"node_modules")
+            || names::CACHE_MARKERS.iter().any(marked))
+}

@@ -12,7 +12,7 @@ use super::state::State;
 use super::{Event, GrantState, GrantStatus, Question, Relay};
 use crate::error::{Context, Error, Result};
 use crate::policy::grant::{GrantKind, GrantSpec};
-use crate::units::Span;
+use crate::units::{Size, Span};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -22,6 +22,11 @@ pub enum Request {
         variables: Variables,
         /// Whether an id that is taken gets a number, for grants that the user did not name.
         rename: bool,
+    },
+    /// Gives a grant that is dead once more, with the same scope.
+    Renew {
+        id: String,
+        limits: Limits,
     },
     /// With no id, every grant.
     Revoke {
@@ -38,6 +43,25 @@ pub enum Request {
         /// Whether the same host is refused unasked from now on.
         always: bool,
     },
+}
+
+/// Limits that replace a grant's own.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Limits {
+    pub expires: Option<Span>,
+    pub uses: Option<u64>,
+    pub max_bytes: Option<Size>,
+}
+
+impl Limits {
+    pub fn apply(self, spec: GrantSpec) -> GrantSpec {
+        GrantSpec {
+            expires: self.expires.or(spec.expires),
+            uses: self.uses.or(spec.uses),
+            max_bytes: self.max_bytes.or(spec.max_bytes),
+            ..spec
+        }
+    }
 }
 
 /// How far an approval goes.
@@ -107,6 +131,10 @@ impl Relay {
             Request::Grant { grants, variables, rename } => {
                 Reply::Grants(self.grant(grants, &variables, rename).await?)
             }
+            Request::Renew { id, limits } => {
+                let spec = limits.apply(self.latest_spec(&id)?);
+                Reply::Grants(self.grant(vec![spec], &Variables::default(), false).await?)
+            }
             Request::Revoke { id } => Reply::Grants(self.revoke(id.as_deref()).await?),
             Request::Grants => Reply::Grants(self.grants()),
             Request::Pending => Reply::Questions(self.pending()),
@@ -122,6 +150,12 @@ impl Relay {
     pub(super) fn grants(&self) -> Vec<GrantStatus> {
         let now = self.now();
         self.state().ledger.grants.iter().map(|grant| grant.status(now)).collect()
+    }
+
+    fn latest_spec(&self, id: &str) -> Result<GrantSpec> {
+        let state = self.state();
+        let held = state.held.iter().rfind(|held| held.id() == id);
+        held.map(|held| held.spec.clone()).ok_or_else(|| no_such_grant(&state, id))
     }
 
     /// All that can be refused comes first, so that a refused request gives none of its grants.

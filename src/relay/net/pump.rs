@@ -1,6 +1,6 @@
 //! Carries bytes both ways between a worker and an upstream, in bounded memory.
 
-use std::io;
+use std::io::{self, ErrorKind::ConnectionReset};
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
@@ -26,7 +26,7 @@ const HALF_OPEN: Duration = Duration::from_secs(300);
 
 enum Fault {
     Read(io::Error),
-    Write,
+    Write(io::Error),
     Cut(Ending),
 }
 
@@ -35,6 +35,8 @@ struct Signs {
     moved: AtomicBool,
     /// Whether the latest chunk was a TLS goodbye, which clients do not stay to read.
     farewell: AtomicBool,
+    /// The kernel reports a reset once. If a write took the report, a read sees a plain end.
+    reset: AtomicBool,
 }
 
 pub async fn pump(
@@ -55,8 +57,12 @@ pub async fn pump(
         tokio::select! {
             sent = &mut up => match sent {
                 // An upstream that has stopped reading may still have a reply on its way.
-                Ok(()) | Err(Fault::Write) => while_moving(down, &down_signs).await,
-                Err(Fault::Read(_)) => Err(Fault::Write),
+                Err(Fault::Write(error)) => {
+                    down_signs.reset.store(error.kind() == ConnectionReset, Relaxed);
+                    while_moving(down, &down_signs).await
+                }
+                Ok(()) => while_moving(down, &down_signs).await,
+                Err(Fault::Read(error)) => Err(Fault::Write(error)),
                 cut => cut,
             },
             received = &mut down => match received {
@@ -75,8 +81,11 @@ pub async fn pump(
             Ok(())
         }
         Err(Fault::Cut(ending)) => Err(ending),
-        Err(Fault::Write) if down_signs.farewell.load(Relaxed) => Ok(()),
-        Err(Fault::Write) => {
+        Err(_) if down_signs.farewell.load(Relaxed) => {
+            worker.end_orderly();
+            Ok(())
+        }
+        Err(Fault::Write(_)) => {
             Err(Ending::new(Outcome::Unacknowledged, "the worker dropped its connection"))
         }
         Err(Fault::Read(error)) => {
@@ -123,8 +132,11 @@ async fn carry(
         };
         let length = read.map_err(Fault::Read)?;
         if length == 0 {
+            if signs.reset.load(Relaxed) {
+                return Err(Fault::Read(ConnectionReset.into()));
+            }
             send(&mut to, &mask.finish()).await?;
-            return to.shutdown().await.map_err(|_| Fault::Write);
+            return to.shutdown().await.map_err(Fault::Write);
         }
         meter.spend(direction, length).map_err(Fault::Cut)?;
         signs.moved.store(true, Relaxed);
@@ -144,8 +156,8 @@ async fn carry(
 }
 
 async fn send(to: &mut (impl AsyncWrite + Unpin), bytes: &[u8]) -> Result<(), Fault> {
-    to.write_all(bytes).await.map_err(|_| Fault::Write)?;
-    to.flush().await.map_err(|_| Fault::Write)
+    to.write_all(bytes).await.map_err(Fault::Write)?;
+    to.flush().await.map_err(Fault::Write)
 }
 
 /// One whole record that is an alert, or in TLS 1.3 has exactly an alert's length.

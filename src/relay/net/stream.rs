@@ -131,6 +131,10 @@ impl AsyncWrite for Stream {
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        // tokio hides that the peer is gone, and with it that the last bytes found no reader.
+        if let Transport::Tcp(stream) = &self.transport {
+            stream.peer_addr()?;
+        }
         self.writer().poll_shutdown(context)
     }
 }

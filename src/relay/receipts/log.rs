@@ -47,6 +47,11 @@ impl Log {
         Self { dir: dir.into(), file: None, chain, backlog, synced: 0, sync_failure: None }
     }
 
+    #[cfg(test)]
+    pub fn redirect(&mut self, file: File) {
+        self.file = Some(Arc::new(file));
+    }
+
     pub fn head(&self) -> Option<String> {
         self.chain.head.clone()
     }

@@ -124,7 +124,7 @@ pub struct Measures {
 }
 
 /// The first half of a receipt.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Intent {
     pub number: u64,
     pub grant: Option<String>,

@@ -1,0 +1,194 @@
+//! A relay on a thread of its own, with its doors on ephemeral ports of this host.
+
+use std::collections::BTreeMap;
+use std::io::{BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::sync::{Arc, Mutex};
+
+use super::server::{Message, PATIENCE, Server, eventually};
+use crate::error::Result;
+use crate::policy::Policy;
+use crate::relay::control::{Reply, Request};
+use crate::relay::{Config, Event, Listener, Outcome, Receipt, Relay, Summary};
+
+pub const PROXY: u16 = 61080;
+pub const CALL: u16 = 61081;
+/// The door of the first `http` grant.
+pub const MODEL: u16 = 61082;
+
+pub struct Rig {
+    pub relay: Relay,
+    pub dir: tempfile::TempDir,
+    pub events: Arc<Mutex<Vec<Event>>>,
+    ports: Arc<Mutex<BTreeMap<u16, u16>>>,
+    runtime: tokio::runtime::Handle,
+    _running: tokio::sync::oneshot::Sender<()>,
+}
+
+/// An `http` grant named `model` that allows everything at `server`.
+pub fn model(server: &Server, more: &str) -> String {
+    let url = format!("http://{}", server.address);
+    format!("[[grant]]\nid = 'model'\nkind = 'http'\nurl = '{url}'\nallow = ['* /**']\n{more}\n")
+}
+
+pub fn tunnel(id: &str, rule: impl std::fmt::Display, more: &str) -> String {
+    format!("[[grant]]\nid = '{id}'\nkind = 'tunnel'\nhosts = ['{rule}']\n{more}\n")
+}
+
+/// A `port` grant named `db` on port 5432.
+pub fn port(server: &Server, more: &str) -> String {
+    let to = server.address;
+    format!("[[grant]]\nid = 'db'\nkind = 'port'\nlisten = 5432\nto = '{to}'\n{more}\n")
+}
+
+impl Rig {
+    /// In `policy`, DIR is a scratch directory in which the file `key` holds a secret.
+    pub fn new(policy: &str) -> Self {
+        Self::with(policy, |_| ()).unwrap()
+    }
+
+    pub fn with(policy: &str, adjust: impl FnOnce(&mut Config)) -> Result<Self> {
+        let dir = tempfile::tempdir().unwrap();
+        std::fs::write(dir.path().join("key"), "sk-first-secret\n").unwrap();
+        let policy = Policy::from_toml(&policy.replace("DIR", dir.path().to_str().unwrap()))?;
+        let events = Arc::new(Mutex::new(Vec::new()));
+        let sink = events.clone();
+        let mut config = Config {
+            dir: dir.path().join("relay"),
+            attempt: "w".into(),
+            checkout: dir.path().join("checkout"),
+            forbidden: Vec::new(),
+            init: dir.path().join("no-init"),
+            grants: policy.grant,
+            settings: policy.relay,
+            ask: None,
+            inherit: None,
+            on_event: Box::new(move |event| sink.lock().unwrap().push(event)),
+            on_command: Box::new(|_| Ok(())),
+        };
+        adjust(&mut config);
+
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let relay = runtime.block_on(Relay::open(config))?;
+        let ports = Arc::new(Mutex::new(BTreeMap::new()));
+        let bound = ports.clone();
+        runtime.block_on(relay.serve(Box::new(move |wanted| {
+            let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+            let port = listener.local_addr().unwrap().port();
+            bound.lock().unwrap().insert(wanted, port);
+            Box::pin(async move { Ok((port, Listener::Tcp(listener))) })
+        })))?;
+        let (handle, (_running, stopped)) =
+            (runtime.handle().clone(), tokio::sync::oneshot::channel());
+        std::thread::spawn(move || runtime.block_on(stopped));
+        Ok(Self { relay, dir, events, ports, runtime: handle, _running })
+    }
+
+    fn run<T: Send + 'static>(&self, task: impl Future<Output = T> + Send + 'static) -> T {
+        let (sender, result) = std::sync::mpsc::channel();
+        self.runtime.spawn(async move { drop(sender.send(task.await)) });
+        result.recv_timeout(PATIENCE).expect("the relay answers")
+    }
+
+    pub fn control(&self, request: Request) -> Result<Reply> {
+        let relay = self.relay.clone();
+        self.run(async move { relay.handle(request).await })
+    }
+
+    pub fn grant(&self, policy: &str) -> Result<Reply> {
+        let grants = Policy::from_toml(policy)?.grant;
+        self.control(Request::Grant { grants, variables: Default::default(), rename: false })
+    }
+
+    pub fn revoke(&self, id: &str) {
+        self.control(Request::Revoke { id: Some(id.into()) }).unwrap();
+    }
+
+    pub fn shutdown(&self) -> Summary {
+        let relay = self.relay.clone();
+        self.run(async move { relay.shutdown().await })
+    }
+
+    pub fn connect(&self, door: u16) -> Client {
+        let port = self.ports.lock().unwrap()[&door];
+        let stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        Client(BufReader::new(stream))
+    }
+
+    /// Sends a request with no body, such as `GET /x`, and leaves the reply unread.
+    pub fn begin(&self, door: u16, request: &str) -> Client {
+        let mut client = self.connect(door);
+        client.send(format!("{request} HTTP/1.1\r\nHost: inside\r\n\r\n"));
+        client
+    }
+
+    pub fn ask(&self, door: u16, request: &str) -> Message {
+        self.begin(door, request).reply()
+    }
+
+    pub fn tunnel(&self, to: impl std::fmt::Display) -> Client {
+        let mut client = self.begin(PROXY, &format!("CONNECT {to}"));
+        let reply = client.reply();
+        assert_eq!(reply.second_word(), "200", "{}", reply.text());
+        client
+    }
+
+    /// The log as it stands.
+    pub fn log(&self) -> Vec<Receipt> {
+        crate::relay::read(&self.relay.config.dir).unwrap().receipts
+    }
+
+    /// The receipts, once there are `count` and all have ended.
+    pub fn receipts(&self, count: usize) -> Vec<Receipt> {
+        eventually(&format!("{count} receipts have ended"), || {
+            self.log().iter().filter(|receipt| receipt.outcome.is_some()).count() >= count
+        });
+        let receipts = self.log();
+        assert_eq!(receipts.len(), count, "{receipts:#?}");
+        receipts
+    }
+
+    pub fn outcomes(&self, count: usize) -> Vec<Outcome> {
+        self.receipts(count).iter().filter_map(|receipt| receipt.outcome).collect()
+    }
+}
+
+pub struct Client(pub BufReader<TcpStream>);
+
+impl Client {
+    pub fn send(&mut self, bytes: impl AsRef<[u8]>) {
+        self.0.get_mut().write_all(bytes.as_ref()).unwrap();
+    }
+
+    pub fn reply(&mut self) -> Message {
+        Message::read(&mut self.0).unwrap()
+    }
+
+    #[track_caller]
+    pub fn expect(&mut self, text: &str) {
+        let mut got = vec![0; text.len()];
+        self.0.read_exact(&mut got).unwrap();
+        assert_eq!(String::from_utf8_lossy(&got), text);
+    }
+
+    #[track_caller]
+    pub fn echoes(&mut self, text: &str) {
+        self.send(text);
+        self.expect(text);
+    }
+
+    /// Reads to the end, and says whether that was a reset.
+    pub fn is_reset(&mut self) -> bool {
+        let ended = std::io::copy(&mut self.0, &mut std::io::sink());
+        ended.is_err_and(|error| error.kind() == std::io::ErrorKind::ConnectionReset)
+    }
+}
+
+#[track_caller]
+pub fn assert_refused(reply: &Message, code: &str) {
+    assert_eq!(reply.second_word(), "403", "{reply:?}");
+    assert_eq!(reply.header("immure-refusal").as_deref(), Some(code), "{}", reply.text());
+    let body: serde_json::Value = serde_json::from_slice(&reply.body).unwrap();
+    assert!(body["error"]["message"].as_str().unwrap().starts_with(code), "{body}");
+}

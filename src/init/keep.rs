@@ -33,7 +33,9 @@ pub fn run(args: &[OsString]) -> io::Result<()> {
     let mut command = Command::new(program);
     let leader = match command.arg0(name).args(args).stdin(Stdio::null()).process_group(0).spawn() {
         Ok(child) => child.id() as i32,
-        Err(error) => return line.write_all(&[NOT_STARTED, error.raw_os_error().unwrap_or(0) as u8]),
+        Err(error) => {
+            return line.write_all(&[NOT_STARTED, error.raw_os_error().unwrap_or(0) as u8]);
+        }
     };
     let status = watch(leader, &line);
     if let Ok(None) = status {

@@ -1,0 +1,145 @@
+//! Carries out the supervisor's steps, the last of which is to become the engine.
+//!
+//! Everything is mounted in a namespace of the launcher's own, so the host's mounts never change
+//! and nothing is left to clean up, however the attempt ends.
+
+use std::collections::{HashMap, VecDeque};
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+
+use crate::wire::{Idmap, LINE_FD, Program, Report, Step};
+use crate::{line, sys};
+
+struct Launcher {
+    line: UnixStream,
+    pins: VecDeque<File>,
+    idmaps: HashMap<(u32, u32), OwnedFd>,
+}
+
+pub fn run() -> io::Result<()> {
+    // The line comes as standard input, the one descriptor that `systemd-run` is sure to keep.
+    let line = UnixStream::from(sys::process::move_stdin_to(LINE_FD)?);
+    sys::process::new_session()?;
+    let umask = sys::process::set_umask(0o022);
+    let Some((steps, _)) = line::receive::<Vec<Step>>(&line)? else { return Ok(()) };
+    let mut launcher = Launcher { line, pins: VecDeque::new(), idmaps: HashMap::new() };
+    for (index, step) in (0..).zip(&steps) {
+        if let Step::Exec { .. } = step {
+            sys::process::set_umask(umask);
+        }
+        if let Err(error) = launcher.take(step) {
+            let report = Report::StepFailed { index, errno: line::errno(&error) };
+            return line::send(&launcher.line, &report, None).and(Err(error));
+        }
+    }
+    Ok(())
+}
+
+impl Launcher {
+    fn take(&mut self, step: &Step) -> io::Result<()> {
+        match step {
+            Step::Pin { path, recursive, read_only, idmap } => {
+                self.pin(path, *recursive, *read_only, idmap.as_ref())
+            }
+            Step::PinOwnCgroup => {
+                let groups = fs::read_to_string("/proc/self/cgroup")?;
+                let own = groups.lines().find_map(|line| line.strip_prefix("0::/"));
+                let own = Path::new("/sys/fs/cgroup").join(own.ok_or(io::ErrorKind::NotFound)?);
+                self.pin(&own, false, true, None)
+            }
+            Step::Become { id } => sys::process::become_user(*id),
+            Step::Enter => self.enter(),
+            Step::Tmpfs { path } => sys::mount::mount("tmpfs", path, "mode=755".as_ref()),
+            Step::Attach { path } => {
+                let pin = self.pins.pop_front().ok_or(io::ErrorKind::NotFound)?;
+                if pin.metadata()?.is_dir() {
+                    fs::create_dir_all(path)?;
+                } else {
+                    with_parent(path, || fs::write(path, ""))?;
+                }
+                sys::mount::attach(pin.as_fd(), path)
+            }
+            Step::Overlay { path, options } => {
+                fs::create_dir_all(path)?;
+                sys::mount::mount("overlay", path, options)
+            }
+            Step::Directory { path } => fs::create_dir_all(path),
+            Step::File { path, bytes } => with_parent(path, || fs::write(path, bytes)),
+            Step::Copy { from, path } => with_parent(path, || fs::copy(from, path).map(drop)),
+            Step::Link { path, target } => {
+                with_parent(path, || std::os::unix::fs::symlink(target, path))
+            }
+            Step::Exec { program: Program { argv, env, cwd } } => {
+                std::env::set_current_dir(cwd)?;
+                sys::process::default_signals();
+                Err(sys::process::exec(argv.first().ok_or(io::ErrorKind::NotFound)?, argv, env))
+            }
+        }
+    }
+
+    fn pin(
+        &mut self,
+        path: &Path,
+        recursive: bool,
+        read_only: bool,
+        idmap: Option<&Idmap>,
+    ) -> io::Result<()> {
+        let pin = File::from(sys::mount::clone_tree(path, recursive, read_only)?);
+        if let Some(idmap) = idmap {
+            let mapped = self.map_owner(&pin, idmap.id);
+            if idmap.required {
+                mapped?;
+            }
+        }
+        self.pins.push_back(pin);
+        Ok(())
+    }
+
+    fn map_owner(&mut self, pin: &File, id: u32) -> io::Result<()> {
+        let owner = pin.metadata().map(|source| (source.uid(), source.gid()))?;
+        let namespace = match self.idmaps.entry(owner) {
+            std::collections::hash_map::Entry::Occupied(known) => known.into_mut(),
+            std::collections::hash_map::Entry::Vacant(new) => new.insert(mapping(owner, id)?),
+        };
+        sys::mount::idmap(pin.as_fd(), namespace.as_fd())
+    }
+
+    fn enter(&mut self) -> io::Result<()> {
+        let (uid, gid) = sys::process::ids();
+        sys::process::unshare(sys::CLONE_NEWUSER | sys::CLONE_NEWNS)?;
+        fs::write("/proc/self/setgroups", "deny")?;
+        fs::write("/proc/self/uid_map", format!("0 {uid} 1"))?;
+        fs::write("/proc/self/gid_map", format!("0 {gid} 1"))?;
+        sys::mount::stop_propagation()?;
+        line::send(&self.line, &Report::Entered, Some(File::open("/proc/self/ns/user")?.as_fd()))
+    }
+}
+
+/// A user namespace that maps `owner` to `id`. Only a process can make one, so a child does.
+fn mapping((uid, gid): (u32, u32), id: u32) -> io::Result<OwnedFd> {
+    let (mut held, holder) = io::pipe()?;
+    let Some(pid) = sys::process::fork(sys::CLONE_NEWUSER)? else {
+        drop(holder);
+        let _ = held.read(&mut [0]);
+        sys::process::exit_now(0)
+    };
+    let namespace = fs::write(format!("/proc/{pid}/uid_map"), format!("{uid} {id} 1"))
+        .and_then(|()| fs::write(format!("/proc/{pid}/gid_map"), format!("{gid} {id} 1")))
+        .and_then(|()| File::open(format!("/proc/{pid}/ns/user")));
+    drop(holder);
+    sys::process::wait(pid, 0)?;
+    Ok(namespace?.into())
+}
+
+fn with_parent(path: &Path, create: impl Fn() -> io::Result<()>) -> io::Result<()> {
+    match (create(), path.parent()) {
+        (Err(error), Some(parent)) if error.kind() == io::ErrorKind::NotFound => {
+            fs::create_dir_all(parent).and_then(|()| create())
+        }
+        (created, _) => created,
+    }
+}

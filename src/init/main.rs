@@ -1,0 +1,35 @@
+//! The static init, with four jobs chosen by its first argument.
+//!
+//! - `launch`, on the host: stage the plan in private namespaces, then become the engine.
+//! - `keep`, on the host: hold one of the relay's host commands.
+//! - `pid1`: the first process of a confinement.
+//! - anything else: the `immure` command inside.
+//!
+//! It is static so that no loader or preload of an image runs before the gate.
+
+mod call;
+mod child;
+mod keep;
+mod launch;
+mod line;
+mod pid1;
+mod pump;
+#[allow(unsafe_code)]
+mod sys;
+mod wire;
+
+const REFUSED: i32 = 125;
+
+fn main() {
+    let args: Vec<_> = std::env::args_os().skip(1).collect();
+    let result = match args.first().and_then(|job| job.to_str()) {
+        Some("launch") => launch::run(),
+        Some("keep") => keep::run(&args[1..]),
+        Some("pid1") => pid1::run(),
+        _ => std::process::exit(call::main(args)),
+    };
+    if let Err(error) = result {
+        eprintln!("init: {error}");
+        std::process::exit(REFUSED);
+    }
+}

@@ -1,0 +1,84 @@
+//! The host's side of the static init: its bytes, and the messages that it speaks.
+//!
+//! The other files here are a program of their own, rooted at `main.rs`.
+
+pub mod wire;
+
+use std::fs;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use crate::dirs;
+use crate::error::{Context, Result};
+
+const EXECUTABLE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/init"));
+/// Root's workers run as another user.
+const MODE: u32 = 0o555;
+pub const SHA256: &str = env!("IMMURE_INIT_SHA256");
+
+/// Where this build keeps its init, so that all attempts share one copy in the page cache.
+pub fn path(state: &Path) -> PathBuf {
+    state.join("init").join(&SHA256[..16])
+}
+
+/// Writes init to [`path`] unless it is there.
+pub fn install(state: &Path) -> Result<PathBuf> {
+    let path = path(state);
+    let expected = (EXECUTABLE.len() as u64, MODE);
+    if !fs::symlink_metadata(&path).is_ok_and(|file| (file.len(), file.mode() & 0o777) == expected)
+    {
+        dirs::create_private(&state.join("init"))?;
+        // First runs that race must agree on one file, since the gate compares inodes.
+        let lock = fs::File::open(state.join("init")).and_then(|dir| dir.lock().map(|()| dir));
+        let _lock = lock.context("cannot lock the directory of init")?;
+        if fs::read(&path).ok().as_deref() != Some(EXECUTABLE) {
+            dirs::replace_file(&path, EXECUTABLE, MODE)?;
+        }
+        fs::set_permissions(&path, fs::Permissions::from_mode(MODE))
+            .context("cannot make init executable")?;
+    }
+    Ok(path)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::wire::*;
+
+    fn seeded() -> ProptestConfig {
+        let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+        ProptestConfig { cases: 2000, rng_seed, failure_persistence: None, ..Default::default() }
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn a_report_is_either_refused_or_means_exactly_its_bytes(
+            tag in 0u8..8, rest in prop::collection::vec(prop_oneof![Just(0u8), 0u8..4, any::<u8>()], 0..14),
+        ) {
+            let bytes = [vec![tag], rest].concat();
+            if let Some(report) = decode::<Report>(&bytes) {
+                prop_assert_eq!(encode(&report), bytes);
+            }
+        }
+
+        #[test]
+        fn a_program_survives_the_wire_and_no_prefix_of_it_does(
+            argv in prop::collection::vec(prop::collection::vec(any::<u8>(), 0..9), 0..4), cut in any::<usize>(),
+        ) {
+            use std::os::unix::ffi::OsStringExt;
+            let argv: Vec<_> = argv.into_iter().map(std::ffi::OsString::from_vec).collect();
+            let program = Program { env: argv.clone(), argv, cwd: "/a".into() };
+            let bytes = encode(&program);
+            prop_assert_eq!(decode::<Program>(&bytes[..cut % bytes.len()]), None);
+            prop_assert_eq!(decode(&bytes), Some(program));
+        }
+    }
+
+    #[test]
+    fn a_huge_count_is_refused_without_allocating_for_it() {
+        assert_eq!(decode::<Vec<Step>>(&u32::MAX.to_le_bytes()), None);
+    }
+}

@@ -1,0 +1,243 @@
+//! What the supervisor and init say to each other, compiled into both.
+//!
+//! A frame is a little-endian `u32` length and then one encoded value. Descriptors travel with a
+//! frame's first byte. Both ends come from one build, so the format carries no version.
+#![allow(dead_code, reason = "each end uses its half")]
+
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::PathBuf;
+
+/// The descriptor on which PID 1 finds its line to the supervisor.
+pub const LINE_FD: i32 = 3;
+pub const MOST_FDS: usize = 4;
+/// Above the kernel's largest argument list and environment.
+pub const LONGEST_ORDER: usize = 16 << 20;
+pub const LONGEST_REPORT: usize = 16 << 10;
+
+pub trait Wire: Sized {
+    fn put(&self, out: &mut Vec<u8>);
+    fn take(input: &mut &[u8]) -> Option<Self>;
+}
+
+pub fn encode(value: &impl Wire) -> Vec<u8> {
+    let mut out = Vec::new();
+    value.put(&mut out);
+    out
+}
+
+pub fn decode<T: Wire>(mut bytes: &[u8]) -> Option<T> {
+    T::take(&mut bytes).filter(|_| bytes.is_empty())
+}
+
+macro_rules! numbers {
+    ($($number:ty),*) => {$(
+        impl Wire for $number {
+            fn put(&self, out: &mut Vec<u8>) {
+                out.extend(self.to_le_bytes());
+            }
+
+            fn take(input: &mut &[u8]) -> Option<Self> {
+                let (bytes, rest) = input.split_first_chunk()?;
+                *input = rest;
+                Some(Self::from_le_bytes(*bytes))
+            }
+        }
+    )*};
+}
+
+numbers!(u8, u16, u32, i32, u64);
+
+impl Wire for bool {
+    fn put(&self, out: &mut Vec<u8>) {
+        out.push(u8::from(*self));
+    }
+
+    fn take(input: &mut &[u8]) -> Option<Self> {
+        u8::take(input).filter(|byte| *byte < 2).map(|byte| byte == 1)
+    }
+}
+
+impl<T: Wire> Wire for Option<T> {
+    fn put(&self, out: &mut Vec<u8>) {
+        self.is_some().put(out);
+        self.iter().for_each(|value| value.put(out));
+    }
+
+    fn take(input: &mut &[u8]) -> Option<Self> {
+        if bool::take(input)? { T::take(input).map(Some) } else { Some(None) }
+    }
+}
+
+impl<T: Wire> Wire for Vec<T> {
+    fn put(&self, out: &mut Vec<u8>) {
+        (self.len() as u32).put(out);
+        self.iter().for_each(|value| value.put(out));
+    }
+
+    fn take(input: &mut &[u8]) -> Option<Self> {
+        (0..u32::take(input)?).map(|_| T::take(input)).collect()
+    }
+}
+
+impl Wire for OsString {
+    fn put(&self, out: &mut Vec<u8>) {
+        (self.len() as u32).put(out);
+        out.extend(self.as_bytes());
+    }
+
+    fn take(input: &mut &[u8]) -> Option<Self> {
+        Vec::take(input).map(Self::from_vec)
+    }
+}
+
+impl Wire for PathBuf {
+    fn put(&self, out: &mut Vec<u8>) {
+        self.as_os_str().to_owned().put(out);
+    }
+
+    fn take(input: &mut &[u8]) -> Option<Self> {
+        OsString::take(input).map(Self::from)
+    }
+}
+
+macro_rules! record {
+    ($(#[$doc:meta])* struct $name:ident { $($(#[$field_doc:meta])* $field:ident: $type:ty,)* }) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, PartialEq)]
+        pub struct $name { $($(#[$field_doc])* pub $field: $type,)* }
+
+        impl Wire for $name {
+            fn put(&self, out: &mut Vec<u8>) {
+                $(self.$field.put(out);)*
+            }
+
+            fn take(input: &mut &[u8]) -> Option<Self> {
+                Some(Self { $($field: Wire::take(input)?,)* })
+            }
+        }
+    };
+}
+
+macro_rules! message {
+    ($(#[$doc:meta])* enum $name:ident {
+        $($(#[$variant_doc:meta])* $tag:literal => $variant:ident $({ $($field:ident: $type:ty),* })?,)*
+    }) => {
+        $(#[$doc])*
+        #[derive(Debug, Clone, PartialEq)]
+        pub enum $name { $($(#[$variant_doc])* $variant $({ $($field: $type),* })?,)* }
+
+        impl Wire for $name {
+            fn put(&self, out: &mut Vec<u8>) {
+                match self {
+                    $(Self::$variant $({ $($field),* })? => {
+                        out.push($tag);
+                        $($($field.put(out);)*)?
+                    })*
+                }
+            }
+
+            fn take(input: &mut &[u8]) -> Option<Self> {
+                match u8::take(input)? {
+                    $($tag => Some(Self::$variant $({ $($field: Wire::take(input)?),* })?),)*
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+record! {
+    struct Program {
+        argv: Vec<OsString>,
+        /// `NAME=value` entries.
+        env: Vec<OsString>,
+        cwd: PathBuf,
+    }
+}
+
+record! {
+    struct Window {
+        rows: u16,
+        columns: u16,
+        width: u16,
+        height: u16,
+    }
+}
+
+record! {
+    /// A private terminal for standard input and output.
+    struct Terminal {
+        window: Window,
+        takes_stderr: bool,
+    }
+}
+
+record! {
+    struct Rlimit {
+        resource: u32,
+        value: u64,
+    }
+}
+
+record! {
+    /// Shows the files of a source's owner as those of `id`.
+    struct Idmap {
+        id: u32,
+        required: bool,
+    }
+}
+
+message! {
+    /// One step of the launcher, which prepares private namespaces and then becomes the engine.
+    enum Step {
+        /// Clones the mount at `path`, following no link, and keeps it for `Attach`.
+        0 => Pin { path: PathBuf, recursive: bool, read_only: bool, idmap: Option<Idmap> },
+        /// Pins this process's own cgroup directory, read-only.
+        1 => PinOwnCgroup,
+        /// Drops root's groups and takes `id` as uid and gid.
+        2 => Become { id: u32 },
+        /// Enters a new user and mount namespace, and reports `Entered`.
+        3 => Enter,
+        4 => Tmpfs { path: PathBuf },
+        /// Mounts the oldest pin that is left at `path`.
+        5 => Attach { path: PathBuf },
+        6 => Overlay { path: PathBuf, options: OsString },
+        7 => Directory { path: PathBuf },
+        8 => File { path: PathBuf, bytes: Vec<u8> },
+        9 => Copy { from: PathBuf, path: PathBuf },
+        10 => Link { path: PathBuf, target: PathBuf },
+        11 => Exec { program: Program },
+    }
+}
+
+message! {
+    /// From the supervisor to PID 1.
+    enum Order {
+        /// Forks a process that waits on its gate socket for a [`Program`]. Carries that socket,
+        /// then standard input, output and error. An `observed` process lets the host read it.
+        0 => Spawn { id: u32, observed: bool, terminal: Option<Terminal>, rlimits: Vec<Rlimit> },
+        /// Signals the process group of `id`.
+        1 => Signal { id: u32, signal: i32 },
+        2 => Resize { id: u32, window: Window },
+        /// Asks for a new TCP socket of the worker's network namespace.
+        3 => Socket { ipv6: bool },
+    }
+}
+
+message! {
+    /// From the launcher, from PID 1, or from a process at its gate.
+    enum Report {
+        /// Carries the launcher's user namespace.
+        0 => Entered,
+        1 => StepFailed { index: u32, errno: i32 },
+        /// The sender is ready; the kernel adds its pid.
+        2 => Ready,
+        /// `status` is as from `waitpid`. `alone` says that PID 1 has no child left.
+        3 => Exited { id: u32, status: i32, alone: bool },
+        /// Carries the socket, unless there was none to be had.
+        4 => Socket,
+        /// On a gate socket: the process could not be made.
+        5 => SpawnFailed { errno: i32 },
+    }
+}

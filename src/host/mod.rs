@@ -1,0 +1,55 @@
+//! What this host has and can do. Everything here only reads.
+
+pub mod layout;
+pub mod namespaces;
+pub mod process;
+pub mod toolchains;
+pub mod user;
+
+use std::path::{Path, PathBuf};
+
+use crate::dirs;
+use crate::error::{Context, Result};
+
+/// The facts of the host from which a plan is made. Paths are resolved.
+#[derive(Debug, Clone)]
+pub struct Host {
+    pub user: user::User,
+    pub home: PathBuf,
+    /// `$HOME` as written, which may lead through a link.
+    pub written_home: PathBuf,
+    pub state: PathBuf,
+    pub layout: layout::Layout,
+    pub memory: u64,
+}
+
+impl Host {
+    pub fn read() -> Result<Self> {
+        let written_home = dirs::home()?;
+        let system = rustix::system::sysinfo();
+        Ok(Self {
+            user: user::User::current()?,
+            home: resolve(&written_home),
+            written_home,
+            state: resolve(&dirs::state()?),
+            layout: layout::Layout::read().context("cannot read the host's layout")?,
+            memory: system.totalram * u64::from(system.mem_unit),
+        })
+    }
+}
+
+/// `path` with the links in its existing part resolved.
+pub fn resolve(path: &Path) -> PathBuf {
+    match (path.canonicalize(), path.parent(), path.file_name()) {
+        (Ok(resolved), ..) => resolved,
+        (Err(_), Some(parent), Some(name)) => resolve(parent).join(name),
+        _ => path.to_owned(),
+    }
+}
+
+/// A program of the system's own, never one that `PATH` could take from a checkout.
+pub fn system_program(name: &str) -> Option<PathBuf> {
+    (["/usr/bin", "/bin", "/run/current-system/sw/bin"].iter())
+        .map(|directory| Path::new(directory).join(name))
+        .find(|path| path.exists())
+}

@@ -1,0 +1,121 @@
+//! Naming a process so that a later one with its pid is never taken for it.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::OnceLock;
+
+use procfs::process::Stat;
+use procfs::{FromRead, ProcError};
+use rustix::io::Errno;
+use rustix::process::{Pid, PidfdFlags, Signal};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Identity {
+    pub boot_id: String,
+    pub pid: i32,
+    /// In clock ticks since boot.
+    pub start_time: u64,
+}
+
+impl Identity {
+    /// `None` if there is no such process.
+    pub fn of(pid: i32) -> io::Result<Option<Self>> {
+        let Some(stat) = stat(pid)? else { return Ok(None) };
+        Ok(Some(Self { boot_id: boot_id()?.to_owned(), pid, start_time: stat.starttime }))
+    }
+
+    /// A handle on this very process, unless it has ended.
+    pub fn open(&self) -> io::Result<Option<Handle>> {
+        if self.boot_id != boot_id()? {
+            return Ok(None);
+        }
+        // The check comes after the handle, so that it vouches for the handle.
+        let Some(handle) = Handle::open(self.pid)? else { return Ok(None) };
+        let same = stat(self.pid)?.is_some_and(|stat| stat.starttime == self.start_time);
+        Ok((same && !handle.has_ended()).then_some(handle))
+    }
+}
+
+/// A pidfd.
+#[derive(Debug)]
+pub struct Handle(OwnedFd);
+
+impl Handle {
+    pub fn open(pid: i32) -> io::Result<Option<Self>> {
+        let Some(pid) = Pid::from_raw(pid.max(0)) else { return Ok(None) };
+        match rustix::process::pidfd_open(pid, PidfdFlags::empty()) {
+            Ok(fd) => Ok(Some(Self(fd))),
+            // The last two: the number now belongs to a thread.
+            Err(Errno::SRCH | Errno::INVAL | Errno::NOENT) => Ok(None),
+            Err(errno) => Err(errno.into()),
+        }
+    }
+
+    /// A process that has ended meanwhile is no failure, and the scan finds one that has not.
+    pub fn signal(&self, signal: Signal) {
+        let _ = rustix::process::pidfd_send_signal(&self.0, signal);
+    }
+
+    /// True of a zombie too, and only once every thread has gone.
+    pub fn has_ended(&self) -> bool {
+        use rustix::event::{PollFd, PollFlags, Timespec, poll};
+        poll(&mut [PollFd::new(&self.0, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
+    }
+
+    /// Clears away a zombie that was orphaned to this process. Any other is its parent's to clear.
+    pub fn reap(&self) {
+        use rustix::process::{WaitId, WaitIdOptions, waitid};
+        let _ =
+            waitid(WaitId::PidFd(self.0.as_fd()), WaitIdOptions::EXITED | WaitIdOptions::NOHANG);
+    }
+
+    pub async fn ended(&self) -> io::Result<()> {
+        // tokio has no type for a pidfd, and its pipe waits on any descriptor. Each task that waits
+        // needs a copy, since a descriptor can be registered only once.
+        let watched =
+            tokio::net::unix::pipe::Receiver::from_owned_fd_unchecked(self.0.try_clone()?)?;
+        watched.readable().await
+    }
+}
+
+/// `None` only if the process is gone; any other failure says nothing about it.
+pub fn stat(pid: i32) -> io::Result<Option<Stat>> {
+    match std::fs::read(format!("/proc/{pid}/stat")) {
+        Ok(bytes) if bytes.is_empty() => Ok(None),
+        Ok(bytes) => {
+            Stat::from_read(&bytes[..]).map(Some).map_err(|e: ProcError| io::Error::other(e))
+        }
+        Err(error) if is_gone(&error) => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+pub fn is_gone(error: &io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::NOENT | Errno::SRCH))
+}
+
+fn boot_id() -> io::Result<&'static str> {
+    static BOOT_ID: OnceLock<String> = OnceLock::new();
+    if let Some(known) = BOOT_ID.get() {
+        return Ok(known);
+    }
+    let read = std::fs::read_to_string("/proc/sys/kernel/random/boot_id")?;
+    Ok(BOOT_ID.get_or_init(|| read.trim().to_owned()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_identity_opens_only_the_process_that_it_names() {
+        let me = Identity::of(std::process::id() as i32).unwrap().unwrap();
+        assert!(me.open().unwrap().is_some());
+        let earlier = Identity { start_time: me.start_time - 1, ..me.clone() };
+        assert!(earlier.open().unwrap().is_none());
+        let other_boot = Identity { boot_id: "another".into(), ..me };
+        assert!(other_boot.open().unwrap().is_none());
+    }
+}

@@ -1,0 +1,143 @@
+//! The user's toolchains, found from `PATH`.
+
+use std::collections::BTreeMap;
+use std::env;
+use std::path::{Path, PathBuf};
+
+use super::Host;
+
+/// Version managers whose shims need the whole tree above them, and the variable that names it.
+const MANAGERS: [(&str, Option<&str>); 9] = [
+    ("pyenv", Some("PYENV_ROOT")),
+    ("rbenv", Some("RBENV_ROOT")),
+    ("nodenv", Some("NODENV_ROOT")),
+    ("goenv", Some("GOENV_ROOT")),
+    ("asdf", Some("ASDF_DATA_DIR")),
+    ("mise", Some("MISE_DATA_DIR")),
+    ("volta", Some("VOLTA_HOME")),
+    ("linuxbrew", None),
+    ("ghcup", None),
+];
+
+/// One of these beside `bin` marks an installation that is of use only as a whole.
+const PREFIX_MARKS: [&str; 9] = [
+    "lib/node_modules",
+    "conda-meta",
+    "pyvenv.cfg",
+    "lib/rustlib",
+    "pkg/tool",
+    "lib/jvm.cfg",
+    "lib/ruby",
+    "bin/python3-config",
+    "libexec/gcc",
+];
+
+/// Where the programs in `~/.local/bin` really live.
+const BEHIND_LOCAL_BIN: [&str; 4] =
+    ["share/uv/python", "share/uv/tools", "share/pipx/venvs", "pipx/venvs"];
+
+/// Settings inside an installation that can hold a registry's token.
+const CREDENTIALS: [&str; 8] = [
+    ".npmrc",
+    "etc/npmrc",
+    ".condarc",
+    "condarc",
+    "pip.conf",
+    ".netrc",
+    ".env",
+    "credentials.toml",
+];
+
+const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// Paths are as the user wrote them, since shims and interpreters have those built in.
+#[derive(Debug, Clone, Default)]
+pub struct Toolchains {
+    pub read: Vec<PathBuf>,
+    /// Package caches, which a build must be able to unpack into.
+    pub scratch: Vec<PathBuf>,
+    /// Files under `read` that must look empty.
+    pub masked: Vec<PathBuf>,
+    pub path: Vec<PathBuf>,
+    pub variables: BTreeMap<String, PathBuf>,
+}
+
+impl Toolchains {
+    /// Only the system's own programs.
+    pub fn none() -> Self {
+        Self { path: env::split_paths(SYSTEM_PATH).collect(), ..Self::default() }
+    }
+
+    pub fn find(host: &Host, checkout: &Path, cwd: &Path) -> Self {
+        let mut found = Self::default();
+        let written = env::var_os("PATH").unwrap_or_default();
+        for entry in env::split_paths(&written).chain(env::split_paths(SYSTEM_PATH)) {
+            let entry: PathBuf = entry.components().collect();
+            if !entry.is_absolute() || found.path.contains(&entry) {
+                continue;
+            }
+            let present = host.layout.holds(&entry) || entry.starts_with(checkout);
+            if present || found.read.iter().any(|root| entry.starts_with(root)) {
+                found.path.push(entry);
+            } else if let Ok(resolved) = entry.canonicalize() {
+                if host.layout.holds(&resolved) {
+                    found.path.push(resolved);
+                } else if found.add(&entry, &host.written_home) {
+                    found.path.push(entry);
+                }
+            }
+        }
+        if [checkout, cwd].iter().any(|directory| directory.join("Cargo.toml").exists()) {
+            let cargo = found.home_of("CARGO_HOME", &host.written_home.join(".cargo"));
+            found.scratch.extend(["registry", "git"].map(|cache| cargo.join(cache)));
+            found.scratch.retain(|cache| cache.is_dir());
+        }
+        found
+    }
+
+    /// Brings in what the programs in `entry` need, and says whether it is a place for programs.
+    fn add(&mut self, entry: &Path, home: &Path) -> bool {
+        if let Some((root, variable)) = manager_of(entry) {
+            self.variables.extend(variable.map(|name| (name.to_owned(), root.to_owned())));
+            self.bring(root);
+            return true;
+        }
+        let is_bin = ["bin", "sbin", "shims", "condabin"].iter().any(|name| entry.ends_with(name));
+        let Some(prefix) = entry.parent().filter(|_| is_bin) else { return false };
+        if prefix == home.join(".local") {
+            BEHIND_LOCAL_BIN.iter().for_each(|place| self.bring(&prefix.join(place)));
+        } else if entry.join("rustup").exists() {
+            let rustup = self.home_of("RUSTUP_HOME", &home.join(".rustup"));
+            self.bring(&rustup);
+        } else if !home.starts_with(prefix)
+            && PREFIX_MARKS.iter().any(|mark| prefix.join(mark).exists())
+        {
+            self.bring(prefix);
+        }
+        self.bring(entry);
+        true
+    }
+
+    fn bring(&mut self, root: &Path) {
+        if root.is_dir() && !self.read.iter().any(|known| root.starts_with(known)) {
+            self.read.retain(|known| !known.starts_with(root));
+            self.read.push(root.to_owned());
+            let settings = CREDENTIALS.iter().map(|name| root.join(name));
+            self.masked
+                .extend(settings.filter(|file| file.symlink_metadata().is_ok_and(|m| m.is_file())));
+        }
+    }
+
+    fn home_of(&mut self, variable: &str, usual: &Path) -> PathBuf {
+        let named = env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
+        self.variables.extend(named.clone().map(|path| (variable.to_owned(), path)));
+        named.unwrap_or_else(|| usual.to_owned())
+    }
+}
+
+fn manager_of(entry: &Path) -> Option<(&Path, Option<&'static str>)> {
+    entry.ancestors().skip(1).find_map(|root| {
+        let name = root.file_name()?.to_str()?.trim_start_matches('.');
+        MANAGERS.iter().find(|(manager, _)| *manager == name).map(|(_, variable)| (root, *variable))
+    })
+}

@@ -1,0 +1,94 @@
+//! The transient systemd scope that enforces memory, pids and CPU.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use super::Limits;
+use crate::host;
+
+/// The manager that will make the scope.
+#[derive(Debug, Clone)]
+pub struct Systemd {
+    /// The user's runtime directory; root uses the system's manager.
+    runtime: Option<PathBuf>,
+}
+
+impl Systemd {
+    /// The error says what the host lacks.
+    pub fn find(needs_cpu: bool) -> Result<Self, String> {
+        if !Path::new("/run/systemd/system").is_dir()
+            || host::system_program("systemd-run").is_none()
+        {
+            return Err("systemd does not run on this host".into());
+        }
+        if !Path::new("/sys/fs/cgroup/cgroup.controllers").exists() {
+            return Err("this host does not use cgroup v2 alone".into());
+        }
+        let uid = rustix::process::geteuid().as_raw();
+        let (runtime, group) = if uid == 0 {
+            (None, String::new())
+        } else {
+            let named = env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from);
+            let mut candidates = named.into_iter().chain([format!("/run/user/{uid}").into()]);
+            let runtime = candidates.find(|directory| directory.join("systemd/private").exists());
+            let absent =
+                "your systemd user manager does not run (`loginctl enable-linger` starts it)";
+            (
+                Some(runtime.ok_or(absent)?),
+                format!("user.slice/user-{uid}.slice/user@{uid}.service/"),
+            )
+        };
+        let given = fs::read_to_string(format!("/sys/fs/cgroup/{group}cgroup.controllers"));
+        let given = given.unwrap_or_default();
+        let mut needed = ["memory", "pids"].into_iter().chain(needs_cpu.then_some("cpu"));
+        match needed.find(|name| !given.split_whitespace().any(|given| given == *name)) {
+            Some(name) => Err(format!("systemd does not delegate the {name} controller to you")),
+            None => Ok(Self { runtime }),
+        }
+    }
+
+    /// `systemd-run`, ready for the program that it is to become inside the new scope.
+    pub fn run(&self, unit: &str, limits: Option<&Limits>) -> Command {
+        let mut command = self.command("systemd-run");
+        command.args(["--scope", "--quiet", "--collect", &format!("--unit={unit}")]);
+        // Otherwise one child's death by OOM ends the whole scope.
+        let properties = ["OOMPolicy=continue".into(), "MemoryAccounting=yes".into()];
+        let properties =
+            properties.into_iter().chain(limits.into_iter().flat_map(limit_properties));
+        command.args(properties.map(|property| format!("--property={property}"))).arg("--");
+        command
+    }
+
+    /// Tightens a scope whose engine needed more room to start than the worker gets.
+    pub fn tighten(&self, unit: &str, limits: &Limits) -> Command {
+        let mut command = self.command("systemctl");
+        command.args(["set-property", "--runtime", unit]).args(limit_properties(limits));
+        command
+    }
+
+    fn command(&self, name: &str) -> Command {
+        let mut command = Command::new(host::system_program(name).unwrap_or_else(|| name.into()));
+        command.env_clear();
+        if let Some(runtime) = &self.runtime {
+            command.env("XDG_RUNTIME_DIR", runtime).arg("--user");
+        }
+        command
+    }
+}
+
+pub fn unit(attempt: &str) -> String {
+    format!("immure-{attempt}.scope")
+}
+
+/// systemd takes whole percents.
+pub fn cpu_percent(cpus: f64) -> u64 {
+    ((cpus * 100.0).round() as u64).max(1)
+}
+
+fn limit_properties(limits: &Limits) -> Vec<String> {
+    let mut properties = vec![format!("TasksMax={}", limits.pids), "MemorySwapMax=0".into()];
+    properties.extend(limits.memory.map(|size| format!("MemoryMax={}", size.0)));
+    properties.extend(limits.cpus.map(|cpus| format!("CPUQuota={}%", cpu_percent(cpus))));
+    properties
+}

@@ -1,0 +1,132 @@
+//! Policy and host facts to a plan.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use super::{Environment, INIT, Mount, MountKind, Plan, Role, User, root};
+use crate::error::{Error, Result};
+use crate::host::Host;
+use crate::host::toolchains::Toolchains;
+use crate::limits::Limits;
+use crate::policy::{Axis, EngineKind, Env};
+use crate::seccomp::Variant;
+
+const VERSION: u32 = 1;
+/// Variables that say how to show text, and nothing of the user.
+const PRESENTATION: [&str; 7] =
+    ["TERM", "COLORTERM", "NO_COLOR", "LANG", "LC_ALL", "LC_CTYPE", "TZ"];
+
+pub struct Inputs<'a> {
+    pub host: &'a Host,
+    pub engine: EngineKind,
+    pub waived: BTreeSet<Axis>,
+    /// An unpacked image, with its variables.
+    pub image: Option<(&'a Path, &'a [String])>,
+    /// Resolved and checked. A later mount replaces an earlier one of the same target.
+    pub mounts: Vec<Mount>,
+    pub toolchains: &'a Toolchains,
+    /// The directory on the host that is the worker's home.
+    pub home: Option<&'a Path>,
+    pub limits: Limits,
+    pub cwd: &'a Path,
+    pub env: &'a Env,
+    pub host_env: &'a BTreeMap<OsString, OsString>,
+}
+
+pub fn build(inputs: Inputs) -> Result<Plan> {
+    let Inputs { host, image, .. } = inputs;
+    let usable = host.home.parent().is_some() && !host.layout.holds(&host.home);
+    let home = if usable { host.home.as_path() } else { Path::new("/home/worker") };
+    let shell = if image.is_some() { Path::new("/bin/sh") } else { &host.layout.shell };
+    let mounts = mounts(&inputs, home)?;
+    // What root's worker writes belongs to root on disk, so it must not be able to set uid bits
+    // anywhere that another user can reach.
+    let writes_as_root = host.user.is_root && mounts.iter().any(|mount| mount.role == Role::Write);
+    Ok(Plan {
+        version: VERSION,
+        engine: inputs.engine,
+        user: User::of(host),
+        image: image.map(|(root, _)| root.to_owned()),
+        root: root::entries(host, home, shell, image.is_some(), &mounts),
+        mounts,
+        seccomp: if writes_as_root { Variant::NoSetuid } else { Variant::Standard },
+        cwd: inputs.cwd.to_owned(),
+        env: environment(&inputs, home, shell)?,
+        limits: inputs.limits,
+        waived: inputs.waived,
+    })
+}
+
+fn mounts(inputs: &Inputs, home: &Path) -> Result<Vec<Mount>> {
+    let private = |target: &str, kind| Mount { target: target.into(), role: Role::Private, kind };
+    let tmpfs = || MountKind::Tmpfs { size: inputs.limits.tmp.0 };
+    let source = crate::init::path(&inputs.host.state);
+    let init = MountKind::Bind { source, writable: false, directory: false };
+    let mut all = vec![
+        private("/proc", MountKind::Proc),
+        private("/dev", MountKind::Dev),
+        private("/dev/pts", MountKind::Devpts),
+        private("/dev/shm", tmpfs()),
+        private("/tmp", tmpfs()),
+        Mount { target: INIT.into(), role: Role::Init, kind: init },
+    ];
+    all.extend(inputs.limits.is_scoped().then(|| private("/sys/fs/cgroup", MountKind::Cgroup)));
+    if inputs.image.is_none() {
+        let system = inputs.host.layout.directories.iter();
+        all.extend(system.map(|(target, source)| Mount::bind(Role::System, source, target, false)));
+    }
+    all.extend(inputs.home.map(|source| Mount::bind(Role::Home, source, home, true)));
+    all.extend(inputs.mounts.iter().cloned());
+
+    let by_target: BTreeMap<PathBuf, Mount> =
+        all.into_iter().map(|mount| (mount.target.clone(), mount)).collect();
+    for mount in by_target.values() {
+        let mut paths = std::iter::once(mount.target.as_path()).chain(mount.source());
+        if let Some(path) = paths.find(|path| path.to_str().is_none()) {
+            return Err(Error::new(format!("cannot mount {}", crate::text::escape(path)))
+                .because("an OCI spec is JSON, which cannot hold a name that is not UTF-8")
+                .remedy("rename it"));
+        }
+        if mount.role != Role::Init && Path::new(INIT).starts_with(&mount.target) {
+            return Err(Error::new(format!("cannot mount {}", mount.target.display()))
+                .because("immure's init lives at that path inside")
+                .remedy("move it to another path"));
+        }
+    }
+    Ok(by_target.into_values().collect())
+}
+
+fn environment(inputs: &Inputs, home: &Path, shell: &Path) -> Result<Environment> {
+    let on_host = |name: &str| inputs.host_env.get(std::ffi::OsStr::new(name));
+    let mut env = Environment::default();
+    let path: Vec<_> = inputs.toolchains.path.iter().map(|entry| entry.as_os_str()).collect();
+    env.set("PATH", path.join(":".as_ref()));
+    env.set("SHELL", shell);
+    for name in PRESENTATION {
+        on_host(name).into_iter().for_each(|value| env.set(name, value));
+    }
+    inputs.toolchains.variables.iter().for_each(|(name, value)| env.set(name, value));
+    let of_image = inputs.image.iter().flat_map(|(_, entries)| entries.iter());
+    of_image
+        .filter_map(|entry| entry.split_once('='))
+        .for_each(|(name, value)| env.set(name, value));
+    env.set("HOME", home);
+    env.set("PWD", inputs.cwd);
+    env.set("USER", &inputs.host.user.name);
+    env.set("LOGNAME", &inputs.host.user.name);
+    // First, so that the `immure` inside wins over the host's own in a toolchain.
+    let own = Path::new(INIT).parent().unwrap_or(Path::new("/")).as_os_str();
+    env.set("PATH", [own, env.get("PATH").unwrap_or_default()].join(":".as_ref()));
+
+    for name in &inputs.env.pass {
+        let value = on_host(name).ok_or_else(|| {
+            Error::new(format!("cannot pass the variable {name}"))
+                .because("it is not set on the host")
+                .remedy(format!("export it, or give a value with --env {name}=VALUE"))
+        })?;
+        env.set_private(name, value);
+    }
+    inputs.env.set.iter().for_each(|(name, value)| env.set_private(name, value));
+    Ok(env)
+}

@@ -1,0 +1,38 @@
+//! crun, given the OCI spec.
+
+use super::{Engine, Tools};
+use crate::error::{Context, Result};
+use crate::init::wire::{Program, Step};
+use crate::plan::{Plan, oci};
+use crate::toolroot::Tool;
+
+const BUNDLE: &str = "/run/immure/bundle";
+
+pub struct Crun;
+
+impl Engine for Crun {
+    fn tools(&self) -> &'static [Tool] {
+        &[Tool::Crun]
+    }
+
+    fn steps(&self, plan: &Plan, tools: &Tools) -> Result<Vec<Step>> {
+        let spec = oci::spec(plan)?;
+        #[cfg(debug_assertions)]
+        let spec = super::weaken::spec(spec)?;
+        let bytes = serde_json::to_vec(&spec).context("cannot encode the OCI spec")?;
+        let mut argv = vec![tools.path(Tool::Crun)?.into()];
+        // The scope holds the limits, and each new keyring would use up one of the user's keys.
+        argv.extend(
+            ["--root=/run/immure/state", "--cgroup-manager=disabled", "run"].map(Into::into),
+        );
+        argv.extend(
+            ["--no-new-keyring", "--preserve-fds=1", "--bundle", BUNDLE, "worker"].map(Into::into),
+        );
+        let env = vec!["PATH=/usr/bin:/bin".into()];
+
+        let mut steps = tools.staged(plan);
+        steps.push(Step::File { path: format!("{BUNDLE}/config.json").into(), bytes });
+        steps.push(Step::Exec { program: Program { argv, env, cwd: BUNDLE.into() } });
+        Ok(steps)
+    }
+}

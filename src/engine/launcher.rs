@@ -1,0 +1,186 @@
+//! The host's side of the launcher: starting it, and explaining why it or its engine failed.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe::Receiver;
+use tokio::task::JoinHandle;
+
+use crate::error::{Context, Error, Result};
+use crate::frames::{Frame, Frames};
+use crate::host::namespaces;
+use crate::host::process::Handle;
+use crate::init::wire::{self, Report, Step};
+
+const KEPT_COMPLAINT: usize = 4096;
+
+pub struct Launcher {
+    child: Child,
+    pub handle: Handle,
+    pub line: Arc<Frames>,
+    init: PathBuf,
+    steps: Vec<Step>,
+    complaint: JoinHandle<Vec<u8>>,
+}
+
+impl Launcher {
+    /// `wrapper` is a command that becomes the rest of its arguments. The launcher waits for
+    /// [`Self::send`], so that it can be recorded before it does anything.
+    pub fn spawn(init: &Path, wrapper: Option<Command>, stdout: Option<OwnedFd>) -> Result<Self> {
+        let mut command = wrapper.map_or_else(
+            || {
+                let mut alone = Command::new(init);
+                alone.env_clear();
+                alone
+            },
+            |mut wrapper| {
+                wrapper.arg(init);
+                wrapper
+            },
+        );
+        let start = move || -> io::Result<Self> {
+            let (line, theirs) = Frames::pair(wire::LONGEST_REPORT)?;
+            let (complaints, stderr) = io::pipe()?;
+            let stdout = stdout.map_or_else(|| stderr.try_clone().map(OwnedFd::from), Ok)?;
+            command.arg("launch").stdin(theirs).stdout(stdout).stderr(stderr);
+            let child = spawn_when_not_busy(&mut command)?;
+            let handle = Handle::open(child.id() as i32)?.ok_or(io::ErrorKind::NotFound)?;
+            let complaint = tokio::spawn(tail(Receiver::from_owned_fd(complaints.into())?));
+            Ok(Self {
+                child,
+                handle,
+                line: line.into(),
+                init: init.into(),
+                steps: Vec::new(),
+                complaint,
+            })
+        };
+        start().map_err(|cause| {
+            Error::new(format!("cannot start {}", init.display()))
+                .because(cause)
+                .remedy("IMMURE_HOME must be on a file system that is not mounted noexec")
+        })
+    }
+
+    pub fn pid(&self) -> i32 {
+        self.child.id() as i32
+    }
+
+    pub async fn send(&mut self, steps: Vec<Step>) {
+        // A launcher that is gone already shows in `next`, with what it said.
+        let _ = self.line.send(&wire::encode(&steps), &[]).await;
+        self.steps = steps;
+    }
+
+    /// `None` once the line has closed.
+    pub async fn next(&mut self) -> Result<Option<(Report, Frame)>> {
+        let Some(frame) = self.line.receive().await.context("cannot hear the launcher")? else {
+            return Ok(None);
+        };
+        match wire::decode(&frame.bytes) {
+            Some(Report::StepFailed { index, errno }) => Err(self.explain(index as usize, errno)),
+            Some(report) => Ok(Some((report, frame))),
+            None => Err(Error::new("the engine started something that is not immure's init")
+                .remedy("check the pinned tools with `immure toolroot verify`")),
+        }
+    }
+
+    /// The end of what the launcher and its engine printed.
+    pub async fn complaint(&mut self) -> String {
+        let tail = tokio::time::timeout(Duration::from_secs(5), &mut self.complaint).await;
+        match String::from_utf8_lossy(&tail.ok().and_then(Result::ok).unwrap_or_default()).trim() {
+            "" => "it ended without saying why".into(),
+            said => said.into(),
+        }
+    }
+
+    /// Whether it has ended, and ended well.
+    pub fn reap(&mut self) -> bool {
+        self.child.try_wait().is_ok_and(|status| status.is_some_and(|status| status.success()))
+    }
+
+    fn explain(&self, index: usize, errno: i32) -> Error {
+        let cause = io::Error::from_raw_os_error(errno);
+        let cannot =
+            |verb: &str, path: &Path| Error::new(format!("cannot {verb} {}", path.display()));
+        let (error, remedy) = match (self.steps.get(index), errno) {
+            (_, libc::ENOSYS) => {
+                (Error::new("this kernel is too old"), "immure needs Linux 5.12 or later")
+            }
+            (Some(Step::Enter), _)
+            | (
+                Some(Step::Pin { idmap: None, .. } | Step::Tmpfs { .. }),
+                libc::EPERM | libc::EACCES,
+            )
+            | (Some(Step::Pin { .. }), libc::ENOSPC) => {
+                return namespaces::refusal(&cause, self.init.parent().unwrap_or(&self.init));
+            }
+            (Some(Step::Pin { path, .. }), libc::ELOOP) => (
+                cannot("mount", path),
+                "it became a link after it was checked; find out why, and run again",
+            ),
+            (Some(Step::Pin { path, idmap: Some(_), .. }), libc::EINVAL | libc::EPERM) => (
+                cannot("make an idmapped mount of", path),
+                "root needs CAP_SYS_ADMIN and a file system such as ext4, XFS or btrfs for that; \
+                 or run immure as an ordinary user",
+            ),
+            (Some(Step::Pin { path, .. }), _) => {
+                (cannot("mount", path), "check that you can read it")
+            }
+            (Some(Step::Overlay { .. }), _) => (
+                cannot(
+                    "make an overlay of",
+                    self.lower_of(index).unwrap_or("a directory".as_ref()),
+                ),
+                "it must hold no other mount, and IMMURE_HOME must be on a local file system; \
+                 for a cache, set `caches = \"copy\"` under [filesystem]",
+            ),
+            (Some(Step::Exec { program }), _) => (
+                cannot("start", program.argv.first().map_or("the engine".as_ref(), Path::new)),
+                "check the pinned tools with `immure toolroot verify`",
+            ),
+            _ => (Error::new("cannot stage the confinement"), "run `immure doctor`"),
+        };
+        error.because(cause).remedy(remedy)
+    }
+
+    /// Pins are attached in order, so the n-th `Attach` names the n-th pin.
+    fn lower_of(&self, overlay: usize) -> Option<&Path> {
+        let Step::Overlay { options, .. } = &self.steps[overlay] else { return None };
+        let lower =
+            Path::new(options.to_str()?.strip_prefix("lowerdir=")?.split([',', ':']).next()?);
+        let mut attached = self.steps.iter().filter(|step| matches!(step, Step::Attach { .. }));
+        let place =
+            attached.position(|step| matches!(step, Step::Attach { path } if path == lower))?;
+        let mut pins =
+            self.steps.iter().filter(|step| matches!(step, Step::Pin { .. } | Step::PinOwnCgroup));
+        if let Step::Pin { path, .. } = pins.nth(place)? { Some(path) } else { None }
+    }
+}
+
+/// In a program with threads, another thread's fork can hold a new executable open for a moment.
+fn spawn_when_not_busy(command: &mut Command) -> io::Result<Child> {
+    for _ in 0..100 {
+        match command.spawn() {
+            Err(error) if error.kind() == io::ErrorKind::ExecutableFileBusy => {
+                std::thread::sleep(Duration::from_millis(10));
+            }
+            spawned => return spawned,
+        }
+    }
+    command.spawn()
+}
+
+async fn tail(mut pipe: Receiver) -> Vec<u8> {
+    let (mut kept, mut chunk) = (Vec::new(), [0; 1024]);
+    while let Ok(read @ 1..) = pipe.read(&mut chunk).await {
+        kept.extend(&chunk[..read]);
+        kept.drain(..kept.len().saturating_sub(KEPT_COMPLAINT));
+    }
+    kept
+}

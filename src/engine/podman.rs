@@ -1,0 +1,139 @@
+//! podman with crun, given the plan as flags.
+//!
+//! It runs in the launcher's user namespace with a store that dies with that namespace. So it
+//! needs no subordinate ids, starts no pause process, and reads none of the user's configuration.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use super::{Engine, Tools};
+use crate::error::{Context, Result};
+use crate::init::wire::{Program, Step};
+use crate::plan::{HOSTNAME, INIT, INNER_ID, Mount, MountKind, Plan, User, oci, stage};
+use crate::toolroot::Tool;
+
+const OWN: &str = "/run/immure/podman";
+
+pub struct Podman;
+
+impl Engine for Podman {
+    fn tools(&self) -> &'static [Tool] {
+        &[Tool::Podman, Tool::Conmon, Tool::Crun]
+    }
+
+    fn steps(&self, plan: &Plan, tools: &Tools) -> Result<Vec<Step>> {
+        let mut steps = tools.staged(plan);
+        // podman wants a profile before it loads any filter; crun then takes the compiled one.
+        let profile = serde_json::to_vec(&crate::seccomp::oci(plan.seccomp));
+        let bytes = profile.context("cannot encode the seccomp profile")?;
+        steps.push(Step::File { path: format!("{OWN}/seccomp.json").into(), bytes });
+        steps.push(Step::Directory { path: format!("{OWN}/sys/fs/cgroup").into() });
+        steps.extend(command(tools, &plan.user, &format!("{OWN}/store"), flags(plan), Vec::new())?);
+        Ok(steps)
+    }
+
+    fn own_mounts(&self) -> &'static [&'static str] {
+        &["/sys", "/sys/fs/cgroup", "/dev/mqueue", "/run/.containerenv"]
+    }
+
+    fn starts_heavy(&self) -> bool {
+        true
+    }
+}
+
+fn flags(plan: &Plan) -> Vec<String> {
+    let fixed = "run --detach --network=none --cap-drop=all --security-opt=no-new-privileges \
+        --security-opt=label=disable --read-only --read-only-tmpfs=false --cgroups=disabled \
+        --cgroupns=private --pid=private --ipc=private --uts=private --unsetenv-all \
+        --http-proxy=false --no-hosts --passwd=false --log-driver=none --systemd=false \
+        --sdnotify=ignore --preserve-fds=1 --workdir=/";
+    let mut flags: Vec<String> = fixed.split_whitespace().map(Into::into).collect();
+    let umask =
+        procfs::process::Process::myself().and_then(|me| me.status()).map(|status| status.umask);
+    flags.extend([
+        format!("--umask={:04o}", umask.ok().flatten().unwrap_or(0o022)),
+        format!("--hostname={HOSTNAME}"),
+        format!("--uidmap={INNER_ID}:0:1"),
+        format!("--gidmap={INNER_ID}:0:1"),
+        format!("--user={INNER_ID}:{INNER_ID}"),
+        format!("--security-opt=mask={}", oci::MASKED.join(":")),
+        format!("--security-opt=seccomp={OWN}/seccomp.json"),
+        format!("--annotation={}={}", oci::SECCOMP_ANNOTATION, oci::compiled_filter(plan)),
+        // Left alone, podman mounts a sysfs and a cgroup tree that the plan does not have.
+        format!("--mount=type=bind,src={OWN}/sys,dst=/sys,ro"),
+    ]);
+    if !plan.limits.is_scoped() {
+        flags.push(format!("--mount=type=bind,src={OWN}/sys/fs/cgroup,dst=/sys/fs/cgroup,ro"));
+    }
+    flags.extend(plan.mounts.iter().enumerate().filter_map(mount));
+    flags.extend(["--rootfs", stage::ROOT, INIT, "pid1"].map(Into::into));
+    flags
+}
+
+fn mount((index, mount): (usize, &Mount)) -> Option<String> {
+    // podman reads the flag as a line of CSV.
+    let target = format!("\"dst={}\"", mount.target.to_string_lossy().replace('"', "\"\""));
+    let options = match mount.kind {
+        MountKind::Proc | MountKind::Dev => return None,
+        MountKind::Devpts => format!("type=devpts,gid={INNER_ID},ptmxmode=0666,mode=0620,max=256"),
+        MountKind::Tmpfs { size } => {
+            format!("type=tmpfs,tmpfs-size={size},tmpfs-mode=1777,notmpcopyup")
+        }
+        _ => {
+            let access = if mount.writable() { "rw" } else { "ro" };
+            format!("type=bind,src={},nosuid,nodev,{access}", stage::source(index, mount).display())
+        }
+    };
+    Some(format!("--mount={options},{target}"))
+}
+
+/// The steps that configure podman on `store`, and then become `podman ARGS`.
+pub fn command(
+    tools: &Tools,
+    user: &User,
+    store: &str,
+    args: Vec<String>,
+    mut env: Vec<OsString>,
+) -> Result<Vec<Step>> {
+    let podman = tools.path(Tool::Podman)?;
+    let quoted = |path: &Path| toml::Value::from(path.to_string_lossy().as_ref()).to_string();
+    let (conmon, crun) = (quoted(tools.path(Tool::Conmon)?), quoted(tools.path(Tool::Crun)?));
+    let containers = format!(
+        "[containers]\ndefault_sysctls = []\nkeyring = false\n\
+         [network]\nnetwork_config_dir = '{OWN}/net'\n\
+         [engine]\nconmon_path = [{conmon}]\nhelper_binaries_dir = ['{OWN}/none']\nhooks_dir = ['{OWN}/none']\n\
+         runtime = 'crun'\ncgroup_manager = 'cgroupfs'\nevents_logger = 'none'\nlock_type = 'file'\n\
+         tmp_dir = '{OWN}/tmp'\nimage_copy_tmp_dir = 'storage'\n\
+         [engine.runtimes]\ncrun = [{crun}]\n"
+    );
+    let storage = format!(
+        "[storage]\ndriver = 'vfs'\ngraphroot = '{store}'\nrunroot = '{OWN}/run'\n\
+         [storage.options.vfs]\nignore_chown_errors = 'true'\n"
+    );
+    let settings = [
+        "PATH=/usr/bin:/bin".into(),
+        format!("HOME={OWN}"),
+        format!("XDG_RUNTIME_DIR={OWN}"),
+        format!("CONTAINERS_CONF={OWN}/containers.conf"),
+        format!("CONTAINERS_STORAGE_CONF={OWN}/storage.conf"),
+        "PODMAN_IGNORE_CGROUPSV1_WARNING=1".into(),
+        // These tell podman that it is in its rootless namespace already.
+        "_CONTAINERS_USERNS_CONFIGURED=done".into(),
+        format!("_CONTAINERS_ROOTLESS_UID={}", user.uid),
+        format!("_CONTAINERS_ROOTLESS_GID={}", user.gid),
+    ];
+    env.extend(settings.map(OsString::from));
+    let argv = [podman.into()].into_iter().chain(args.into_iter().map(Into::into)).collect();
+    let file = |name: &str, text: String| Step::File {
+        path: format!("{OWN}/{name}").into(),
+        bytes: text.into(),
+    };
+    Ok(vec![
+        Step::Directory { path: format!("{OWN}/none").into() },
+        file("containers.conf", containers),
+        file("storage.conf", storage),
+        // Without one of its own, podman mounts what the host's mounts.conf lists.
+        file(".config/containers/mounts.conf", String::new()),
+        Step::Exec { program: Program { argv, env, cwd: OWN.into() } },
+    ])
+}

@@ -1,0 +1,63 @@
+//! The pinned tools of one run, and how the launcher comes to start them.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use crate::error::{Error, Result};
+use crate::host;
+use crate::plan::stage::{Kept, Stage};
+use crate::plan::{Plan, User};
+use crate::toolroot::{Pinned, Tool, Toolroot};
+
+#[derive(Debug, Clone, Default)]
+pub struct Tools {
+    toolroot: PathBuf,
+    pub pinned: Vec<Pinned>,
+}
+
+impl Tools {
+    /// Checks each pin, after setting the toolroot up if this is the first run.
+    pub fn check(tools: &[Tool]) -> Result<Self> {
+        if tools.is_empty() {
+            return Ok(Self::default());
+        }
+        let toolroot = Toolroot::ensure(tools)?;
+        let pinned = tools.iter().map(|tool| toolroot.tool(*tool)).collect::<Result<_>>()?;
+        Ok(Self { toolroot: host::resolve(toolroot.dir()), pinned })
+    }
+
+    pub fn path(&self, tool: Tool) -> Result<&Path> {
+        let found = self.pinned.iter().find(|pinned| pinned.tool == tool);
+        found
+            .map(|pinned| pinned.path.as_path())
+            .ok_or_else(|| Error::new(format!("{tool} is not pinned")))
+    }
+
+    /// A stage on which the tools keep their paths, which their libraries have built in.
+    pub fn stage(&self, user: &User) -> Stage {
+        let mut kept: Vec<Kept> = Vec::new();
+        for Pinned { path, .. } in &self.pinned {
+            let beside = path.parent().unwrap_or(path);
+            let home = if path.starts_with(&self.toolroot) { &self.toolroot } else { beside };
+            let closed =
+                |step: &&Path| step.metadata().is_ok_and(|found| found.mode() & 0o001 == 0);
+            let behind = match user.stands_in && !home.starts_with("/run") {
+                true => home.ancestors().filter(closed).last().map(Path::to_owned),
+                false => None,
+            };
+            if (behind.is_some() || home.starts_with("/run"))
+                && !kept.iter().any(|dir| dir.path == home)
+            {
+                kept.push(Kept { path: home.to_owned(), behind });
+            }
+        }
+        Stage::new(user.stands_in.then_some(user.uid), &kept)
+    }
+
+    /// The steps that stage `plan`, for an engine to add its own to.
+    pub fn staged(&self, plan: &Plan) -> Vec<crate::init::wire::Step> {
+        let mut stage = self.stage(&plan.user);
+        stage.add_plan(plan);
+        stage.steps()
+    }
+}

@@ -1,0 +1,121 @@
+//! Every way in which an observation differs from its plan.
+
+use super::mounts;
+use super::observe::Observed;
+use crate::engine;
+use crate::plan::{INNER_ID, Plan};
+use crate::policy::Axis;
+
+/// With their modules loaded, the kernel puts these in every namespace, down and without a route.
+const FALLBACK_TUNNELS: [&str; 9] =
+    ["tunl0", "sit0", "gre0", "gretap0", "erspan0", "ip_vti0", "ip6_vti0", "ip6tnl0", "ip6gre0"];
+
+#[derive(Default)]
+struct Differences(Vec<String>);
+
+impl Differences {
+    fn require(&mut self, holds: bool, otherwise: impl FnOnce() -> String) {
+        self.0.extend((!holds).then(otherwise));
+    }
+
+    fn private(&mut self, seen: &Observed, kind: &str, called: &str) {
+        let private = seen.namespaces.get(kind).is_some_and(|namespace| namespace.private);
+        self.require(private, || format!("it shares the host's {called} namespace"));
+    }
+}
+
+/// An axis that the engine gives is checked even if the user waived it.
+pub fn differences(plan: &Plan, seen: &Observed, unit: Option<&str>) -> Vec<String> {
+    let engine = engine::of(plan.engine);
+    let mut found = Differences::default();
+    found.require(seen.parent_pid == seen.init_pid, || "its parent is not init".into());
+    for axis in engine.axes() {
+        match axis {
+            Axis::Filesystem => {
+                found.private(seen, "mnt", "mount");
+                found.0.extend(mounts::differences(
+                    plan,
+                    &seen.mounts,
+                    seen.pid,
+                    engine.own_mounts(),
+                ));
+            }
+            Axis::Network => network(seen, &mut found),
+            Axis::Process => process(seen, &mut found),
+            Axis::Privileges => privileges(plan, seen, &mut found),
+            Axis::Syscalls => {
+                let filtered = seen.seccomp_mode == 2 && seen.seccomp_filters_added > 0;
+                found.require(filtered, || "no seccomp filter was added".into());
+            }
+        }
+    }
+    descriptors(seen, &mut found);
+    limits(plan, seen, unit, &mut found);
+    found.0
+}
+
+fn network(seen: &Observed, found: &mut Differences) {
+    found.private(seen, "net", "network");
+    for name in &seen.interfaces {
+        let harmless = name == "lo" || FALLBACK_TUNNELS.contains(&name.as_str());
+        found.require(harmless, || format!("it has the network interface {name}"));
+    }
+    found.require(seen.routes.is_empty(), || "it has a route off loopback".into());
+}
+
+fn process(seen: &Observed, found: &mut Differences) {
+    for (kind, called) in [("pid", "PID"), ("ipc", "IPC"), ("uts", "UTS"), ("cgroup", "cgroup")] {
+        found.private(seen, kind, called);
+    }
+    found.require(seen.init_inner_pid == Some(1), || "init is not PID 1".into());
+}
+
+fn privileges(plan: &Plan, seen: &Observed, found: &mut Differences) {
+    let user = &plan.user;
+    found.private(seen, "user", "user");
+    for (kind, map, id) in [("uid", &seen.uid_map, user.uid), ("gid", &seen.gid_map, user.gid)] {
+        found.require(*map == [format!("{INNER_ID} {id} 1")], || {
+            format!("its {kind} map is {map:?}")
+        });
+    }
+    let is_planned_user = seen.uids == [user.uid; 4] && seen.gids == [user.gid; 4] && user.uid != 0;
+    found.require(is_planned_user, || {
+        format!("it runs as host uid {} and gid {}", seen.uids[1], seen.gids[1])
+    });
+    let no_new_group =
+        seen.groups.iter().all(|group| user.groups.contains(group) || *group == user.gid);
+    found.require(no_new_group, || format!("it has the groups {:?}", seen.groups));
+    for (name, set) in &seen.capabilities {
+        found.require(set.bytes().all(|digit| digit == b'0'), || {
+            format!("its {name} capability set is {set}")
+        });
+    }
+    found.require(seen.no_new_privs, || "it can gain new privileges".into());
+}
+
+/// Three standard streams, and the gate's own socket, which closes at `exec`.
+fn descriptors(seen: &Observed, found: &mut Differences) {
+    let mut sockets = 0;
+    for (number, what) in &seen.descriptors {
+        let planned = if ["0", "1", "2"].contains(&number.as_str()) {
+            what.starts_with("pipe:") || what.starts_with("/dev/pts/")
+        } else {
+            sockets += 1;
+            what.starts_with("socket:") && sockets == 1
+        };
+        found.require(planned, || format!("its descriptor {number} is {what}"));
+    }
+}
+
+fn limits(plan: &Plan, seen: &Observed, unit: Option<&str>, found: &mut Differences) {
+    for limit in plan.limits.rlimits() {
+        let hard = seen.rlimits.get(limit.name).copied().flatten();
+        found.require(hard.is_some_and(|hard| hard <= limit.value), || {
+            format!("{} is over {}", limit.name, limit.value)
+        });
+    }
+    match (unit, &seen.cgroup) {
+        (Some(unit), Some(cgroup)) => found.0.extend(cgroup.differences(unit, &plan.limits)),
+        _ => found.require(!plan.limits.is_scoped(), || "it is in no scope".into()),
+    }
+}

@@ -1,0 +1,177 @@
+//! The supervisor's line to PID 1.
+//!
+//! Once the worker runs, what comes up the line is hostile input: frames are bounded, a report
+//! that nobody waits for is dropped, and one that does not parse ends the line.
+
+use std::collections::{HashMap, VecDeque};
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use tokio::net::{TcpSocket, TcpStream};
+use tokio::sync::oneshot;
+
+use super::gate::Passed;
+use crate::error::{Context, Error, Result};
+use crate::frames::Frames;
+use crate::init::wire::{self, Order, Program, Report, Rlimit, Terminal, Window};
+use crate::plan::Plan;
+
+pub struct Line {
+    frames: Arc<Frames>,
+    /// `None` once the line has ended.
+    waiting: Mutex<Option<Waiting>>,
+    rlimits: Vec<Rlimit>,
+    /// The ids that stand in for root, which must own a pipe to reopen it as `/dev/stdout`.
+    stand_in: Option<u32>,
+}
+
+#[derive(Default)]
+struct Waiting {
+    next_id: u32,
+    exits: HashMap<u32, oneshot::Sender<Exit>>,
+    sockets: VecDeque<oneshot::Sender<Option<OwnedFd>>>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Exit {
+    /// As from `waitpid`.
+    pub status: i32,
+    /// Init says that no other process is left.
+    pub alone: bool,
+}
+
+/// A process that is confined and has not been told what to run.
+pub struct Gated {
+    /// Its pid on the host, as the kernel gave it.
+    pub pid: Option<i32>,
+    gate: Frames,
+    process: Process,
+}
+
+pub struct Process {
+    pub id: u32,
+    /// Fails if the line ends first.
+    pub exit: oneshot::Receiver<Exit>,
+}
+
+impl Gated {
+    pub async fn release(self, _: &Passed, program: &Program) -> Result<Process> {
+        self.gate.send(&wire::encode(program), &[]).await.context("the process left the gate")?;
+        Ok(self.process)
+    }
+}
+
+impl Line {
+    pub fn open(frames: Arc<Frames>, plan: &Plan) -> Arc<Self> {
+        let rlimits = plan.limits.rlimits().into_iter();
+        let line = Arc::new(Self {
+            frames,
+            waiting: Mutex::new(Some(Waiting::default())),
+            rlimits: rlimits
+                .map(|limit| Rlimit { resource: limit.resource, value: limit.value })
+                .collect(),
+            stand_in: plan.user.stands_in.then_some(plan.user.uid),
+        });
+        tokio::spawn(line.clone().listen());
+        line
+    }
+
+    fn waiting(&self) -> MutexGuard<'_, Option<Waiting>> {
+        self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn listen(self: Arc<Self>) {
+        while let Ok(Some(mut frame)) = self.frames.receive().await {
+            match (wire::decode(&frame.bytes), self.waiting().as_mut()) {
+                (Some(Report::Exited { id, status, alone }), Some(waiting)) => {
+                    waiting.exits.remove(&id).map(|exit| exit.send(Exit { status, alone }));
+                }
+                (Some(Report::Socket), Some(waiting)) => {
+                    waiting.sockets.pop_front().map(|socket| socket.send(frame.fds.pop()));
+                }
+                _ => break,
+            }
+            // A flood of reports must not keep the deadline from its turn.
+            tokio::task::yield_now().await;
+        }
+        *self.waiting() = None;
+    }
+
+    /// The first process is the worker, which the gate observes.
+    pub async fn spawn(&self, stdio: [OwnedFd; 3], terminal: Option<Terminal>) -> Result<Gated> {
+        let (report_exit, exit) = oneshot::channel();
+        let id = {
+            let mut waiting = self.waiting();
+            let waiting = waiting.as_mut().ok_or_else(gone)?;
+            waiting.exits.retain(|_, exit| !exit.is_closed());
+            waiting.exits.insert(waiting.next_id, report_exit);
+            waiting.next_id += 1;
+            waiting.next_id - 1
+        };
+        for pipe in &stdio {
+            let stat = rustix::fs::fstat(pipe).context("cannot check a standard stream")?;
+            if !rustix::fs::FileType::from_raw_mode(stat.st_mode).is_fifo() {
+                return Err(Error::new("only a pipe may go into the confinement"));
+            }
+            std::os::unix::fs::fchown(pipe, self.stand_in, self.stand_in)
+                .context("cannot hand over a pipe")?;
+        }
+        let (gate, theirs) = Frames::pair(wire::LONGEST_REPORT).context("cannot make a gate")?;
+        let order = Order::Spawn { id, observed: id == 0, terminal, rlimits: self.rlimits.clone() };
+        let fds = [&theirs, &stdio[0], &stdio[1], &stdio[2]].map(AsFd::as_fd);
+        self.frames.send(&wire::encode(&order), &fds).await.map_err(|_| gone())?;
+        drop((theirs, stdio));
+
+        let frame = gate.receive().await.ok().flatten().ok_or_else(gone)?;
+        match wire::decode(&frame.bytes) {
+            Some(Report::Ready) => {
+                Ok(Gated { pid: frame.sender, gate, process: Process { id, exit } })
+            }
+            Some(Report::SpawnFailed { errno }) => Err(Error::new("cannot start a process inside")
+                .because(io::Error::from_raw_os_error(errno))
+                .remedy("the attempt may be at its limit of processes or memory; raise it")),
+            _ => Err(gone()),
+        }
+    }
+
+    /// Init may be gone, which the process's exit then shows.
+    pub async fn signal(&self, id: u32, signal: i32) {
+        let _ = self.frames.send(&wire::encode(&Order::Signal { id, signal }), &[]).await;
+    }
+
+    pub async fn resize(&self, id: u32, window: Window) {
+        let _ = self.frames.send(&wire::encode(&Order::Resize { id, window }), &[]).await;
+    }
+
+    /// A socket stays in the network namespace that it was made in, wherever it is used.
+    async fn socket(&self, address: SocketAddr) -> io::Result<TcpSocket> {
+        let (deliver, socket) = oneshot::channel();
+        let ended = || io::Error::other("init is gone");
+        self.waiting().as_mut().ok_or_else(ended)?.sockets.push_back(deliver);
+        self.frames.send(&wire::encode(&Order::Socket { ipv6: address.is_ipv6() }), &[]).await?;
+        let socket = socket.await.map_err(|_| ended())?.ok_or(io::ErrorKind::AddrNotAvailable)?;
+        let socket = std::net::TcpStream::from(socket);
+        socket.set_nonblocking(true)?;
+        Ok(TcpSocket::from_std_stream(socket))
+    }
+
+    /// Listens on the worker's loopback.
+    pub async fn listen_on(&self, port: u16) -> io::Result<std::net::TcpListener> {
+        let address = SocketAddr::from(([127, 0, 0, 1], port));
+        let socket = self.socket(address).await?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        socket.listen(1024)?.into_std()
+    }
+
+    /// Connects to the worker's loopback.
+    pub async fn connect(&self, address: SocketAddr) -> io::Result<TcpStream> {
+        self.socket(address).await?.connect(address).await
+    }
+}
+
+fn gone() -> Error {
+    Error::new("the confinement has ended").because("its init is gone")
+}

@@ -1,0 +1,136 @@
+//! Mount points and seed files in the directories on disk that a worker gets.
+//!
+//! On `resume` an earlier worker has written there, so each step is taken from a directory handle
+//! and follows no link.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::fd::OwnedFd;
+use std::path::{Component, Path, PathBuf};
+
+use rustix::fs::{Mode, OFlags, chmodat, mkdirat, openat};
+use rustix::io::Errno;
+
+use crate::error::{Context, Error, Result};
+use crate::plan::{Mount, MountKind, Plan, Role};
+use crate::{dirs, workspace};
+
+const OWNER_ONLY: Mode = Mode::RWXU;
+
+/// The mounts whose mount points lie in the directory bound for `role`, with their paths in it.
+pub fn within(plan: &Plan, role: Role) -> impl Iterator<Item = (&Mount, &Path, &Path)> {
+    plan.mounts.iter().filter(|mount| mount.role != Role::Cache).filter_map(move |mount| {
+        let parent = plan.parent_of(&mount.target).filter(|parent| parent.role == role)?;
+        Some((mount, parent.source()?, mount.target.strip_prefix(&parent.target).ok()?))
+    })
+}
+
+pub fn make_scratch(plan: &Plan) -> Result<()> {
+    for mount in plan.mounts.iter().filter(|mount| mount.role == Role::Scratch) {
+        if let MountKind::Overlay { scratch: Some(scratch), .. } = &mount.kind {
+            dirs::create_private(&scratch.upper)?;
+            dirs::create_private(&scratch.work)?;
+        }
+    }
+    Ok(())
+}
+
+/// What is in the way is the worker's work, so it is a refusal.
+pub fn make_in_workspace(plan: &Plan) -> Result<()> {
+    for (mount, tree, path) in within(plan, Role::Workspace) {
+        make(tree, path, mount.is_directory(), false).map_err(|cause| {
+            Error::new(format!("cannot mount on {}", mount.target.display()))
+                .because(format!("the workspace has a link or a file on the way there: {cause}"))
+                .remedy("leave that mount out")
+        })?;
+    }
+    Ok(())
+}
+
+/// The home as immure furnished it, to tell afterwards whether the worker added to it.
+pub struct Home {
+    dir: PathBuf,
+    furnished: BTreeSet<PathBuf>,
+}
+
+impl Home {
+    pub fn furnish(dir: PathBuf, plan: &Plan) -> Result<Self> {
+        dirs::create_private(&dir)?;
+        let mut home = Self { dir, furnished: BTreeSet::new() };
+        for (mount, _, path) in within(plan, Role::Home) {
+            home.add(path, mount.is_directory())?;
+        }
+        Ok(home)
+    }
+
+    pub fn seed(&mut self, path: &Path, bytes: &[u8]) -> Result<()> {
+        let mut file = File::from(self.add(path, false)?);
+        (file.set_len(0).and_then(|()| file.write_all(bytes)))
+            .with_context(|| format!("cannot write ~/{}", path.display()))
+    }
+
+    fn add(&mut self, path: &Path, directory: bool) -> Result<OwnedFd> {
+        self.furnished.extend(path.ancestors().map(Path::to_owned));
+        make(&self.dir, path, directory, true)
+            .with_context(|| format!("cannot make ~/{}", path.display()))
+    }
+
+    pub fn is_untouched(&self) -> bool {
+        self.holds_only_furniture("".as_ref())
+    }
+
+    fn holds_only_furniture(&self, directory: &Path) -> bool {
+        let is_furniture = |entry: io::Result<fs::DirEntry>| {
+            let Ok((entry, kind)) =
+                entry.and_then(|entry| Ok((entry.file_name(), entry.file_type()?)))
+            else {
+                return false;
+            };
+            let path = directory.join(entry);
+            self.furnished.contains(&path) && (!kind.is_dir() || self.holds_only_furniture(&path))
+        };
+        fs::read_dir(self.dir.join(directory)).is_ok_and(|mut entries| entries.all(is_furniture))
+    }
+}
+
+fn make(top: &Path, path: &Path, directory: bool, replace: bool) -> io::Result<OwnedFd> {
+    // The worker owned this directory, and may have closed it.
+    rustix::fs::chmod(top, OWNER_ONLY | Mode::from_raw_mode(if replace { 0 } else { 0o055 }))?;
+    let mut at = rustix::fs::open(top, OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
+    let mut reached = top.to_owned();
+    let mut steps = path.components().peekable();
+    while let Some(step) = steps.next() {
+        let Component::Normal(name) = step else { return Err(io::ErrorKind::InvalidInput.into()) };
+        reached.push(name);
+        let wants_directory = directory || steps.peek().is_some();
+        match rustix::fs::statat(&at, name, rustix::fs::AtFlags::SYMLINK_NOFOLLOW) {
+            Err(Errno::NOENT) => {}
+            Ok(found) if is_usable(&found, wants_directory) => {
+                let needed = if wants_directory { 0o700 } else { 0o600 };
+                chmodat(
+                    &at,
+                    name,
+                    Mode::from_raw_mode(found.st_mode | needed),
+                    rustix::fs::AtFlags::empty(),
+                )?;
+            }
+            Ok(_) if replace => workspace::remove_tree(&reached).map_err(io::Error::other)?,
+            other => return Err(other.err().unwrap_or(Errno::NOTDIR).into()),
+        }
+        let kind = if wants_directory {
+            mkdirat(&at, name, OWNER_ONLY)
+                .or_else(|errno| if errno == Errno::EXIST { Ok(()) } else { Err(errno) })?;
+            OFlags::DIRECTORY
+        } else {
+            OFlags::CREATE | OFlags::WRONLY
+        };
+        at = openat(&at, name, kind | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::RUSR | Mode::WUSR)?;
+    }
+    Ok(at)
+}
+
+fn is_usable(found: &rustix::fs::Stat, wants_directory: bool) -> bool {
+    let kind = rustix::fs::FileType::from_raw_mode(found.st_mode);
+    if wants_directory { kind.is_dir() } else { kind.is_file() }
+}

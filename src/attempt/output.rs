@@ -1,0 +1,85 @@
+//! Carrying one of the worker's output streams to its log, its caller and whoever attaches.
+//!
+//! Each stream has a thread, because a caller's descriptor can only be written blocking, and a
+//! slow reader must hold up the worker and never the supervisor.
+
+use std::io::{self, PipeReader, Read, Write};
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use tokio::sync::oneshot;
+
+use super::logs::Log;
+
+/// A viewer that reads nothing for this long is dropped.
+const VIEWER_PATIENCE: Timespec = Timespec { tv_sec: 10, tv_nsec: 0 };
+
+pub type Sink = Box<dyn Write + Send>;
+
+/// The pipes of those who have attached.
+#[derive(Default)]
+pub struct Viewers {
+    arrived: Mutex<Vec<OwnedFd>>,
+}
+
+impl Viewers {
+    pub fn add(&self, pipe: OwnedFd) -> io::Result<()> {
+        rustix::io::ioctl_fionbio(&pipe, true)?;
+        self.arrived.lock().unwrap_or_else(PoisonError::into_inner).push(pipe);
+        Ok(())
+    }
+
+    fn take(&self) -> Vec<OwnedFd> {
+        std::mem::take(&mut self.arrived.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+}
+
+/// The receiver resolves once the stream has ended and all of it has been passed on.
+pub fn carry(
+    mut from: PipeReader,
+    mut log: Log,
+    mut sink: Option<Sink>,
+    viewers: Arc<Viewers>,
+) -> oneshot::Receiver<()> {
+    let (ended, end) = oneshot::channel::<()>();
+    let carry = move || {
+        let (mut chunk, mut watching) = (vec![0; 64 << 10], Vec::new());
+        while let Ok(read @ 1..) = retry(|| from.read(&mut chunk)) {
+            log.keep(&chunk[..read]);
+            watching.extend(viewers.take());
+            watching.retain(|viewer| show(viewer, &chunk[..read]));
+            // A caller that has left closes the pipe, and the worker hears as any program would.
+            if sink.as_mut().is_some_and(|sink| sink.write_all(&chunk[..read]).is_err()) {
+                break;
+            }
+        }
+        drop((from, sink, watching, viewers.take(), ended));
+    };
+    // Without a thread the pipe closes, which is the most that can be done for the worker.
+    let _ = std::thread::Builder::new().spawn(carry);
+    end
+}
+
+fn retry(mut read: impl FnMut() -> io::Result<usize>) -> io::Result<usize> {
+    loop {
+        match read() {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            result => return result,
+        }
+    }
+}
+
+fn show(viewer: &OwnedFd, mut bytes: &[u8]) -> bool {
+    while !bytes.is_empty() {
+        match rustix::io::write(viewer, bytes) {
+            Ok(written) => bytes = &bytes[written..],
+            Err(Errno::AGAIN)
+                if poll(&mut [PollFd::new(viewer, PollFlags::OUT)], Some(&VIEWER_PATIENCE))
+                    != Ok(0) => {}
+            Err(_) => return false,
+        }
+    }
+    true
+}

@@ -1,0 +1,71 @@
+//! Settling an attempt whose supervisor died.
+
+use std::io;
+use std::time::Duration;
+
+use super::Stored;
+use super::evidence::{Evidence, Settlement, State};
+use super::roster::{self, Entry, Part};
+use super::scan::{Members, Namespace};
+use crate::error::{Context, Result};
+use crate::host::process::Identity;
+use crate::relay;
+
+/// A host command's keeper ends that command's descendants itself, and gets this long to do so.
+const KEEPER_PATIENCE: Duration = Duration::from_secs(5);
+
+impl Stored {
+    /// Scans for an `unknown` attempt's processes and ends them. Any other is left as it is.
+    pub async fn reconcile(&self) -> Result<Evidence> {
+        let seen = self.evidence()?;
+        if seen.state != State::Unknown {
+            return Ok(seen);
+        }
+        let _lock = self.lock()?;
+        let mut evidence = self.evidence()?;
+        if evidence.state == State::Settled {
+            return Ok(evidence);
+        }
+        let entries = roster::read(&self.dir())?;
+        let settlement = end(&entries).await.context("cannot scan /proc")?;
+        evidence.outcome = Some(evidence.outcome());
+        evidence.relay = Some(relay::reconcile(&self.relay_dir())?);
+        evidence.conclude(Some(settlement));
+        self.close(&mut evidence, false)?;
+        Ok(evidence)
+    }
+}
+
+/// Nobody has held the namespaces since the supervisor died, so their numbers prove nothing. They
+/// are found again through recorded processes that still live; a PID namespace whose init has
+/// ended is empty, by the kernel's own rule.
+async fn end(entries: &[Entry]) -> io::Result<Settlement> {
+    let mut members = Members::default();
+    for Entry { part, identity, .. } in entries {
+        match part {
+            Part::Init => {
+                members.inside = namespace_of(identity, "pid")?;
+                members.init = Some(identity.clone());
+                continue;
+            }
+            Part::Engine if members.engine.is_none() => {
+                members.engine = namespace_of(identity, "user")?
+            }
+            Part::Engine => {}
+            Part::Command => {
+                if let Some(keeper) = identity.open()? {
+                    keeper.signal(rustix::process::Signal::TERM);
+                    let _ = tokio::time::timeout(KEEPER_PATIENCE, keeper.ended()).await;
+                }
+            }
+        }
+        members.recorded.push(identity.clone());
+    }
+    members.kill(Settlement { reconciled: true, ..Settlement::default() }).await
+}
+
+fn namespace_of(identity: &Identity, kind: &'static str) -> io::Result<Option<Namespace>> {
+    let Some(handle) = identity.open()? else { return Ok(None) };
+    // If the process lives after the open, the pid was still its own during it.
+    Ok(Namespace::of(identity.pid, kind).ok().filter(|_| !handle.has_ended()))
+}

@@ -1,0 +1,135 @@
+//! Going on from a settled attempt, with its policy, its workspace and its home.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::prepare::{self, Request};
+use super::stored::{HOME, Settled, Stored, WORKSPACE};
+use crate::error::{Context, Error, Result};
+use crate::policy::{Loaded, Policy, PolicyFile};
+use crate::workspace::{self, Checkout, Mounts, Placement, Workspace};
+
+/// It can hold the values of `--env`, so it never leaves this user's state.
+pub const RECIPE: &str = "recipe.json";
+const VERSION: u32 = 1;
+
+/// All that an attempt was given apart from its command.
+#[derive(Serialize, Deserialize)]
+pub struct Recipe {
+    version: u32,
+    pub policy: Policy,
+    pub files: Vec<PolicyFile>,
+    cwd: String,
+}
+
+impl Recipe {
+    pub fn new(loaded: Loaded, cwd: &Path) -> Self {
+        Self {
+            version: VERSION,
+            policy: loaded.policy,
+            files: loaded.files,
+            cwd: cwd.to_string_lossy().into(),
+        }
+    }
+}
+
+pub struct Resumed {
+    pub stored: Stored,
+    settled: Settled,
+}
+
+impl Resumed {
+    pub fn claim(stored: Stored) -> Result<Self> {
+        let settled = stored.settled()?;
+        match &settled.evidence.resumed_by {
+            None => Ok(Self { stored, settled }),
+            Some(next) => {
+                Err(Error::new(format!("the attempt {} was resumed already", stored.id()))
+                    .because(format!("its workspace and home now belong to {next}"))
+                    .remedy(format!("resume that one: `immure resume {next}`")))
+            }
+        }
+    }
+
+    pub fn name(&self) -> Option<String> {
+        self.settled.evidence.name.clone()
+    }
+
+    /// The earlier policy under the new flags, unless a policy file is named in its place.
+    pub fn recipe(&self, request: &Request) -> Result<(Checkout, Recipe)> {
+        let bytes =
+            fs::read(self.stored.dir().join(RECIPE)).context("cannot read the attempt's policy")?;
+        let mut recipe: Recipe =
+            serde_json::from_slice(&bytes).context("cannot read the attempt's policy")?;
+        if recipe.version > VERSION {
+            return Err(Error::new("a later immure made this attempt").remedy("upgrade immure"));
+        }
+        let root = Path::new(&self.settled.evidence.checkout);
+        let mut checkout = Checkout::discover(root)?;
+        (checkout.root, checkout.cwd) = (
+            root.into(),
+            Some(PathBuf::from(&recipe.cwd)).filter(|cwd| cwd.is_dir()).unwrap_or(root.into()),
+        );
+        if request.policy_file.is_some() {
+            recipe = Recipe::new(prepare::load(request, &checkout)?, &checkout.cwd);
+        } else {
+            let mut flags = request.flags.clone();
+            flags.anchor(&request.cwd)?;
+            recipe.policy.overlay(flags);
+            recipe.policy.validate()?;
+        }
+        Ok((checkout, recipe))
+    }
+
+    /// The workspace's mounts as they will be once it has moved into `dir`, if one was kept.
+    pub fn mounts(&self, dir: &Path, cwd: &Path) -> Result<Option<Mounts>> {
+        let Some(kept) = Workspace::open(&self.stored.workspace_dir())? else { return Ok(None) };
+        let mut mounts = kept.mounts(Placement::Mounted, cwd)?;
+        for cache in &mounts.caches {
+            // A volatile overlay leaves a mark there that bars the next mount.
+            workspace::remove_tree(&cache.work.join("work"))?;
+        }
+        let old = self.stored.dir();
+        let halves = mounts.caches.iter_mut().flat_map(|cache| [&mut cache.upper, &mut cache.work]);
+        for path in halves.chain([&mut mounts.tree, &mut mounts.target]) {
+            if let Ok(rest) = path.strip_prefix(&old) {
+                *path = dir.join(rest);
+            }
+        }
+        Ok(Some(mounts))
+    }
+
+    pub fn hand_over(&self, to: &Stored, with_workspace: bool) -> Result<()> {
+        self.record(Some(to))?;
+        let parts = if with_workspace { &[HOME, WORKSPACE][..] } else { &[HOME] };
+        parts.iter().try_for_each(|part| move_part(&self.stored, to, part))
+    }
+
+    /// Undoes [`Self::hand_over`] for an attempt whose worker never ran.
+    pub fn take_back(&self, from: &Stored) -> Result<()> {
+        let lacks = |part: &&&str| !self.stored.dir().join(part).exists();
+        [HOME, WORKSPACE]
+            .iter()
+            .filter(lacks)
+            .try_for_each(|part| move_part(from, &self.stored, part))?;
+        self.record(None)
+    }
+
+    fn record(&self, next: Option<&Stored>) -> Result<()> {
+        let mut evidence = self.settled.evidence.clone();
+        if let Some(next) = next {
+            (evidence.resumed_by, evidence.size) = (Some(next.id().to_owned()), None);
+        }
+        self.stored.write(&evidence)
+    }
+}
+
+fn move_part(from: &Stored, to: &Stored, part: &str) -> Result<()> {
+    match fs::rename(from.dir().join(part), to.dir().join(part)) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        moved => moved.with_context(|| format!("cannot move the {part} of {}", from.id())),
+    }
+}

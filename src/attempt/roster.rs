@@ -1,0 +1,80 @@
+//! The processes that an attempt started, written down so that `reconcile` can find them.
+
+use std::fs::{self, OpenOptions};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Context, Result};
+use crate::host::process::Identity;
+
+pub const FILE: &str = "processes.jsonl";
+const VERSION: u32 = 1;
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Part {
+    /// The launcher, which becomes the engine, or a helper that the engine left.
+    Engine,
+    Init,
+    /// The keeper of one of the relay's host commands.
+    Command,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Entry {
+    version: u32,
+    pub part: Part,
+    #[serde(flatten)]
+    pub identity: Identity,
+}
+
+#[derive(Default)]
+pub struct Roster {
+    /// A confinement that is no attempt keeps its roster in memory alone.
+    file: Option<PathBuf>,
+    entries: Mutex<Vec<Entry>>,
+}
+
+impl Roster {
+    pub fn in_directory(dir: &Path) -> Self {
+        Self { file: Some(dir.join(FILE)), ..Self::default() }
+    }
+
+    /// `None` if the process is gone already.
+    pub fn add(&self, part: Part, pid: i32) -> Result<Option<Identity>> {
+        let Some(identity) = Identity::of(pid).context("cannot identify a process")? else {
+            return Ok(None);
+        };
+        let entry = Entry { version: VERSION, part, identity: identity.clone() };
+        let mut line = serde_json::to_vec(&entry).context("cannot encode a process")?;
+        line.push(b'\n');
+        let mut entries = self.entries.lock().unwrap_or_else(PoisonError::into_inner);
+        entries.retain(|old| old.part != Part::Command || !matches!(old.identity.open(), Ok(None)));
+        entries.push(entry);
+        if let Some(file) = &self.file {
+            (OpenOptions::new().create(true).append(true).open(file))
+                .and_then(|mut file| file.write_all(&line))
+                .with_context(|| format!("cannot write {}", file.display()))?;
+        }
+        Ok(Some(identity))
+    }
+
+    pub fn entries(&self) -> Vec<Entry> {
+        self.entries.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+}
+
+/// A torn line names a process that was never let go on, so it is passed over.
+pub fn read(dir: &Path) -> Result<Vec<Entry>> {
+    match fs::read(dir.join(FILE)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+        read => {
+            Ok((read.context("cannot read the attempt's processes")?.split(|byte| *byte == b'\n'))
+                .filter_map(|line| serde_json::from_slice(line).ok())
+                .collect())
+        }
+    }
+}

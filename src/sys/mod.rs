@@ -1,0 +1,4 @@
+//! The only module with `unsafe`.
+
+pub mod descriptors;
+pub mod signals;

@@ -1,13 +1,23 @@
 //! Confine a whole coding agent on Linux, without root.
 #![allow(dead_code)]
 
+mod attempt;
 mod cli;
 mod dirs;
+mod engine;
 mod error;
+mod frames;
+mod host;
+mod init;
+mod limits;
+mod plan;
 mod policy;
 mod proof;
 mod relay;
+mod runtime;
 mod seccomp;
+#[allow(unsafe_code)]
+mod sys;
 mod terminal;
 mod text;
 mod toolroot;

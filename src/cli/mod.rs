@@ -1,18 +1,38 @@
 //! Arguments and rendering, a file for each command.
 
 mod agents;
+mod attach;
 mod authority;
+mod console;
+mod detach;
+mod doctor;
+mod events;
 mod evidence;
+mod exec;
+mod gc;
+mod inspect;
+mod lockdown;
+mod logs;
+mod options;
 mod output;
+mod ps;
+mod reconcile;
 mod review;
+mod rm;
+mod run;
+mod spec;
+mod stop;
+mod summary;
 mod tools;
+mod wait;
 
 use std::process::ExitCode;
 
 use clap::Parser;
 
-/// The status with which immure itself refuses or fails.
-const REFUSED: u8 = 125;
+use crate::attempt::evidence::REFUSED_STATUS as REFUSED;
+use crate::attempt::{self, Intent, Store, Stored};
+use crate::error::{Context, Result};
 
 /// Confine a whole coding agent on Linux, without root.
 #[derive(Parser)]
@@ -24,10 +44,40 @@ struct Cli {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    /// Confine a command or an agent, and run it on a copy of this checkout
+    Run(Box<run::Args>),
+    /// Run again on an attempt's workspace and home
+    Resume(Box<run::ResumeArgs>),
+    /// Run another command in a live attempt
+    Exec(exec::Args),
+    /// Join a live attempt's terminal or output; Ctrl-P Ctrl-Q leaves
+    Attach(attach::Args),
+    /// Show what an attempt's worker printed
+    Logs(logs::Args),
+    /// Wait for an attempt to end, and exit with its status
+    Wait(wait::Args),
+    /// End an attempt: SIGTERM, a grace period, then the kill
+    Stop(stop::Args),
+    /// List attempts
+    Ps(ps::Args),
+    /// Show an attempt's evidence
+    Inspect(inspect::Args),
     #[command(flatten)]
     Review(review::Command),
     #[command(flatten)]
     Authority(authority::Command),
+    /// Settle attempts whose supervisor died
+    Reconcile(reconcile::Args),
+    /// Remove attempts, unless they hold unapplied work
+    Rm(rm::Args),
+    /// Remove old attempts that hold no unapplied work
+    Gc(gc::Args),
+    /// Stop every attempt and refuse new ones, or allow them again
+    Lockdown(lockdown::Args),
+    /// Try each mechanism on this host, and say how to mend what fails
+    Doctor(doctor::Args),
+    /// Print the OCI runtime spec that `run` would use
+    Spec(Box<spec::Args>),
     #[command(flatten)]
     Evidence(evidence::Command),
     #[command(flatten)]
@@ -46,6 +96,21 @@ pub fn main() -> ExitCode {
         }
     };
     let status = match command {
+        Command::Run(args) => run::run(*args),
+        Command::Resume(args) => run::resume(*args),
+        Command::Exec(args) => exec::run(args),
+        Command::Attach(args) => attach::run(args),
+        Command::Logs(args) => logs::run(args),
+        Command::Wait(args) => wait::run(args),
+        Command::Stop(args) => stop::run(args),
+        Command::Ps(args) => ps::run(args),
+        Command::Inspect(args) => inspect::run(args),
+        Command::Reconcile(args) => reconcile::run(args),
+        Command::Rm(args) => rm::run(args),
+        Command::Gc(args) => gc::run(args),
+        Command::Lockdown(args) => lockdown::run(args),
+        Command::Doctor(args) => doctor::run(args),
+        Command::Spec(args) => spec::run(*args),
         Command::Review(command) => review::run(command),
         Command::Authority(command) => authority::run(command),
         Command::Evidence(command) => evidence::run(command),
@@ -56,4 +121,22 @@ pub fn main() -> ExitCode {
         output::say(error);
         REFUSED
     }))
+}
+
+/// The argument that names an attempt.
+#[derive(clap::Args)]
+struct Named {
+    /// A name, a prefix of an id, or `last`: the newest attempt of this checkout
+    #[arg(value_name = "ATTEMPT", default_value = attempt::LAST)]
+    attempt: String,
+}
+
+impl Named {
+    fn find(&self, intent: Intent) -> Result<Stored> {
+        Store::open()?.find(&self.attempt, intent)
+    }
+}
+
+fn current_dir() -> Result<std::path::PathBuf> {
+    std::env::current_dir().context("cannot find the current directory")
 }

@@ -1,0 +1,150 @@
+//! `doctor`: what this host can do, from real trial runs.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use clap::ValueEnum;
+use serde::Serialize;
+
+use super::{output, summary};
+use crate::attempt::evidence::Assurance;
+use crate::attempt::{self, Evidence, Request, Stopper, Wiring};
+use crate::error::{Context, Error, Result};
+use crate::limits::scope::Systemd;
+use crate::policy::{Axis, EngineKind, LimitMode, Policy};
+use crate::toolroot::Toolroot;
+use crate::units::Span;
+use crate::{engine, runtime};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print the report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Report {
+    version: u32,
+    engines: Vec<Trial>,
+    mechanisms: Vec<Trial>,
+}
+
+#[derive(Serialize)]
+struct Trial {
+    name: String,
+    works: bool,
+    axes: BTreeMap<Axis, Assurance>,
+    problem: Option<Error>,
+}
+
+impl Trial {
+    fn new(name: impl ToString, result: Result<Evidence>) -> Self {
+        let axes = result.as_ref().map(|evidence| evidence.axes.clone()).unwrap_or_default();
+        Self { name: name.to_string(), works: result.is_ok(), axes, problem: result.err() }
+    }
+}
+
+/// Exits 1 if a plain `immure run` would be refused.
+pub fn run(args: Args) -> Result<u8> {
+    let scratch = tempfile::tempdir().context("cannot make a directory for the trials")?;
+    let [checkout, other] = ["checkout", "other"].map(|name| scratch.path().join(name));
+    [&checkout, &other]
+        .iter()
+        .try_for_each(std::fs::create_dir)
+        .context("cannot make a directory for the trials")?;
+    let on = |engine| {
+        let mut policy = Policy { engine: Some(engine), ..Policy::default() };
+        policy.limits.mode = Some(LimitMode::Rlimit);
+        policy
+    };
+    let engines = EngineKind::value_variants()
+        .iter()
+        .map(|engine| Trial::new(engine, trial(&checkout, on(*engine))));
+    let engines: Vec<_> = engines.collect();
+
+    let (mut overlay, mut scoped) = (on(EngineKind::Crun), on(EngineKind::Crun));
+    overlay.filesystem.scratch.push(other);
+    (scoped.limits.mode, scoped.limits.cpus) = (Some(LimitMode::Systemd), Some(1.0));
+    let mechanisms = vec![
+        Trial::new("overlays", trial(&checkout, overlay)),
+        Trial::new(
+            "systemd limits",
+            Systemd::find(true).map_err(no_scope).and_then(|_| trial(&checkout, scoped)),
+        ),
+    ];
+    let report = Report { version: 1, engines, mechanisms };
+    if args.json { output::json(&report) } else { output::print(render(&report)) }?;
+    Ok(u8::from(!report.engines[0].works))
+}
+
+fn no_scope(cause: String) -> Error {
+    Error::new("memory and CPU cannot be limited for a whole attempt").because(cause).remedy(
+        "runs go on with a cap on processes; `--limits rlimit --memory SIZE` limits each process",
+    )
+}
+
+/// A whole attempt, which reaches the gate and runs init's own help inside.
+fn trial(checkout: &Path, mut flags: Policy) -> Result<Evidence> {
+    let engine = engine::of(flags.engine.unwrap_or(EngineKind::Crun));
+    // Asking first keeps a diagnosis from installing anything.
+    let toolroot = Toolroot::open()?;
+    engine.tools().iter().try_for_each(|tool| toolroot.tool(*tool).map(drop))?;
+    flags.limits.timeout = Some(Span(std::time::Duration::from_secs(30)));
+    let request = Request {
+        cwd: checkout.into(),
+        command: ["immure", "--help"].map(Into::into).into(),
+        flags,
+        waived: Axis::value_variants()
+            .iter()
+            .filter(|axis| !engine.axes().contains(axis))
+            .copied()
+            .collect(),
+        remove: true,
+        ..Request::default()
+    };
+    let prepared = attempt::prepare(request, &drop)?;
+    let (stdin, _) = std::io::pipe().context("cannot make a pipe")?;
+    let wiring = Wiring {
+        stdin,
+        terminal: None,
+        keyboard: None,
+        stopper: Stopper::default(),
+        listener: Arc::new(drop),
+    };
+    runtime::block_on(async {
+        let tools = prepared.tools()?;
+        let running = prepared.start(tools, wiring).await?;
+        let stored = running.stored().clone();
+        let (evidence, recorded) = running.finish([None, None]).await;
+        match recorded.and_then(|()| summary::status(&stored, &evidence))? {
+            0 => Ok(evidence),
+            _ => Err(Error::new(format!("the trial worker {}", evidence.outcome()))),
+        }
+    })
+}
+
+fn render(report: &Report) -> String {
+    let row = |trial: &Trial| {
+        let cell = |axis| match trial.axes.get(&axis) {
+            Some(Assurance::Observed) => "observed",
+            Some(Assurance::Reported) => "reported",
+            Some(Assurance::Waived) => "no",
+            None => "-",
+        };
+        let axes =
+            [Axis::Filesystem, Axis::Network, Axis::Process, Axis::Privileges, Axis::Syscalls]
+                .map(cell);
+        let works = if trial.works { "yes" } else { "no" };
+        [&trial.name, works, axes[0], axes[1], axes[2], axes[3], axes[4]].map(str::to_owned)
+    };
+    let head = ["ENGINE", "WORKS", "FILESYSTEM", "NETWORK", "PROCESS", "PRIVILEGES", "SYSCALLS"];
+    let mut text = output::table(head, report.engines.iter().map(row)) + "\n";
+    let works = |trial: &Trial| [trial.name.clone(), if trial.works { "yes" } else { "no" }.into()];
+    text += &output::table(["MECHANISM", "WORKS"], report.mechanisms.iter().map(works));
+    for trial in report.engines.iter().chain(&report.mechanisms) {
+        trial.problem.iter().for_each(|problem| text += &format!("\n{}: {problem}\n", trial.name));
+    }
+    text
+}

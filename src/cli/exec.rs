@@ -1,0 +1,79 @@
+//! `exec`: another command in a live attempt.
+
+use std::convert::Infallible;
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::Named;
+use super::console::{self, Console};
+use crate::attempt::{Command, Following, Input, Intent};
+use crate::error::{Context, Error, Result};
+use crate::{runtime, terminal};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    named: Named,
+    /// Set a variable, or pass the host's
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    env: Vec<String>,
+    /// The directory to start in, relative to the worker's
+    #[arg(long, value_name = "DIR")]
+    cwd: Option<PathBuf>,
+    #[command(flatten)]
+    tty: console::Choice,
+    #[arg(last = true, required = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+}
+
+pub fn run(args: Args) -> Result<u8> {
+    let stored = args.named.find(Intent::Change)?;
+    let has_terminal = args.tty.given().unwrap_or_else(terminal::interactive);
+    let command = Command {
+        argv: args.command,
+        env: args.env.iter().map(|entry| variable(entry)).collect::<Result<_>>()?,
+        cwd: args.cwd,
+        terminal: has_terminal.then(|| console::terminal(false)),
+    };
+    runtime::block_on(async {
+        let (process, pipes) = stored.exec(command).await?;
+        let console = Console::open(has_terminal)?;
+        let shown = console.show([pipes.stdout, pipes.stderr])?;
+        pipes.stdin.into_iter().for_each(|stdin| console::type_into(stdin, None));
+        let resize = async |size| process.send(Input::Resize(size)).await;
+        let outcome = tokio::select! {
+            outcome = process.outcome() => outcome?,
+            never = console::follow_window(has_terminal, resize) => match never {},
+            failed = pass_signals(&process) => match failed? {},
+        };
+        shown.finish();
+        Ok(outcome.status)
+    })
+}
+
+fn variable(entry: &str) -> Result<(String, OsString)> {
+    match entry.split_once('=') {
+        Some((name, value)) if !name.is_empty() => Ok((name.into(), value.into())),
+        _ => std::env::vars_os()
+            .find(|(name, _)| name == entry)
+            .map(|(_, value)| (entry.into(), value))
+            .ok_or_else(|| {
+                Error::new(format!("cannot pass the variable {entry}"))
+                    .because("it is not set on the host")
+                    .remedy("write NAME=VALUE")
+            }),
+    }
+}
+
+/// Any other fatal signal closes the connection, and the supervisor then kills the command.
+async fn pass_signals(process: &Following) -> Result<Infallible> {
+    let catch = |kind| signal(kind).context("cannot catch signals");
+    let (mut interrupt, mut terminate) =
+        (catch(SignalKind::interrupt())?, catch(SignalKind::terminate())?);
+    loop {
+        let number = tokio::select! { _ = interrupt.recv() => libc::SIGINT, _ = terminate.recv() => libc::SIGTERM };
+        process.send(Input::Signal(number)).await;
+    }
+}

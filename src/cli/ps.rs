@@ -1,0 +1,91 @@
+//! `ps`: attempts, newest first.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::output;
+use crate::attempt::{Outcome, State, Store, Stored};
+use crate::error::Result;
+use crate::policy::EngineKind;
+use crate::text::shell_word;
+use crate::units::Size;
+use crate::workspace::{self, Changes};
+
+const LONGEST_COMMAND: usize = 40;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Include settled attempts, and show sizes
+    #[arg(long, short)]
+    all: bool,
+    /// Print a JSON array
+    #[arg(long)]
+    json: bool,
+}
+
+/// The part of the evidence that is listed.
+#[derive(Serialize, Deserialize)]
+struct Row {
+    version: u32,
+    id: String,
+    name: Option<String>,
+    engine: EngineKind,
+    state: State,
+    outcome: Option<Outcome>,
+    created: Timestamp,
+    checkout: String,
+    command: Vec<String>,
+    changes: Option<Changes>,
+    size: Option<u64>,
+}
+
+pub fn run(args: Args) -> Result<u8> {
+    let store = Store::open()?;
+    let attempts = if args.all { store.all()? } else { store.unsettled()? };
+    let rows = attempts.iter().rev().filter_map(|stored| row(stored, args.all));
+    let rows: Vec<Row> = rows.filter(|row| args.all || row.state != State::Settled).collect();
+    if args.json {
+        return output::json(&rows).map(|()| 0);
+    }
+    let now = Timestamp::now();
+    let cells = rows.into_iter().map(|row| {
+        let command = row.command.iter().map(shell_word).collect::<Vec<_>>().join(" ");
+        let cut = if command.chars().count() > LONGEST_COMMAND { "..." } else { "" };
+        [
+            row.id,
+            row.name.unwrap_or_else(|| "-".into()),
+            row.engine.to_string(),
+            row.state.to_string(),
+            row.outcome.map_or("-".into(), |outcome| outcome.to_string()),
+            age(now.duration_since(row.created).as_secs()),
+            row.changes.map_or("-".into(), |changes| changes.files.to_string()),
+            row.size.map_or("-".into(), |size| Size(size).to_string()),
+            row.checkout.rsplit('/').next().unwrap_or_default().into(),
+            command.chars().take(LONGEST_COMMAND).chain(cut.chars()).collect(),
+        ]
+    });
+    let head = [
+        "ID", "NAME", "ENGINE", "STATE", "OUTCOME", "AGE", "CHANGED", "SIZE", "CHECKOUT", "COMMAND",
+    ];
+    output::print(output::table(head, cells)).map(|()| 0)
+}
+
+/// One record that cannot be read must not hide the others.
+fn row(stored: &Stored, measure: bool) -> Option<Row> {
+    match stored.read(|row: &mut Row| (row.version, &mut row.state)) {
+        Ok(row) if measure && row.size.is_none() => {
+            Some(Row { size: Some(workspace::disk_usage(&stored.dir())), ..row })
+        }
+        Ok(row) => Some(row),
+        Err(error) => stored.dir().exists().then(|| output::say(error)).and(None),
+    }
+}
+
+fn age(seconds: i64) -> String {
+    match seconds.max(0) {
+        seconds @ ..60 => format!("{seconds}s"),
+        seconds @ ..3600 => format!("{}m", seconds / 60),
+        seconds @ ..172_800 => format!("{}h", seconds / 3600),
+        seconds => format!("{}d", seconds / 86_400),
+    }
+}

@@ -1,0 +1,40 @@
+//! `rm`: remove attempts.
+
+use super::{REFUSED, output};
+use crate::attempt::{self, Intent, Store};
+use crate::error::Result;
+use crate::runtime;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Names, prefixes of ids, or `last`
+    #[arg(value_name = "ATTEMPT", default_value = attempt::LAST)]
+    attempts: Vec<String>,
+    /// Stop it if it is live, and drop work that was not applied
+    #[arg(long, short)]
+    force: bool,
+    /// Print the ids that were removed, as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args) -> Result<u8> {
+    let store = Store::open()?;
+    let attempts = args.attempts.iter().map(|name| store.find(name, Intent::Change));
+    let (mut status, mut removed) = (0, Vec::new());
+    for stored in attempts.collect::<Result<Vec<_>>>()? {
+        match runtime::block_on(stored.remove(args.force)) {
+            Ok(()) => removed.push(stored.id().to_owned()),
+            Err(error) => {
+                output::say(error);
+                status = REFUSED;
+            }
+        }
+    }
+    if args.json {
+        output::json(&serde_json::json!({ "removed": removed }))?;
+    } else {
+        removed.iter().try_for_each(|id| output::print(format!("removed {id}\n")))?;
+    }
+    Ok(status)
+}

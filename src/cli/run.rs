@@ -1,0 +1,176 @@
+//! `run` and `resume`. The process that runs either is the attempt's supervisor.
+
+use std::io::{self, IsTerminal};
+use std::os::fd::{OwnedFd, RawFd};
+use std::time::Duration;
+
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::console::{self, Console};
+use super::events::Reporter;
+use super::options::Options;
+use super::{Named, detach, output, summary};
+use crate::attempt::{self, Intent, Request, Stop, Stopper, Stored, Wiring};
+use crate::error::{Context, Error, Result};
+use crate::{runtime, sys, terminal};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Keep nothing afterwards: no record, no logs and none of the worker's changes
+    #[arg(long)]
+    rm: bool,
+    #[command(flatten)]
+    how: How,
+}
+
+#[derive(clap::Args)]
+pub struct ResumeArgs {
+    #[command(flatten)]
+    named: Named,
+    #[command(flatten)]
+    how: How,
+}
+
+#[derive(clap::Args)]
+struct How {
+    /// A name by which other commands can find the attempt
+    #[arg(long)]
+    name: Option<String>,
+    /// Print the id once the gate has passed, and leave the attempt running
+    #[arg(long, short)]
+    detach: bool,
+    /// Hold a request that no grant covers until you answer with `immure approve` or `deny`
+    #[arg(long)]
+    ask: bool,
+    /// Say nothing but errors
+    #[arg(long, short)]
+    quiet: bool,
+    /// Give the summary, or with --detach the id, as JSON
+    #[arg(long)]
+    json: bool,
+    /// Write lifecycle, receipt and approval events to this descriptor, as JSON Lines
+    #[arg(long, value_name = "FD")]
+    events: Option<RawFd>,
+    #[command(flatten)]
+    tty: console::Choice,
+    #[arg(long = detach::FLAG, hide = true)]
+    detached: bool,
+    #[command(flatten)]
+    options: Options,
+}
+
+pub fn run(args: Args) -> Result<u8> {
+    supervise(args.how, args.rm, None)
+}
+
+pub fn resume(args: ResumeArgs) -> Result<u8> {
+    let earlier = args.named.find(Intent::Change)?;
+    supervise(args.how, false, Some(earlier))
+}
+
+fn supervise(how: How, remove: bool, resume: Option<Stored>) -> Result<u8> {
+    if how.detach && !how.detached {
+        return detach::start(how.tty.given().is_none() && io::stdin().is_terminal());
+    }
+    let events = how.events.map(events_descriptor).transpose()?;
+    if how.detached {
+        detach::leave_session();
+    }
+    let interactive = how.tty.given().unwrap_or_else(|| !how.detached && terminal::interactive());
+    let request = Request {
+        name: how.name,
+        ask: how.ask,
+        remove,
+        interactive,
+        resume,
+        ..how.options.into_request()?
+    };
+    let tell = |line: String| (!how.quiet).then(|| output::say(line)).unwrap_or_default();
+    let prepared = attempt::prepare(request, &tell)?;
+    let tools = prepared.tools()?;
+    prepared.notes.iter().cloned().for_each(tell);
+
+    take_charge();
+    let reporter = Reporter::new(events, how.quiet);
+    let status = runtime::block_on(async {
+        let stopper = Stopper::default();
+        stop_on_signals(&stopper).context("cannot catch signals")?;
+        let (stdin, keys) = io::pipe().context("cannot make a pipe")?;
+        let wiring = Wiring {
+            stdin,
+            terminal: interactive.then(|| console::terminal(how.detached)),
+            keyboard: interactive
+                .then(|| keys.try_clone().map(Into::into))
+                .transpose()
+                .context("cannot make a pipe")?,
+            stopper: stopper.clone(),
+            listener: reporter.listener(),
+        };
+        let running = match prepared.start(tools, wiring).await {
+            Err(error) if stopper.is_asked() => {
+                tell(error.to_string());
+                return Ok(stopper.asked().await.outcome.status);
+            }
+            started => started?,
+        };
+        let stored = running.stored().clone();
+        if how.detached {
+            drop(keys);
+            detach::report_started(stored.id(), how.json);
+            return Ok(running.finish([None, None]).await.0.outcome().status);
+        }
+        // From here the attempt has to be finished, so a terminal that fails only stops it.
+        let console =
+            Console::open(interactive).inspect_err(|_| stopper.stop(Stop::by_signal(libc::SIGHUP)));
+        let sinks = console.as_ref().map_or([None, None], |console| console.sinks().map(Some));
+        console::type_into(keys, None);
+        let resize = running.resizer();
+        let (evidence, recorded) = tokio::select! {
+            finished = running.finish(sinks) => finished,
+            never = console::follow_window(interactive, resize) => match never {},
+        };
+        drop(console?);
+        summary::say(&stored, &evidence, remove, how.json, how.quiet)?;
+        recorded.and_then(|()| summary::status(&stored, &evidence))
+    });
+    reporter.finish();
+    status
+}
+
+fn events_descriptor(fd: RawFd) -> Result<OwnedFd> {
+    let writable = |fd: OwnedFd| rustix::io::write(&fd, &[]).map(|_| fd).map_err(io::Error::from);
+    sys::descriptors::take_inherited(fd).and_then(writable).map_err(|cause| {
+        Error::new(format!("cannot write events to descriptor {fd}"))
+            .because(cause)
+            .remedy("open it for writing, as in `--events 3 3>events.jsonl`")
+    })
+}
+
+/// Process-wide settings, which only the command line may make and the library never does.
+fn take_charge() {
+    // A supervisor that is suspended keeps no deadline, while its worker runs on.
+    for signal in [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU] {
+        sys::signals::set_ignored(signal, true);
+    }
+    sys::signals::set_ignored(libc::SIGCHLD, false);
+    // Orphans of the engine come here to be reaped, since a container's PID 1 may never do so.
+    let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
+}
+
+/// The first signal ends the attempt in the usual way, and a second skips the grace period.
+fn stop_on_signals(stopper: &Stopper) -> io::Result<()> {
+    for number in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT] {
+        // Under `nohup`, a hang-up stays ignored.
+        if number == libc::SIGHUP && sys::signals::set_ignored(number, true) {
+            continue;
+        }
+        let (mut caught, stopper) = (signal(SignalKind::from_raw(number))?, stopper.clone());
+        tokio::spawn(async move {
+            while caught.recv().await.is_some() {
+                let grace = stopper.is_asked().then_some(Duration::ZERO);
+                stopper.stop(Stop { grace, ..Stop::by_signal(number) });
+            }
+        });
+    }
+    Ok(())
+}

@@ -1,0 +1,82 @@
+//! The few lines with which a run ends.
+
+use super::output;
+use crate::attempt::{Evidence, State, Stored};
+use crate::error::{Context, Error, Result};
+use crate::text::count;
+
+pub fn say(
+    stored: &Stored,
+    evidence: &Evidence,
+    removed: bool,
+    json: bool,
+    quiet: bool,
+) -> Result<()> {
+    if json {
+        let line = serde_json::to_string(evidence).context("cannot encode the evidence")?;
+        return std::io::Write::write_all(&mut std::io::stderr(), (line + "\n").as_bytes())
+            .or(Ok(()));
+    }
+    evidence.outcome().reason.into_iter().for_each(output::say);
+    if quiet {
+        return Ok(());
+    }
+    evidence.relay.iter().flat_map(|relay| relay.lines()).for_each(output::say);
+    let label = stored.label();
+    let (changes, next) = match evidence.changes.as_ref().filter(|changes| !changes.is_empty()) {
+        _ if evidence.state != State::Settled => {
+            (changes(evidence), Some(format!("immure reconcile {label}")))
+        }
+        _ if removed => ("nothing kept (--rm)".into(), None),
+        Some(made) if made.files > 0 => {
+            (changes(evidence), Some(format!("immure diff {label}, then immure apply {label}")))
+        }
+        Some(made) if made.commits => {
+            (changes(evidence), Some(format!("immure apply {label} --branch NAME")))
+        }
+        _ => (changes(evidence), Some(format!("immure inspect {label}"))),
+    };
+    output::say(format!("{label} {}; {}; {changes}", evidence.outcome(), settlement(evidence)));
+    next.into_iter().for_each(|next| output::say(format!("next: {next}")));
+    Ok(())
+}
+
+pub fn settlement(evidence: &Evidence) -> String {
+    match &evidence.settlement {
+        None => "not settled".into(),
+        Some(scan) if !scan.survivors.is_empty() => {
+            format!("NOT settled: {} left", count(scan.survivors.len(), "process"))
+        }
+        Some(scan) if scan.terminated > 0 => {
+            format!("settled, {} ended and none left", count(scan.terminated, "process"))
+        }
+        Some(_) => "settled, no process left".into(),
+    }
+}
+
+pub fn changes(evidence: &Evidence) -> String {
+    match &evidence.changes {
+        None => "changes not counted".into(),
+        Some(changes) => {
+            let held = (changes.held > 0)
+                .then(|| format!(" ({} held back)", changes.held))
+                .unwrap_or_default();
+            let commits = if changes.commits { ", with commits" } else { "" };
+            format!("{} changed{held}{commits}", count(changes.files, "file"))
+        }
+    }
+}
+
+/// The worker's status counts only for an attempt that is settled.
+pub fn status(stored: &Stored, evidence: &Evidence) -> Result<u8> {
+    if evidence.state == State::Settled {
+        return Ok(evidence.outcome().status);
+    }
+    let cause = match &evidence.settlement {
+        Some(_) => "some of its processes outlived SIGKILL, which a hung file system can cause",
+        None => "its supervisor died before it had scanned",
+    };
+    Err(Error::new(format!("the attempt {} is not settled", stored.label()))
+        .because(cause)
+        .remedy(format!("run `immure reconcile {}`", stored.label())))
+}

@@ -1,7 +1,9 @@
 //! Confine a whole coding agent on Linux, without root.
 #![allow(dead_code)]
 
+mod api;
 mod attempt;
+mod bundle;
 mod cli;
 mod dirs;
 mod engine;
@@ -24,6 +26,8 @@ mod toolroot;
 mod units;
 mod workspace;
 
+#[allow(unused_imports)]
+pub use api::*;
 pub use error::{Error, Result};
 
 #[doc(hidden)]

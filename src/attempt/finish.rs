@@ -189,6 +189,11 @@ impl Supervisor {
         self.evidence.outcome = Some(outcome);
         self.evidence.relay = Some(self.live.relay.shutdown().await);
         let grace = grace.unwrap_or(self.evidence.limits.grace.0);
+        #[cfg(debug_assertions)]
+        crate::engine::weaken::settlement(
+            &mut self.cell,
+            self.evidence.observed.as_ref().map(|seen| seen.init_pid),
+        );
         let settlement = match self.cell.take() {
             None => Ok(Settlement::default()),
             Some(cell) if grace.is_zero() => cell.kill(Settlement::default()).await,

@@ -118,6 +118,8 @@ pub fn prepare(mut request: Request, progress: &dyn Fn(String)) -> Result<Prepar
         env: &policy.env,
         host_env: &std::env::vars_os().collect(),
     })?;
+    #[cfg(debug_assertions)]
+    let plan = engine::weaken::plan(plan, &host);
     let scope = systemd.map(|systemd| Scope { systemd, unit: scope::unit(&id) });
     Ok(Prepared {
         plan,

@@ -10,6 +10,7 @@ mod events;
 mod evidence;
 mod exec;
 mod gc;
+mod generated;
 mod inspect;
 mod lockdown;
 mod logs;
@@ -84,6 +85,8 @@ enum Command {
     Agents(agents::Command),
     #[command(flatten)]
     Tools(tools::Command),
+    #[command(flatten)]
+    Generated(generated::Command),
 }
 
 /// The whole command line.
@@ -115,6 +118,7 @@ pub fn main() -> ExitCode {
         Command::Authority(command) => authority::run(command),
         Command::Evidence(command) => evidence::run(command),
         Command::Agents(command) => agents::run(command),
+        Command::Generated(command) => generated::run(command),
         Command::Tools(command) => tools::run(command),
     };
     ExitCode::from(status.unwrap_or_else(|error| {

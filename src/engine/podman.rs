@@ -101,7 +101,7 @@ pub fn command(
     let containers = format!(
         "[containers]\ndefault_sysctls = []\nkeyring = false\n\
          [network]\nnetwork_config_dir = '{OWN}/net'\n\
-         [engine]\nconmon_path = [{conmon}]\nhelper_binaries_dir = ['{OWN}/none']\nhooks_dir = ['{OWN}/none']\n\
+         [engine]\nconmon_path = [{conmon}]\nhelper_binaries_dir = ['{OWN}/helpers']\nhooks_dir = ['{OWN}/none']\n\
          runtime = 'crun'\ncgroup_manager = 'cgroupfs'\nevents_logger = 'none'\nlock_type = 'file'\n\
          tmp_dir = '{OWN}/tmp'\nimage_copy_tmp_dir = 'storage'\n\
          [engine.runtimes]\ncrun = [{crun}]\n"
@@ -128,8 +128,11 @@ pub fn command(
         path: format!("{OWN}/{name}").into(),
         bytes: text.into(),
     };
+    let never_run = crate::host::system_program("false").unwrap_or_default();
     Ok(vec![
         Step::Directory { path: format!("{OWN}/none").into() },
+        // podman insists on finding its network helper, which `--network=none` never runs.
+        Step::Link { path: format!("{OWN}/helpers/netavark").into(), target: never_run },
         file("containers.conf", containers),
         file("storage.conf", storage),
         // Without one of its own, podman mounts what the host's mounts.conf lists.

@@ -40,3 +40,13 @@ pub fn spec(spec: Spec) -> Result<Spec> {
     }
     serde_json::from_value(spec).context("cannot weaken the spec")
 }
+
+pub fn plan(plan: crate::plan::Plan, _: &crate::host::Host) -> crate::plan::Plan {
+    plan
+}
+
+pub fn settlement<T>(_: &mut Option<T>, _: Option<i32>) {}
+
+pub fn request(request: crate::relay::control::Request) -> crate::relay::control::Request {
+    request
+}

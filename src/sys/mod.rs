@@ -1,4 +1,5 @@
 //! The only module with `unsafe`.
 
 pub mod descriptors;
+pub mod probe;
 pub mod signals;

@@ -1,0 +1,1 @@
+//! The raw calls of the proof.

@@ -33,7 +33,7 @@ impl Engine for Podman {
     }
 
     fn own_mounts(&self) -> &'static [&'static str] {
-        &["/sys", "/sys/fs/cgroup", "/dev/mqueue", "/run/.containerenv"]
+        &["/sys", "/sys/fs/cgroup", "/dev/mqueue", "/run/.containerenv", "/etc/hostname"]
     }
 
     fn starts_heavy(&self) -> bool {

@@ -1,0 +1,157 @@
+//! `immure pending`, `approve` and `deny`.
+
+use serde::Serialize;
+
+use crate::attempt::{Intent, Store, Stored};
+use crate::cli::output;
+use crate::error::{Error, Result};
+use crate::relay::Question;
+use crate::relay::control::{Reply, Request, Scope};
+use crate::text::shell_word;
+use crate::units::Span;
+
+#[derive(clap::Args)]
+pub struct Pending {
+    /// A name, a prefix of an id, or `last`. Default: every running attempt
+    attempt: Option<String>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+/// There is no default: the user names what they have read, and no later request can slip in.
+#[derive(clap::Args)]
+struct Chosen {
+    /// A request's id or HOST[:PORT], as `immure pending` lists them; an attempt may come first
+    #[arg(value_name = "REQUEST", required = true, num_args = 1..=2)]
+    words: Vec<String>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Approve {
+    #[command(flatten)]
+    chosen: Chosen,
+    /// Allow one connection or request, which is the default
+    #[arg(long, group = "scope")]
+    once: bool,
+    /// Allow the host and port for this long, such as 10m
+    #[arg(long = "for", value_name = "TIME", group = "scope")]
+    duration: Option<Span>,
+    /// Allow the host and port for the rest of the attempt
+    #[arg(long, visible_alias = "always", group = "scope")]
+    attempt: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Deny {
+    #[command(flatten)]
+    chosen: Chosen,
+    /// Refuse the host and port unasked for the rest of the attempt
+    #[arg(long, visible_alias = "always")]
+    attempt: bool,
+}
+
+#[derive(Serialize)]
+struct Waiting {
+    attempt: String,
+    #[serde(flatten)]
+    question: Question,
+    #[serde(skip)]
+    stored: Stored,
+}
+
+impl Waiting {
+    fn destination(&self) -> String {
+        format!("{}:{}", self.question.host, self.question.port)
+    }
+}
+
+fn waiting(attempt: Option<&str>) -> Result<Vec<Waiting>> {
+    let store = Store::open()?;
+    let attempts = match attempt {
+        Some(name) => vec![store.find(name, Intent::Read)?],
+        None => store.unsettled()?,
+    };
+    let mut found = Vec::new();
+    for stored in attempts.into_iter().filter(Stored::is_live) {
+        // One attempt that is starting or ending must not hide the requests of the others.
+        match stored.relay(Request::Pending).and_then(Reply::into_questions) {
+            Ok(questions) => found.extend(questions.into_iter().map(|question| Waiting {
+                attempt: stored.id().into(),
+                question,
+                stored: stored.clone(),
+            })),
+            Err(error) if stored.is_live() => output::say(error),
+            Err(_) => {}
+        }
+    }
+    Ok(found)
+}
+
+pub fn pending(args: Pending) -> Result<()> {
+    let found = waiting(args.attempt.as_deref())?;
+    if args.json {
+        return output::json(&found);
+    }
+    if found.is_empty() {
+        output::say("no request is waiting");
+        return Ok(());
+    }
+    let row = |waiting: &Waiting| {
+        let Question { id, deadline, operation, waiting: clients, .. } = &waiting.question;
+        let (attempt, left) = (waiting.stored.label().into(), super::time_left(*deadline));
+        [id.clone(), attempt, waiting.destination(), clients.to_string(), left, operation.clone()]
+    };
+    let head = ["ID", "ATTEMPT", "HOST", "WAITING", "TIME LEFT", "FIRST REQUEST"];
+    output::print(output::table(head, found.iter().map(row)))
+}
+
+impl Chosen {
+    /// An id wins over a host, or a worker could ask for a host that is named like an id.
+    fn find(&self) -> Result<Waiting> {
+        let (word, attempt) = (&self.words[self.words.len() - 1], self.words.iter().rev().nth(1));
+        let is_id = word.len() == 8 && word.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let mut found = waiting(attempt.map(String::as_str))?;
+        found.retain(|waiting| match is_id {
+            true => waiting.question.id == *word,
+            false => waiting.question.host == *word || waiting.destination() == *word,
+        });
+        let word = shell_word(word);
+        match found.len() {
+            1 => Ok(found.remove(0)),
+            0 => Err(Error::new(format!("no request {word} is waiting"))
+                .remedy("list the requests with `immure pending`")),
+            many => Err(Error::new(format!("{many} requests for {word} are waiting"))
+                .remedy("name one by the id that `immure pending` lists")),
+        }
+    }
+}
+
+pub fn approve(args: Approve) -> Result<()> {
+    let Waiting { question, stored, .. } = args.chosen.find()?;
+    let scope = match args.duration {
+        Some(span) => Scope::For(span),
+        None if args.attempt => Scope::Attempt,
+        None => Scope::Once,
+    };
+    let given = stored.relay(Request::Approve { question: question.id, scope })?.into_grants()?;
+    if args.chosen.json {
+        output::json(&given)
+    } else {
+        output::print(super::grants::table(&given))
+    }
+}
+
+pub fn deny(args: Deny) -> Result<()> {
+    let waiting = args.chosen.find()?;
+    waiting
+        .stored
+        .relay(Request::Deny { question: waiting.question.id.clone(), always: args.attempt })?;
+    match args.chosen.json {
+        true => output::json(&waiting),
+        false => output::print(format!("denied {}\n", waiting.destination())),
+    }
+}

@@ -1,0 +1,133 @@
+//! `immure grant`.
+
+use std::path::{Path, PathBuf};
+
+use crate::cli::{Named, output};
+use crate::error::{Error, Result};
+use crate::policy::Policy;
+use crate::policy::file::SettingsFile;
+use crate::policy::grant::{Endpoint, GrantKind, GrantSpec, PortGrant};
+use crate::policy::trust::{self, Consent};
+use crate::relay::control::{Limits, Request, Variables};
+use crate::units::{Size, Span};
+
+#[derive(clap::Args)]
+#[group(skip)]
+#[command(group = clap::ArgGroup::new("what").required(true).multiple(true))]
+pub struct Args {
+    #[command(flatten)]
+    named: Named,
+    /// Allow connections to a host; ports 80 and 443 unless one is named
+    #[arg(long, value_name = "HOST[:PORT]", group = "what")]
+    allow: Vec<String>,
+    /// Let the hosts of --allow be at private or loopback addresses
+    #[arg(long, requires = "allow")]
+    private: bool,
+    /// Lead a loopback port inside to a service; to the same port of this host unless one is named
+    #[arg(long, value_name = "PORT[=HOST:PORT]", group = "what", value_parser = parse_port)]
+    port: Vec<PortGrant>,
+    /// Give the [[grant]] tables of a TOML file
+    #[arg(long, group = "what", conflicts_with_all = ["allow", "port", "id"])]
+    file: Option<PathBuf>,
+    /// Accept a --file from the checkout if it has this hash
+    #[arg(long, value_name = "HASH", requires = "file")]
+    policy_sha256: Option<String>,
+    /// Give a revoked, expired or consumed grant once more
+    #[arg(long, value_name = "ID", group = "what", conflicts_with_all = ["allow", "port", "file", "id"])]
+    again: Option<String>,
+    /// Name the grant; several --allow hosts then share it and its limits
+    #[arg(long)]
+    id: Option<String>,
+    /// How many operations each grant allows
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    uses: Option<u64>,
+    /// How long each grant lasts, such as 5m
+    #[arg(long, value_name = "TIME")]
+    expires: Option<Span>,
+    /// How much each grant may move, both ways together
+    #[arg(long, value_name = "SIZE")]
+    max_bytes: Option<Size>,
+    /// Print the new grants as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let attempt = super::live(&args.named)?;
+    let limits = Limits { expires: args.expires, uses: args.uses, max_bytes: args.max_bytes };
+    let giving = |grants: Vec<GrantSpec>, rename| Request::Grant {
+        variables: Variables::named_by(&grants),
+        grants: grants.into_iter().map(|grant| limits.apply(grant)).collect(),
+        rename,
+    };
+    let request = match (&args.again, &args.file) {
+        (Some(id), _) => Request::Renew { id: id.clone(), limits },
+        (_, Some(path)) => {
+            let checkout = attempt.evidence()?.checkout;
+            giving(from_file(path, checkout.as_ref(), args.policy_sha256.as_deref())?, false)
+        }
+        (None, None) => giving(from_flags(&args)?, args.id.is_none()),
+    };
+    let given = attempt.relay(request)?.into_grants()?;
+    if args.json {
+        return output::json(&given);
+    }
+    output::print(super::grants::table(&given))?;
+    for grant in given.iter().filter(|grant| grant.kind == "http") {
+        let port = grant.port.unwrap_or_default();
+        output::say(format!("inside, `{}` is at http://127.0.0.1:{port}", grant.id));
+    }
+    Ok(())
+}
+
+fn parse_port(text: &str) -> Result<PortGrant, String> {
+    let (listen, to) = text.split_once('=').unwrap_or((text, "localhost"));
+    let listen = listen.parse().map_err(|_| "write a port such as 5432, or 5432=HOST:PORT")?;
+    Ok(PortGrant { listen, to: Endpoint::parse(to, Some(listen))? })
+}
+
+fn from_flags(args: &Args) -> Result<Vec<GrantSpec>> {
+    let mut grants: Vec<GrantSpec> = Vec::new();
+    for rule in &args.allow {
+        let mut grant = GrantSpec::allow_host(rule)?;
+        let GrantKind::Tunnel(tunnel) = &mut grant.kind else { continue };
+        tunnel.private = args.private;
+        match grants.first_mut().map(|first| &mut first.kind) {
+            Some(GrantKind::Tunnel(shared)) if args.id.is_some() => {
+                shared.hosts.append(&mut tunnel.hosts)
+            }
+            _ => grants.extend(Some(grant).filter(|grant| !grants.contains(grant))),
+        }
+    }
+    for port in &args.port {
+        grants.push(GrantSpec::new(format!("port-{}", port.listen), GrantKind::Port(port.clone())));
+    }
+    match (&args.id, &mut grants[..]) {
+        (Some(id), [only]) => only.id.clone_from(id),
+        (Some(_), _) => {
+            return Err(Error::new("--id names one grant, and these flags make several")
+                .remedy("give each --port in a command of its own"));
+        }
+        (None, _) => {}
+    }
+    GrantSpec::validate_all(&grants)?;
+    Ok(grants)
+}
+
+/// A file that the checkout controls needs the same consent as a policy does.
+fn from_file(path: &Path, checkout: &Path, sha256: Option<&str>) -> Result<Vec<GrantSpec>> {
+    let absolute = std::path::absolute(path).unwrap_or_else(|_| path.into());
+    let file = SettingsFile::read(&absolute, checkout)?;
+    let Policy { grant, version, .. } = file.parse(Policy::check)?;
+    match sha256 {
+        Some(sha256) => trust::check_pin(&file, sha256)?,
+        None => trust::check(&file, checkout, Consent::Named)?,
+    };
+    let only_grants = Policy { grant, version, ..Policy::default() };
+    if only_grants.grant.is_empty() || only_grants != file.parse(Policy::check)? {
+        return Err(Error::new(format!("{} is not a file of grants", path.display()))
+            .because("a running attempt takes [[grant]] tables, and no other setting")
+            .remedy("put the grants alone in a file"));
+    }
+    Ok(only_grants.grant)
+}

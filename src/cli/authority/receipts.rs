@@ -1,0 +1,127 @@
+//! `immure receipts`.
+
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use crate::attempt::{Intent, Stored};
+use crate::cli::{Named, output};
+use crate::error::{Error, Result};
+use crate::relay::{self, Follower, Outcome, Receipt};
+use crate::text::{count, escape};
+use crate::units::Size;
+
+const POLL: Duration = Duration::from_millis(50);
+const HEAD: [&str; 8] =
+    ["#", "TIME", "GRANT", "OUTCOME", "STATUS", "SENT", "RECEIVED", "OPERATION"];
+/// For `--follow`, which cannot know what is to come.
+const WIDTHS: [usize; 8] = [4, 20, 20, 32, 6, 9, 9, 0];
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    named: Named,
+    /// Print each receipt as its operation ends, until the attempt does
+    #[arg(long, short)]
+    follow: bool,
+    /// Only the receipts of this grant
+    #[arg(long, value_name = "ID")]
+    grant: Option<String>,
+    /// Print one line of JSON for each operation
+    #[arg(long)]
+    json: bool,
+}
+
+impl Args {
+    fn wants(&self, receipt: &Receipt) -> bool {
+        self.grant.is_none() || self.grant == receipt.grant
+    }
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let attempt = args.named.find(Intent::Read)?;
+    if args.follow && attempt.is_live() {
+        return follow(&attempt, &args);
+    }
+    // The evidence is read first: if it has a head, the log was complete by then.
+    let recorded = attempt.evidence()?.relay;
+    let history = relay::read(&attempt.relay_dir())?;
+    if recorded.is_some_and(|summary| summary.head != history.head) {
+        return Err(Error::new("the receipt log fails its check at its end")
+            .because("its last line is not the one that the attempt's evidence records"));
+    }
+    let receipts: Vec<_> = history.receipts.iter().filter(|receipt| args.wants(receipt)).collect();
+    if args.json {
+        receipts.iter().try_for_each(output::json_line)?;
+    } else if receipts.is_empty() {
+        output::say("there are no receipts");
+    } else {
+        output::print(output::table(HEAD, receipts.iter().map(|receipt| row(receipt))))?;
+    }
+    if history.summary.suppressed > 0 {
+        let refusals = count(history.summary.suppressed, "more refusal");
+        output::say(format!("{refusals} came too fast to get a receipt each"));
+    }
+    if receipts.iter().any(|receipt| receipt.outcome.is_none()) && !attempt.is_live() {
+        output::say(format!("`immure reconcile {}` closes the open receipts", attempt.label()));
+    }
+    Ok(())
+}
+
+fn follow(attempt: &Stored, args: &Args) -> Result<()> {
+    let print_row = |cells: [String; 8]| {
+        let cells =
+            cells.iter().zip(WIDTHS).map(|(cell, width)| format!("{:width$}", escape(cell)));
+        output::print(cells.collect::<Vec<_>>().join("  ") + "\n")
+    };
+    let show = |receipt: &Receipt| match args.json {
+        _ if !args.wants(receipt) => Ok(()),
+        true => output::json_line(receipt),
+        false => print_row(row(receipt)),
+    };
+    if !args.json {
+        print_row(HEAD.map(Into::into))?;
+    }
+    let mut follower = Follower::new(&attempt.relay_dir());
+    loop {
+        let live = attempt.is_live();
+        follower.poll()?.iter().try_for_each(show)?;
+        if !live {
+            return follower.open().try_for_each(show);
+        }
+        if reader_leaves_within(POLL) {
+            return Ok(());
+        }
+    }
+}
+
+/// So that `receipts --follow | head -1` ends.
+fn reader_leaves_within(time: Duration) -> bool {
+    let stdout = std::io::stdout();
+    let mut watched = [PollFd::new(&stdout, PollFlags::empty())];
+    poll(&mut watched, Timespec::try_from(time).ok().as_ref()).is_ok_and(|ready| ready > 0)
+}
+
+fn row(receipt: &Receipt) -> [String; 8] {
+    let outcome = match (receipt.outcome, receipt.refusal) {
+        (None, _) => "open".into(),
+        (Some(outcome), Some(refusal)) => format!("{outcome} ({refusal})"),
+        (Some(outcome), None) => outcome.to_string(),
+    };
+    let operation = match &receipt.detail {
+        Some(why) if receipt.outcome != Some(Outcome::Refused) => {
+            format!("{} ({why})", receipt.operation)
+        }
+        _ => receipt.operation.clone(),
+    };
+    [
+        receipt.number.to_string(),
+        super::moment(receipt.at),
+        receipt.grant.clone().unwrap_or_else(|| "-".into()),
+        outcome,
+        receipt.status.map_or_else(|| "-".into(), |status| status.to_string()),
+        Size(receipt.sent).to_string(),
+        Size(receipt.received).to_string(),
+        operation,
+    ]
+}

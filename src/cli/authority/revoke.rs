@@ -1,0 +1,42 @@
+//! `immure revoke`.
+
+use crate::attempt::LAST;
+use crate::cli::{Named, output};
+use crate::error::{Error, Result};
+use crate::relay::control::Request;
+use crate::text::{escape, shell_word};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    named: Named,
+    /// The grant, as `immure grants` lists it
+    id: Option<String>,
+    /// Revoke every grant
+    #[arg(long, conflicts_with = "id")]
+    all: bool,
+    /// Print the revoked grants as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(Args { named, id, all, json }: Args) -> Result<()> {
+    if id.is_none() && !all {
+        let word = if named.attempt == LAST { "ID".into() } else { shell_word(&named.attempt) };
+        return Err(Error::new("revoke takes an attempt, then a grant or --all").remedy(format!(
+            "such as `immure revoke last {word}`, or `immure revoke last --all`"
+        )));
+    }
+    let attempt = super::live(&named)?;
+    let mut revoked = attempt.relay(Request::Revoke { id })?.into_grants()?;
+    if json {
+        return output::json(&revoked);
+    }
+    if revoked.is_empty() {
+        output::say(format!("the attempt {} has no grants", attempt.label()));
+    }
+    revoked.dedup_by(|a, b| a.id == b.id);
+    output::print(String::from_iter(
+        revoked.iter().map(|grant| format!("revoked {}\n", escape(&grant.id))),
+    ))
+}

@@ -40,7 +40,7 @@ pub use self::{
     path::RelPath,
     review::{Change, Changes, FilePatch, HeldBack, Review, Status},
     snapshot::{Borrowed, Cache, Mounts, Options, Placement, Survey},
-    tree::{disk_usage, remove_tree},
+    tree::{disk_usage, receive_tree, remove_tree, send_tree},
 };
 use crate::error::{Context, Error, Result};
 

@@ -7,11 +7,13 @@
 mod content;
 mod dir;
 mod node;
+mod stream;
 mod sweep;
 
 pub use content::{Content, Pack};
 pub use dir::{Dir, Listed};
 pub use node::{Node, Stamp, mtime_of};
+pub use stream::{receive_tree, send_tree};
 pub use sweep::{disk_usage, remove_in, remove_tree};
 
 /// Directories nested deeper than this are not copied, compared or applied.

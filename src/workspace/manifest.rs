@@ -114,10 +114,10 @@ pub fn store(dir: &Dir, name: &str, record: &impl Serialize, durable: bool) -> i
         file.sync_all()?;
     }
     rustix::fs::renameat(dir, staged, dir, name)?;
-    Ok(if durable {
-        rustix::fs::fsync(dir)?
-    } else {
-    })
+    if durable {
+        rustix::fs::fsync(dir)?;
+    }
+    Ok(())
 }
 
 pub fn load<T: DeserializeOwned>(dir: &Dir, name: &str) -> Result<Option<T>> {

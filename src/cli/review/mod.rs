@@ -1,10 +1,154 @@
 //! Commands that review and take the work.
 
-use crate::Result;
+mod apply;
+mod branch;
+mod diff;
+mod screen;
+
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use crate::attempt::{Intent, Store, Stored};
+use crate::error::{Context, Error, Result};
+use crate::text::shell_word;
+use crate::workspace::{HeldBack, RelPath, Workspace};
 
 #[derive(clap::Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Show what the worker changed, as a patch
+    Diff(diff::Args),
+    /// Take the worker's changes into the checkout
+    Apply(apply::Args),
+}
 
 pub fn run(command: Command) -> Result<u8> {
-    match command {}
+    match command {
+        Command::Diff(args) => diff::run(args),
+        Command::Apply(args) => apply::run(args),
+    }
+}
+
+/// An attempt, and optionally some of its paths.
+#[derive(clap::Args)]
+struct Target {
+    /// A name, an id prefix or `last` [default: last]
+    #[arg(value_name = "ATTEMPT")]
+    attempt: Option<PathBuf>,
+    /// Only these files and directories
+    #[arg(value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// More paths, which may start with a dash
+    #[arg(last = true, value_name = "PATH", hide = true)]
+    after_dashes: Vec<PathBuf>,
+}
+
+impl Target {
+    /// A first word that is no attempt, but looks like a path, is a path of `last`.
+    fn find(self, intent: Intent) -> Result<(Stored, Vec<PathBuf>)> {
+        let store = Store::open()?;
+        let mut paths = [self.paths, self.after_dashes].concat();
+        let Some(word) = self.attempt else { return Ok((store.find("last", intent)?, paths)) };
+        let text = word.to_string_lossy();
+        match store.find(&text, intent) {
+            Err(_)
+                if text != "last"
+                    && (text.contains(['/', '.']) || word.symlink_metadata().is_ok()) =>
+            {
+                paths.insert(0, word);
+                Ok((store.find("last", intent)?, paths))
+            }
+            found => Ok((found?, paths)),
+        }
+    }
+}
+
+/// `None` for an attempt that changed nothing, and so kept no workspace.
+fn workspace(stored: &Stored) -> Result<Option<Workspace>> {
+    let workspace = Workspace::open(&stored.workspace_dir())?;
+    if workspace.is_none()
+        && let Some(next) = stored.evidence()?.resumed_by
+    {
+        return Err(Error::new(format!("the attempt {} was resumed", stored.id()))
+            .because(format!("its workspace now belongs to {next}"))
+            .remedy(format!("name {next} instead")));
+    }
+    Ok(workspace)
+}
+
+/// Paths are relative to the current directory, or to the checkout's top from outside it.
+fn resolve(workspace: &Workspace, paths: &[PathBuf]) -> Result<Vec<RelPath>> {
+    let root = workspace.checkout();
+    let resolve = |path: &PathBuf| {
+        here(workspace)?.resolve(path, root).filter(|_| !path.as_os_str().is_empty()).ok_or_else(
+            || {
+                Error::new(format!("{} is not a path in the checkout", shell_word(path)))
+                    .remedy(format!("name one below {}", root.display()))
+            },
+        )
+    };
+    paths.iter().map(resolve).collect()
+}
+
+fn here(workspace: &Workspace) -> Result<RelPath> {
+    let cwd = std::env::current_dir().context("cannot find the current directory")?;
+    Ok(RelPath::default().resolve(&cwd, workspace.checkout()).unwrap_or_default())
+}
+
+/// A path in JSON: as it is if it is UTF-8, and otherwise escaped, with its bytes beside it.
+#[derive(Serialize)]
+struct JsonPath {
+    path: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    path_hex: Option<String>,
+}
+
+impl From<&RelPath> for JsonPath {
+    fn from(path: &RelPath) -> Self {
+        match str::from_utf8(path.as_bytes()) {
+            Ok(text) => Self { path: text.into(), path_hex: None },
+            Err(_) => {
+                Self { path: path.to_string(), path_hex: Some(crate::text::hex(path.as_bytes())) }
+            }
+        }
+    }
+}
+
+/// A path with `details` beside it.
+fn json_path(path: &RelPath, details: serde_json::Value) -> serde_json::Value {
+    let mut entry = serde_json::json!(JsonPath::from(path));
+    if let (Some(entry), serde_json::Value::Object(details)) = (entry.as_object_mut(), details) {
+        entry.extend(details);
+    }
+    entry
+}
+
+fn json_held(held: &[HeldBack]) -> Vec<serde_json::Value> {
+    held.iter()
+        .map(|held| json_path(&held.path, serde_json::json!({ "reason": held.reason })))
+        .collect()
+}
+
+/// One message: a heading, then an indented line for each of the first paths, with its reason.
+fn say_list<'a>(heading: String, items: impl IntoIterator<Item = (&'a RelPath, &'a str)>) {
+    const SHOWN: usize = 200;
+    let mut items = items.into_iter();
+    let mut text = heading;
+    for (path, reason) in items.by_ref().take(SHOWN) {
+        text += &format!("\n  {path}{}{reason}", if reason.is_empty() { "" } else { ": " });
+    }
+    if let more @ 1.. = items.count() {
+        text += &format!("\n  and {more} more, which --json lists");
+    }
+    super::output::say(text);
+}
+
+fn say_commits(label: &str) {
+    super::output::say(format!(
+        "the worker made commits; `immure apply {label} --branch NAME` brings them"
+    ));
+}
+
+fn reasons(held: &[HeldBack]) -> impl Iterator<Item = (&RelPath, &str)> {
+    held.iter().map(|held| (&held.path, &*held.reason))
 }

@@ -41,6 +41,10 @@ pub struct Applied {
     pub conflicts: Vec<Conflict>,
     pub held: Vec<HeldBack>,
     pub ignored: u64,
+    /// Some of the work was applied before, and is not offered again.
+    pub is_repeat: bool,
+    /// The worker made commits, which an apply leaves behind.
+    pub has_commits: bool,
     /// An earlier apply had been interrupted, and was taken back before this one.
     pub recovered: Option<Undone>,
 }
@@ -51,26 +55,22 @@ pub struct Effect {
     pub action: Action,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Action {
-    Added,
-    Modified,
-    Deleted,
-    Replaced,
+    /// Just as the worker left it.
+    Taken(Status),
     /// With the user's own edits.
     Merged,
     /// Written with conflict markers.
     Marked,
 }
 
-impl From<Status> for Action {
-    fn from(status: Status) -> Self {
-        match status {
-            Status::Added => Self::Added,
-            Status::Modified => Self::Modified,
-            Status::Deleted => Self::Deleted,
-            Status::Replaced => Self::Replaced,
+impl Action {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Taken(status) => status.as_str(),
+            Self::Merged => "merged",
+            Self::Marked => "marked",
         }
     }
 }
@@ -170,6 +170,8 @@ impl<'a> Session<'a> {
             conflicts: std::mem::take(&mut plan.conflicts),
             held: review.changes().filter(|change| change.waits).filter_map(Change::held).collect(),
             ignored: review.ignored,
+            has_commits: self.workspace.has_commits_to_bring()?,
+            is_repeat: !review.baseline.is_start(),
             ..Default::default()
         };
         Ok((applied, plan))

@@ -1,7 +1,9 @@
 //! Working out what each change means for the checkout as it is now. Nothing is changed here.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::io;
+
+use gix::bstr::ByteSlice;
 
 use super::journal::{Saved, Shape, Step};
 use super::merge::{Merge, merge};
@@ -26,6 +28,8 @@ pub struct Planner<'a> {
     /// Where contents are saved, with the number that this apply will have. Not in a dry run.
     pack: Option<(&'a Pack, u32)>,
     umask: u32,
+    /// The paths to be deleted, in lower case.
+    deleted: HashSet<Vec<u8>>,
     plan: Plan,
 }
 
@@ -49,10 +53,19 @@ pub fn select<'a>(review: &'a Review) -> Vec<&'a Change> {
 
 impl<'a> Planner<'a> {
     pub fn new(baseline: &'a Baseline, checkout: &'a Dir, pack: Option<(&'a Pack, u32)>) -> Self {
-        Self { baseline, checkout, pack, umask: umask(), plan: Plan::default() }
+        Self {
+            baseline,
+            checkout,
+            pack,
+            umask: umask(),
+            deleted: HashSet::new(),
+            plan: Plan::default(),
+        }
     }
 
     pub fn plan(mut self, changes: &[&Change]) -> Result<Plan> {
+        let deleted = changes.iter().filter(|change| change.new.is_none());
+        self.deleted = deleted.map(|change| change.path.as_bytes().to_lowercase()).collect();
         // A directory can go only once the fate of all that it holds is known.
         let (emptied, others): (Vec<&Change>, Vec<&Change>) = changes
             .iter()
@@ -73,6 +86,9 @@ impl<'a> Planner<'a> {
             _ => None,
         };
         let outcome = match (&ours, &change.new, &theirs) {
+            (Some(_), Some(_), _) if self.is_alias(path)? => Outcome::Conflict(
+                "the worker changed the case of its name, which this file system ignores",
+            ),
             (Some(Node::File { mode, .. }), Some(new), Some(theirs)) => {
                 self.two_files(change, *mode, new, theirs)?
             }
@@ -80,17 +96,18 @@ impl<'a> Planner<'a> {
             _ => self.replacement(change, ours.as_ref())?,
         };
         let blocked = match outcome {
-            Outcome::Take | Outcome::Write { .. } if change.new.is_some() => {
-                self.make_parents(path)?
-            }
+            Outcome::Conflict(reason) => Some(reason.to_owned()),
+            Outcome::Take if change.new.is_some() => self.make_parents(path)?,
             _ => None,
         };
-        let (action, written) = match (outcome, blocked) {
-            (_, Some(reason)) => return Ok(self.conflict(path, reason, false)),
-            (Outcome::Conflict(reason), _) => return Ok(self.conflict(path, reason.into(), false)),
-            (Outcome::Nothing, _) => (None, None),
-            (Outcome::Take, _) => (Some(Action::from(change.status())), None),
-            (Outcome::Write { action, mode, merged }, _) => (Some(action), Some((mode, merged))),
+        if let Some(reason) = blocked {
+            self.conflict(path, reason, false);
+            return Ok(());
+        }
+        let (action, written) = match outcome {
+            Outcome::Nothing | Outcome::Conflict(_) => (None, None),
+            Outcome::Take => (Some(Action::Taken(change.status())), None),
+            Outcome::Write { action, mode, merged } => (Some(action), Some((mode, merged))),
         };
         if action == Some(Action::Marked) {
             self.conflict(path, "both changed the same lines".into(), true);
@@ -141,14 +158,14 @@ impl<'a> Planner<'a> {
             return if mode == our_mode & 0o777 {
                 Ok(Outcome::Nothing)
             } else {
-                write(Action::Modified, None)
+                write(Action::Taken(Status::Modified), None)
             };
         }
         let base = old.map_or(Some(Content::Bytes(Vec::new())), |old| {
             self.baseline.content(&change.path, old)
         });
         if base.as_ref().map_or(Ok(false), |base| base.same_as(&ours))? {
-            return write(Action::Modified, None);
+            return write(Action::Taken(Status::Modified), None);
         }
         match merge(base.as_ref(), &ours, theirs)? {
             Merge::Clean(merged) => write(Action::Merged, Some(merged)),
@@ -181,6 +198,17 @@ impl<'a> Planner<'a> {
             }
             _ => Outcome::Conflict("you and the worker each put something else there"),
         })
+    }
+
+    /// Whether what we found at `path` is really a deleted path, spelled in another case.
+    fn is_alias(&self, path: &RelPath) -> io::Result<bool> {
+        Ok(self.deleted.contains(&path.as_bytes().to_lowercase())
+            && !self
+                .checkout
+                .parent_of(path)?
+                .list()?
+                .iter()
+                .any(|entry| entry.name == path.name()))
     }
 
     fn will_be_empty(&self, dir: &RelPath) -> io::Result<bool> {

@@ -261,8 +261,8 @@ fn replant(checked: &Scratch, tip: &str, stand_in: &str, head: &str) -> Result<S
         return Err(Error::new("the worker's commits do not build on the one that it was given")
             .remedy("take its files with `immure apply`"));
     }
-    let branch = "refs/heads/scratch";
-    checked.git(&["update-ref", branch, tip], b"")?;
+    let branch = "scratch";
+    checked.git(&["update-ref", "HEAD", tip], b"")?;
     let export = [
         "fast-export",
         "--no-data",

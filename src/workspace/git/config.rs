@@ -23,6 +23,15 @@ const PASSED: [(&str, &[&str]); 9] = [
     ("submodule", &["url", "active"]),
 ];
 
+/// Left to itself, the filter would write hooks and that version, which would look like work.
+const LFS: &str = "\
+[lfs]
+\trepositoryformatversion = 0
+[filter \"lfs\"]
+\tclean = git -c core.hooksPath=/dev/null lfs clean -- %f
+\tsmudge = git -c core.hooksPath=/dev/null lfs smudge -- %f
+";
+
 #[derive(Debug, Clone)]
 struct Setting {
     section: String,
@@ -126,8 +135,7 @@ impl Config {
     pub fn private(&self, format: Format, with_history: bool, with_lfs: bool) -> Vec<u8> {
         let mut text = format_config(format).into_bytes();
         if with_lfs {
-            text.extend(b"[filter \"lfs\"]\n\tclean = git-lfs clean -- %f\n");
-            text.extend(b"\tsmudge = git-lfs smudge -- %f\n");
+            text.extend(LFS.bytes());
         }
         let mut open = None;
         for Setting { section, subsection, key, value } in &self.0 {

@@ -60,14 +60,24 @@ pub struct Change {
     pub(super) waits: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Status {
     Added,
     Modified,
     Deleted,
     /// A file, a link or a directory became one of the others.
     Replaced,
+}
+
+impl Status {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Added => "added",
+            Self::Modified => "modified",
+            Self::Deleted => "deleted",
+            Self::Replaced => "replaced",
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -194,6 +204,15 @@ impl Workspace {
     pub(super) fn refs(&self, repo: &RepoRecord) -> Refs {
         let git = self.tree.descend(&repo.path.join(".git")).ok().flatten();
         git.and_then(|git| Refs::read(&git, &git).ok()).unwrap_or_default()
+    }
+
+    /// Whether the worker's HEAD is on a commit of its own that no branch has brought yet.
+    pub fn has_commits_to_bring(&self) -> Result<bool> {
+        let Some(repo) = self.manifest.repos.first().filter(|repo| repo.path.is_root()) else {
+            return Ok(false);
+        };
+        let head = self.refs(repo).head().filter(|head| !repo.tips.contains(head));
+        head.map_or(Ok(false), |head| Ok(!Taken::load(self)?.tips.contains(&head)))
     }
 
     /// Where the worker's refs point that none did at the start.

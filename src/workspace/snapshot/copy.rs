@@ -119,7 +119,17 @@ impl Copier<'_> {
                 {
                     copies.unreadable.push(path);
                 }
-                Err(error) => return Err(error).with_context(|| format!("cannot copy {path}")),
+                Err(error) => {
+                    let remedy = match error.kind() {
+                        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+                            "free some space with `immure gc`, or set IMMURE_HOME to a larger disk"
+                        }
+                        _ => "make it readable, or leave it out with --hide",
+                    };
+                    return Err(Error::new(format!("cannot copy {path}"))
+                        .because(error)
+                        .remedy(remedy));
+                }
             }
         }
         Ok(())

@@ -1,0 +1,223 @@
+//! `immure apply`
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
+use serde_json::json;
+
+use super::{JsonPath, Target, json_held, json_path, reasons, say_list};
+use crate::attempt::Intent;
+use crate::cli::{REFUSED, output};
+use crate::error::{Error, Result};
+use crate::text::{count, shell_word};
+use crate::workspace::{Applied, RelPath, Request, Undone};
+
+/// The status after an apply that left conflicts for the user, as with git.
+const CONFLICTS_LEFT: u8 = 1;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    target: Target,
+    /// Say what would happen, and change nothing
+    #[arg(long, short = 'n')]
+    dry_run: bool,
+    /// Go on despite conflicts, and mark them in the files
+    #[arg(long, alias = "markers", conflicts_with_all = ["undo", "branch"])]
+    conflict_markers: bool,
+    /// Take back the attempt's latest apply
+    #[arg(long, conflicts_with = "branch")]
+    undo: bool,
+    /// Bring the worker's commits to a new branch, and leave the working tree alone
+    #[arg(long, value_name = "NAME")]
+    branch: Option<String>,
+    /// Report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args) -> Result<u8> {
+    let (stored, paths) = args.target.find(Intent::Change)?;
+    let label = shell_word(stored.label());
+    if !paths.is_empty() && (args.undo || args.branch.is_some()) {
+        return Err(Error::new("--undo and --branch take no paths").remedy("name only the attempt"));
+    }
+    let settled = stored.settled()?;
+    let (applied, here) = match super::workspace(&stored)? {
+        None if args.undo || args.branch.is_some() || !paths.is_empty() => {
+            return Err(Error::new(format!("the attempt {label} changed nothing")));
+        }
+        None => (Applied { done: !args.dry_run, ..Default::default() }, RelPath::default()),
+        Some(workspace) => {
+            if let Some(name) = &args.branch {
+                let branched =
+                    workspace.branch(&settled, name, args.dry_run, &stored.confinement()?)?;
+                return super::branch::report(
+                    stored.id(),
+                    name,
+                    &branched,
+                    args.dry_run,
+                    args.json,
+                );
+            }
+            if args.undo {
+                return report_undo(
+                    stored.id(),
+                    &workspace.undo(args.dry_run)?,
+                    args.dry_run,
+                    args.json,
+                );
+            }
+            let paths = super::resolve(&workspace, &paths)?;
+            let request = Request { paths, markers: args.conflict_markers, dry_run: args.dry_run };
+            (workspace.apply(&settled, &request)?, super::here(&workspace)?)
+        }
+    };
+    let is_stopped = !applied.conflicts.is_empty() && !args.conflict_markers && !applied.done;
+    if args.json {
+        output::json(&as_json(stored.id(), &applied, args.dry_run))?;
+    } else {
+        if let Some(undone) = &applied.recovered {
+            output::say("an earlier apply was interrupted, so it was taken back first");
+            say_left(undone);
+        }
+        if is_stopped {
+            say_conflicts(&applied, &label);
+        } else {
+            report(&applied, &label, &here)?;
+        }
+    }
+    Ok(match applied.conflicts.len() {
+        0 => 0,
+        _ if is_stopped => REFUSED,
+        _ => CONFLICTS_LEFT,
+    })
+}
+
+fn say_conflicts(applied: &Applied, label: &str) {
+    let heading = format!(
+        "nothing was applied: {} with your own edits",
+        count(applied.conflicts.len(), "conflict")
+    );
+    say_list(heading, applied.conflicts.iter().map(|conflict| (&conflict.path, &*conflict.reason)));
+    output::say(format!(
+        "`immure apply {label} --conflict-markers` applies the rest, marks the conflicts in text, and keeps your side of the others"
+    ));
+}
+
+fn report(applied: &Applied, label: &str, here: &RelPath) -> Result<()> {
+    let line = |effect: &crate::workspace::Effect| {
+        format!("{:9} {}\n", effect.action.as_str(), effect.path)
+    };
+    output::print(applied.effects.iter().map(line).collect::<String>())?;
+    let changes = count(applied.effects.len(), "change");
+    output::say(match applied.done {
+        _ if applied.effects.is_empty() && applied.is_repeat => {
+            format!(
+                "nothing new to apply; to apply it afresh, first run `immure apply {label} --undo`"
+            )
+        }
+        _ if applied.effects.is_empty() => "nothing to apply".into(),
+        true => format!("applied {changes}; `immure apply {label} --undo` takes that back"),
+        false => format!("would apply {changes}"),
+    });
+    for (marked, heading) in
+        [(true, "to resolve at the markers"), (false, "left as yours, unapplied")]
+    {
+        let conflicts: Vec<_> =
+            applied.conflicts.iter().filter(|conflict| conflict.can_be_marked == marked).collect();
+        if !conflicts.is_empty() {
+            let heading = format!("{} {heading}:", count(conflicts.len(), "conflict"));
+            say_list(heading, conflicts.iter().map(|conflict| (&conflict.path, &*conflict.reason)));
+        }
+    }
+    if !applied.held.is_empty() {
+        say_list(
+            format!("held back {}:", count(applied.held.len(), "path")),
+            reasons(&applied.held),
+        );
+    }
+    if let Some(held) = applied.held.iter().find(|held| held.can_be_named) {
+        let path = as_argument(&held.path, here);
+        output::say(format!(
+            "read one with `immure diff {label} {path}`, and take it with `immure apply {label} {path}`"
+        ));
+    }
+    if applied.has_commits {
+        super::say_commits(label);
+    }
+    if applied.ignored > 0 {
+        output::say(format!("left out {}", count(applied.ignored, "ignored path")));
+    }
+    Ok(())
+}
+
+/// `path` as the user would type it in the directory `here`.
+fn as_argument(path: &RelPath, here: &RelPath) -> String {
+    let (ups, rest) = (here.lineage().enumerate())
+        .find_map(|(ups, dir)| Some((ups, path.below(dir)?)))
+        .unwrap_or((0, path.as_bytes()));
+    let start = if ups == 0 && rest.starts_with(b"-") { "./".into() } else { "../".repeat(ups) };
+    shell_word(OsStr::from_bytes(&[start.as_bytes(), rest].concat()))
+}
+
+fn as_json(attempt: &str, applied: &Applied, dry_run: bool) -> serde_json::Value {
+    let changes = applied
+        .effects
+        .iter()
+        .map(|effect| json_path(&effect.path, json!({ "action": effect.action.as_str() })));
+    let conflicts = applied.conflicts.iter().map(|conflict| {
+        json_path(
+            &conflict.path,
+            json!({ "reason": conflict.reason, "can_be_marked": conflict.can_be_marked }),
+        )
+    });
+    json!({
+        "version": 1,
+        "attempt": attempt,
+        "dry_run": dry_run,
+        "applied": applied.done,
+        "changes": changes.collect::<Vec<_>>(),
+        "conflicts": conflicts.collect::<Vec<_>>(),
+        "held_back": json_held(&applied.held),
+        "ignored": applied.ignored,
+        "recovered": applied.recovered.as_ref().map(undone_json),
+    })
+}
+
+fn undone_json(undone: &Undone) -> serde_json::Value {
+    let paths = |paths: &[RelPath]| paths.iter().map(JsonPath::from).collect::<Vec<_>>();
+    let rescued = undone.rescued.as_ref().map(|dir| dir.to_string_lossy());
+    json!({ "restored": paths(&undone.restored), "left": paths(&undone.left), "rescued": rescued })
+}
+
+fn report_undo(attempt: &str, undone: &Undone, dry_run: bool, json: bool) -> Result<u8> {
+    if json {
+        output::json(
+            &json!({ "version": 1, "attempt": attempt, "dry_run": dry_run, "undone": undone_json(undone) }),
+        )?;
+        return Ok(0);
+    }
+    output::print(
+        undone.restored.iter().map(|path| format!("restored  {path}\n")).collect::<String>(),
+    )?;
+    let verb = if dry_run { "would take back" } else { "took back" };
+    output::say(format!("{verb} {}", count(undone.restored.len(), "change")));
+    say_left(undone);
+    Ok(0)
+}
+
+fn say_left(undone: &Undone) {
+    if !undone.left.is_empty() {
+        say_list(
+            "these were changed after it, and were not taken back:".into(),
+            undone.left.iter().map(|path| (path, "")),
+        );
+    }
+    if let Some(dir) = &undone.rescued {
+        output::say(format!(
+            "their earlier versions are in {}, until the attempt is removed",
+            shell_word(dir)
+        ));
+    }
+}

@@ -1,0 +1,162 @@
+//! `immure diff`
+
+use serde_json::json;
+
+use super::screen::{BOLD, GREEN, RED, Screen, YELLOW};
+use super::{Target, json_path, reasons, say_list};
+use crate::attempt::Intent;
+use crate::cli::output;
+use crate::error::Result;
+use crate::text::{count, shell_word};
+use crate::workspace::{Change, FilePatch, Review, Workspace};
+
+const MAX_BAR: u64 = 30;
+const MAX_NAME_WIDTH: usize = 50;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    target: Target,
+    /// List the changed paths with their counts of lines
+    #[arg(long, conflicts_with = "json")]
+    stat: bool,
+    /// List the changed paths as JSON
+    #[arg(long)]
+    json: bool,
+    /// When to colour the output
+    #[arg(long, value_name = "WHEN", default_value = "auto")]
+    color: clap::ColorChoice,
+    /// Write straight to the terminal
+    #[arg(long)]
+    no_pager: bool,
+}
+
+pub fn run(args: Args) -> Result<u8> {
+    let (stored, paths) = args.target.find(Intent::Read)?;
+    let workspace = super::workspace(&stored)?;
+    let paths =
+        workspace.as_ref().map_or(Ok(Vec::new()), |workspace| super::resolve(workspace, &paths))?;
+    let review = workspace.as_ref().map(|workspace| workspace.review(&paths)).transpose()?;
+    if args.json {
+        return output::json(&as_json(stored.id(), review.as_ref())).map(|()| 0);
+    }
+    let Some(review) = review else { return Ok(0) };
+    if review.changes().next().is_some() {
+        let mut screen = Screen::open(args.color, !args.no_pager);
+        let omitted =
+            if args.stat { stat(&review, &mut screen) } else { patch(&review, &mut screen) };
+        let was_read_through = !args.stat && !screen.is_for_reading;
+        screen.close()?;
+        let omitted = omitted?;
+        if !omitted.is_empty() {
+            let heading = format!("{} not in the patch:", count(omitted.len(), "change"));
+            say_list(heading, omitted.iter().map(|(change, reason)| (&change.path, *reason)));
+        }
+        let held: Vec<_> = review.changes().filter_map(Change::held).collect();
+        if was_read_through && !held.is_empty() {
+            say_list(
+                format!("`immure apply` would hold back {}:", count(held.len(), "path")),
+                reasons(&held),
+            );
+        }
+    }
+    if workspace.as_ref().map_or(Ok(false), Workspace::has_commits_to_bring)? && paths.is_empty() {
+        super::say_commits(&shell_word(stored.label()));
+    }
+    if review.ignored > 0 && paths.is_empty() {
+        output::say(format!(
+            "left out {}; `immure diff {} PATH` shows one",
+            count(review.ignored, "ignored path"),
+            shell_word(stored.label())
+        ));
+    }
+    Ok(0)
+}
+
+/// Changes that were not written, with the reasons.
+type Omitted<'a> = Vec<(&'a Change, &'static str)>;
+
+fn patch<'a>(review: &'a Review, screen: &mut Screen) -> Result<Omitted<'a>> {
+    let mut omitted = Vec::new();
+    for change in review.changes() {
+        if screen.is_closed {
+            break;
+        }
+        let patch = review.patch(change, !screen.is_for_reading);
+        if !screen.is_for_reading {
+            match patch.omitted {
+                Some(reason) => omitted.push((change, reason)),
+                None => screen.patch(&patch.text)?,
+            }
+            continue;
+        }
+        if let Some(held) = change.held() {
+            screen.line(YELLOW, &format!("held back: {}: {}", held.path, held.reason))?;
+        }
+        if patch.text.is_empty() {
+            let (status, reason) =
+                (change.status().as_str(), patch.omitted.unwrap_or("its mode changed"));
+            screen.line(
+                BOLD,
+                &format!("{status} {} {}, not shown: {reason}", change.kind(), change.path),
+            )?;
+        }
+        screen.patch(&patch.text)?;
+    }
+    Ok(omitted)
+}
+
+/// The counts of each change, without its text.
+fn counted<'a>(review: &'a Review) -> impl Iterator<Item = (&'a Change, FilePatch)> {
+    review
+        .changes()
+        .map(|change| (change, FilePatch { text: Vec::new(), ..review.patch(change, false) }))
+}
+
+fn stat<'a>(review: &'a Review, screen: &mut Screen) -> Result<Omitted<'a>> {
+    let rows: Vec<_> =
+        counted(review).map(|(change, patch)| (change.path.to_string(), change, patch)).collect();
+    let widths = rows.iter().map(|(name, ..)| name.chars().count());
+    let width = widths.filter(|width| *width <= MAX_NAME_WIDTH).max().unwrap_or(0);
+    let most = rows.iter().map(|(.., patch)| patch.insertions + patch.deletions).max().unwrap_or(0);
+    let bar = |mark: &str, lines: u64| {
+        mark.repeat((lines * MAX_BAR).div_ceil(most.max(MAX_BAR)) as usize)
+    };
+    let digits = most.to_string().len();
+    let (mut insertions, mut deletions) = (0, 0);
+    for (name, change, patch) in &rows {
+        (insertions, deletions) = (insertions + patch.insertions, deletions + patch.deletions);
+        let size = match patch.insertions + patch.deletions {
+            0 if patch.is_binary => "binary".into(),
+            0 => format!("{} {}", change.status().as_str(), change.kind()),
+            lines => {
+                let plus = screen.paint(GREEN, &bar("+", patch.insertions));
+                format!("{lines:digits$} {plus}{}", screen.paint(RED, &bar("-", patch.deletions)))
+            }
+        };
+        let held =
+            change.held().map(|held| format!("  (held back: {})", held.reason)).unwrap_or_default();
+        screen.line("", &format!(" {name:width$} | {size}{}", screen.paint(YELLOW, &held)))?;
+    }
+    let (files, plus, minus) =
+        (count(rows.len(), "file"), count(insertions, "insertion"), count(deletions, "deletion"));
+    screen.line("", &format!(" {files} changed, {plus}(+), {minus}(-)"))?;
+    Ok(Vec::new())
+}
+
+fn as_json(attempt: &str, review: Option<&Review>) -> serde_json::Value {
+    let entry = |(change, patch): (&Change, FilePatch)| {
+        let details = json!({
+            "status": change.status().as_str(),
+            "kind": change.kind(),
+            "insertions": patch.insertions,
+            "deletions": patch.deletions,
+            "binary": patch.is_binary,
+            "held_back": change.held().map(|held| held.reason),
+            "not_in_patch": patch.omitted,
+        });
+        json_path(&change.path, details)
+    };
+    let changes: Vec<_> = review.into_iter().flat_map(counted).map(entry).collect();
+    json!({ "version": 1, "attempt": attempt, "changes": changes, "ignored": review.map_or(0, |review| review.ignored) })
+}

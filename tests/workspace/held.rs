@@ -1,0 +1,82 @@
+//! What `apply` holds back.
+
+use crate::scene::{Scene, each_user, once};
+
+fn held(scene: &Scene, paths: &[&str]) -> Vec<String> {
+    let report = scene.json(&[&["apply", "--json", "last"], paths].concat());
+    let held = report["held_back"].as_array().unwrap().iter();
+    held.map(|held| held["path"].as_str().unwrap().to_owned()).collect()
+}
+
+#[test]
+fn planted_files_wait_at_any_depth_and_in_any_case_while_the_rest_goes_in() {
+    each_user(|scene| {
+        scene.sh("mkdir .claude; echo deny > .claude/settings.json; echo old > .envrc");
+        scene.commit();
+        scene.work("mkdir -p a/b/.VSCode; echo new | tee .envrc a/b/.VSCode/tasks.json a/Immure.toml a/plain .git/hooks/pre-push
+            rm -r .claude; git config core.fsmonitor evil; git init -q --template= a/nested");
+        let said = scene.immure(&["apply"]).stderr;
+        assert!(said.contains("  .envrc: a shell runs it\n"), "{said}");
+        assert_eq!(scene.sh("git status -suall; ! grep -r evil .git/config; test ! -e .git/hooks/pre-push; ls -A a"), "?? a/plain\nplain\n");
+        let all = [
+            ".claude/settings.json",
+            ".envrc",
+            ".git/config",
+            ".git/hooks/pre-push",
+            "a/Immure.toml",
+            "a/b/.VSCode/tasks.json",
+            "a/nested/.git/config",
+        ];
+        assert_eq!(held(scene, &["."]), all);
+        assert_eq!(held(scene, &["a/b"]), ["a/b/.VSCode/tasks.json"]);
+        assert_eq!(held(scene, &[".envrc", "a/b/.VSCode", ".git/hooks/pre-push"]), [""; 0]);
+        assert_eq!(
+            scene.sh("cat .envrc a/b/.VSCode/tasks.json .git/hooks/pre-push"),
+            "new\n".repeat(3)
+        );
+    });
+}
+
+#[test]
+fn paths_that_this_checkout_made_special_wait_too() {
+    once(|scene| {
+        scene.sh("mkdir -p tools/hooks; touch tools/env tools/check; ln -s tools/env .envrc; ln -s ../../tools/check .git/hooks/pre-push");
+        scene.commit();
+        scene.sh("git config core.hooksPath tools/hooks; git config include.path ../shared.cfg; echo mine > tls.key");
+        scene.work("echo x | tee tools/env tools/check tools/hooks/pre-commit shared.cfg tls.key tools/plain
+        mkdir -p bare/refs bare/objects; echo 'ref: refs/heads/x' > bare/HEAD; touch bare/config");
+        let expected = [
+            "bare/HEAD",
+            "bare/config",
+            "shared.cfg",
+            "tls.key",
+            "tools/check",
+            "tools/env",
+            "tools/hooks/pre-commit",
+        ];
+        assert_eq!(held(scene, &[]), expected);
+        assert_eq!(scene.sh("cat tools/plain tls.key"), "x\nmine\n");
+    });
+}
+
+#[test]
+fn links_go_in_only_if_they_stay_in_the_tree() {
+    once(|scene| {
+        scene.sh("mkdir dir; touch dir/file; ln -s /mnt data");
+        scene.work("ln -s dir/file inside; ln -s ../inside dir/up; ln -s .. out; ln -s data/x through; ln -s .git/hooks hooks; ln -s dir .cargo");
+        assert_eq!(held(scene, &[]), [".cargo", "hooks", "out", "through"]);
+        assert_eq!(held(scene, &["out"]), [""; 0]);
+        assert_eq!(scene.sh("readlink inside dir/up out"), "dir/file\n../inside\n..\n");
+    });
+}
+
+#[test]
+fn a_directory_is_not_swapped_for_a_file_while_something_in_it_waits() {
+    once(|scene| {
+        scene.sh("mkdir dir; touch dir/.envrc dir/file");
+        scene.work("rm -r dir; echo now > dir");
+        assert_eq!(held(scene, &[]), ["dir", "dir/.envrc", "dir/file"]);
+        assert_eq!(held(scene, &["dir", "dir/.envrc"]), [""; 0]);
+        assert_eq!(scene.read("dir"), "now\n");
+    });
+}

@@ -1,0 +1,137 @@
+//! An apply that is killed, or that meets a full disk.
+
+use crate::scene::{PICTURE, Scene, once};
+
+/// Returns the checkout before and after a whole apply, and leaves it as before.
+fn prepare(scene: &Scene) -> (String, String) {
+    scene.sh("mkdir dir; seq 9 | tee merged edited gone file dir/in");
+    scene.commit();
+    scene.sh("echo uncommitted | tee -a edited gone");
+    scene.work("sed -i s/1/one/ merged edited; rm -r gone file dir; mkdir file new; touch dir file/in; ln -s ../edited new/link");
+    scene.sh("sed -i s/9/nine/ merged");
+    let before = scene.sh(PICTURE);
+    let after = scene.sh(&format!("immure apply >&2; {PICTURE}; immure apply --undo >&2"));
+    (before, after)
+}
+
+/// Runs `immure ARGS` with a fault at its first step, then at its second, until it has no more.
+#[cfg(debug_assertions)]
+fn at_every_step(scene: &Scene, fault: &str, args: &str, mut check: impl FnMut(usize, i32)) {
+    for step in 1.. {
+        let status =
+            scene.try_sh(&format!("IMMURE_TEST_FAULT={fault}:{step} immure {args}")).status;
+        if status == 0 {
+            return assert!(step > 15, "it had only {step} steps");
+        }
+        check(step, status);
+    }
+}
+
+#[cfg(debug_assertions)]
+#[test]
+fn an_apply_killed_at_any_step_can_be_finished_or_undone() {
+    crate::scene::each_user(|scene| {
+        let (before, after) = prepare(scene);
+        at_every_step(scene, "kill", "apply", |step, status| {
+            assert_eq!(status, 137);
+            scene.sh("grep -q nine merged; grep -q uncommitted edited");
+            scene.immure(&["apply", "--undo"]);
+            assert_eq!(scene.sh(PICTURE), before, "undone after step {step}");
+            scene.try_sh(&format!("IMMURE_TEST_FAULT=kill:{step} immure apply"));
+            assert_eq!(
+                scene.sh(&format!("immure apply >&2; {PICTURE}")),
+                after,
+                "finished after step {step}"
+            );
+            assert_eq!(scene.sh(&format!("immure apply --undo >&2; {PICTURE}")), before);
+        });
+    });
+}
+
+#[cfg(debug_assertions)]
+#[test]
+fn an_undo_killed_at_any_step_can_be_run_again() {
+    once(|scene| {
+        let (before, _) = prepare(scene);
+        scene.ok(&["apply"]);
+        at_every_step(scene, "kill", "apply --undo", |step, _| {
+            assert_eq!(
+                scene.sh(&format!("immure apply --undo >&2; {PICTURE}")),
+                before,
+                "step {step}"
+            );
+            scene.ok(&["apply"]);
+        });
+    });
+}
+
+#[cfg(debug_assertions)]
+#[test]
+fn an_apply_that_fails_at_any_step_puts_everything_back_by_itself() {
+    once(|scene| {
+        let (before, _) = prepare(scene);
+        let inodes = scene.sh("ls -i merged edited gone file");
+        at_every_step(scene, "full", "apply", |step, status| {
+            assert_eq!((status, scene.sh(PICTURE)), (125, before.clone()), "step {step}");
+            assert_eq!(
+                scene.sh("ls -i merged edited gone file"),
+                inodes,
+                "going back wrote nothing anew"
+            );
+        });
+    });
+}
+
+/// Kills an apply of `a` and `b` once it has switched `a`.
+#[cfg(debug_assertions)]
+fn apply_half(scene: &Scene) {
+    scene.sh("seq 9 | tee a b");
+    scene.work("sed -i s/1/worker/ a b");
+    scene.sh("for n in $(seq 30); do IMMURE_TEST_FAULT=kill:$n immure apply || true; grep -q worker a && break; immure apply --undo || true; done");
+    assert_eq!(scene.sh("head -qn1 a b"), "worker\n1\n");
+}
+
+#[cfg(debug_assertions)]
+#[test]
+fn an_edit_made_after_the_crash_survives_the_recovery() {
+    once(|scene| {
+        apply_half(scene);
+        scene.sh("sed -i s/9/user/ a b; immure apply");
+        assert_eq!(
+            scene.sh("grep -h '[a-z]' a b; ls -A"),
+            "worker\nuser\nworker\nuser\n.git\na\nb\n"
+        );
+    });
+}
+
+#[cfg(debug_assertions)]
+#[test]
+fn removing_the_attempt_takes_its_interrupted_apply_back() {
+    once(|scene| {
+        apply_half(scene);
+        scene.refused(&["rm", "last"]);
+        scene.ok(&["rm", "--force", "last"]);
+        assert_eq!(scene.sh("head -qn1 a b; ls -A"), "1\n1\n.git\na\nb\n");
+    });
+}
+
+#[test]
+fn a_disk_that_is_really_full_loses_nothing() {
+    for full in ["$PWD", "$(echo \"$IMMURE_HOME\"/attempts/*/workspace)/applies"] {
+        once(|scene| {
+            let (before, _) = prepare(scene);
+            scene.work_resumed("head -c 2000000 /dev/urandom > large");
+            scene.write("../picture", PICTURE);
+            let small = format!(
+                "place={full}; cp -a \"$place\" ../held; mount -t tmpfs -o size=1m,mode=700 none \"$place\"; cp -a ../held/. \"$place\"; cd \"$PWD\""
+            );
+            scene.write("../script", &format!("{small}; ! immure apply; sh ../picture"));
+            let ran = scene.try_sh("unshare --user --map-root-user --mount sh -e ../script");
+            assert!(
+                ran.stderr.contains("nothing was applied") && ran.stderr.contains("No space left"),
+                "{ran:?}"
+            );
+            assert_eq!(ran.stdout, before);
+        });
+    }
+}

@@ -1,0 +1,65 @@
+//! A workspace across `resume`, `export`, `rm` and `gc`.
+
+use crate::scene::{each_user, once};
+
+#[test]
+fn resume_goes_on_with_the_same_tree_commits_caches_and_home() {
+    each_user(|scene| {
+        scene.sh("mkdir target; echo target > .gitignore; seq 9 > file");
+        scene.commit();
+        scene.work("echo talk > ~/history; echo built > target/out; sed -i s/1/first/ file; git commit -qam First");
+        let first = scene.json(&["inspect", "--json"])["id"].as_str().unwrap().to_owned();
+        scene.sh("immure apply; sed -i s/9/user/ file");
+        let seen = scene.work_resumed(
+            "cat ~/history target/out; git log --format=%s -1; sed -i s/first/second/ file",
+        );
+        assert_eq!(seen, "talk\nbuilt\nFirst\n");
+        assert_eq!(scene.sh("immure diff | grep '^[-+][a-z0-9]'"), "-1\n+second\n");
+        assert_eq!(scene.sh("immure apply; grep '[a-z]' file"), "merged    file\nsecond\nuser\n");
+        assert!(scene.refused(&["diff", &first]).contains("was resumed"));
+    });
+}
+
+#[test]
+fn an_attempt_that_changed_nothing_keeps_only_its_record_and_logs() {
+    each_user(|scene| {
+        scene.sh("head -c 4000000 /dev/urandom > large");
+        scene.commit();
+        scene.work("git status >&2; touch large; echo said");
+        assert_eq!(scene.sh("find \"$IMMURE_HOME/attempts\" -name workspace -o -name home; immure logs last 2>/dev/null"), "said\n");
+        assert_eq!(scene.sh("immure diff; immure apply"), "");
+        scene.work("touch new");
+        let listed = scene.ok(&["ps", "--all"]);
+        assert!(listed.contains(" KiB") && listed.contains(" MiB"), "{listed}");
+    });
+}
+
+#[test]
+fn rm_and_gc_keep_work_until_all_of_it_is_taken() {
+    once(|scene| {
+        scene.sh("touch file");
+        scene.commit();
+        let is_kept = || {
+            scene.ok(&["gc"]);
+            scene.refused(&["rm", "last"]).contains("not applied")
+        };
+        scene.work("touch one two .envrc");
+        for paths in [&["one"][..], &[], &[".envrc"]] {
+            assert!(is_kept(), "before {paths:?}");
+            scene.ok(&[&["apply", "last"], paths].concat());
+        }
+        scene.ok(&["apply", "--undo"]);
+        assert!(is_kept());
+        scene.sh("immure apply last .envrc; immure rm last");
+
+        scene.work("echo x > file; git commit -qam Work");
+        assert!(is_kept());
+        scene.sh("immure apply --branch work; immure rm last");
+
+        scene.work("echo y > file; git stash -q");
+        scene.ok(&["apply"]);
+        assert!(is_kept(), "the tree is as it was, but the stash is work");
+        scene.ok(&["gc", "--force"]);
+        assert_eq!(scene.sh("ls \"$IMMURE_HOME/attempts\""), "");
+    });
+}

@@ -1,0 +1,14 @@
+//! The copy of the checkout, and taking the work back, through the real binary.
+
+mod apply;
+mod branch;
+mod diff;
+mod held;
+mod hostile;
+mod interrupted;
+mod layouts;
+mod lifecycle;
+mod scene;
+mod snapshot;
+#[path = "../support/mod.rs"]
+mod support;

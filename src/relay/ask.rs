@@ -93,6 +93,7 @@ impl Relay {
         let mut state = self.state();
         let denial = state.decide(want, now).err()?;
         if state.closed
+            || want.flag().is_none()
             || denial.refusal == Refusal::GrantRevoked
             || state.questions.never.contains(to)
         {

@@ -80,7 +80,7 @@ pub struct Shared {
     /// Rung when an operation ends, a grant is added or a question is closed.
     changed: Notify,
     /// Held during a sync, so that those who wait share the next one.
-    syncing: tokio::sync::Mutex<()>,
+    syncing: Arc<tokio::sync::Mutex<()>>,
     /// Held while grants are added.
     doors: tokio::sync::Mutex<door::Doors>,
     commands: Semaphore,
@@ -191,12 +191,12 @@ impl Relay {
             log.catch_up()?;
             log.lines()
         };
-        let _turn = self.syncing.lock().await;
+        let turn = self.syncing.clone().lock_owned().await;
         let Some(sync) = self.state().log.begin_sync(lines)? else { return Ok(()) };
         // The result is kept even if this caller is cut meanwhile: a failure is reported only once.
         let relay = self.clone();
         let run = move || {
-            let synced = sync.run();
+            let (_turn, synced) = (turn, sync.run());
             relay.state().log.end_sync(synced)
         };
         tokio::task::spawn_blocking(run).await?

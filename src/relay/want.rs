@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use super::authority::Fit;
 use super::held::Held;
-use crate::policy::grant::{Endpoint, GrantKind, RequestPath};
+use super::net::Reach;
+use crate::policy::grant::{Endpoint, GrantKind, Host, RequestPath};
 use crate::text::{escape, shell_word};
 
 #[derive(Clone, Copy)]
@@ -86,10 +87,13 @@ impl Want<'_> {
         })
     }
 
-    /// The flag of `run` and `grant` that would allow it.
+    /// The flag of `run` and `grant` that would allow it. A metadata address is never proposed.
     pub fn flag(self) -> Option<String> {
         match self {
-            Self::Tunnel { to, .. } => Some(allow_flag(to)),
+            Self::Tunnel { to, .. } => match to.host {
+                Host::Address(address) if Reach::needed_for(address) == Reach::Any => None,
+                _ => Some(allow_flag(to)),
+            },
             _ => None,
         }
     }

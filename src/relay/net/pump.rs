@@ -77,7 +77,7 @@ pub async fn pump(
     match result {
         Ok(()) => {
             worker.end_orderly();
-            upstream.end_orderly();
+            drain(&mut upstream).await;
             Ok(())
         }
         Err(Fault::Cut(ending)) => Err(ending),
@@ -92,6 +92,17 @@ pub async fn pump(
             Err(Ending::new(Outcome::Unknown, format!("the upstream broke off: {error}")))
         }
     }
+}
+
+/// Bytes that the kernel has yet to send are still the operation's, and a cut must discard them.
+async fn drain(upstream: &mut Stream) {
+    let naps = (0..).map(|n: u32| Duration::from_millis(1 << n.min(6)));
+    let drained = async move {
+        for nap in naps.take_while(move |_| !upstream.is_drained()) {
+            tokio::time::sleep(nap).await;
+        }
+    };
+    let _ = timeout(HALF_OPEN, drained).await;
 }
 
 async fn while_moving(

@@ -68,6 +68,15 @@ impl Stream {
         }
     }
 
+    /// For a connection that both sides have shut down: whether the peer has taken every byte.
+    pub fn is_drained(&self) -> bool {
+        match &self.transport {
+            Transport::Tcp(stream) => stream.peer_addr().is_err(),
+            Transport::Tls(stream) => stream.get_ref().0.is_drained(),
+            Transport::Bridged(_) => true,
+        }
+    }
+
     fn writer(self: Pin<&mut Self>) -> Pin<&mut (dyn AsyncWrite + Unpin)> {
         Pin::new(match &mut self.get_mut().transport {
             Transport::Tcp(stream) => stream,

@@ -47,7 +47,11 @@ pub fn read(dir: &Path) -> Result<History> {
 pub fn reconcile(dir: &Path) -> Result<Summary> {
     crate::relay::exec::remove_scratch(dir);
     let mut follower = Follower::new(dir);
-    follower.each(drop)?;
+    // A damaged log is left as it is, and must not keep the attempt from being settled.
+    if let Err(error) = follower.each(drop) {
+        let error = Some(error.to_string().replace("\n ", ";"));
+        return Ok(Summary { error, ..follower.replay.ledger.summary });
+    }
     let Replay { chain, mut ledger } = follower.replay;
     let mut log = Log::continuing(dir, chain);
     let now = Timestamp::now();

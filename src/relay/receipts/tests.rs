@@ -84,6 +84,15 @@ fn reconcile_closes_what_is_open_after_a_torn_line_and_only_once() {
 }
 
 #[test]
+fn reconcile_reports_a_damaged_log_and_leaves_it_alone() {
+    let (dir, mut log) = sample();
+    log[900] = 0;
+    fs::write(dir.path().join(LOG), &log).unwrap();
+    assert!(reconcile(dir.path()).unwrap().error.unwrap().contains("fails its check"));
+    assert_eq!(fs::read(dir.path().join(LOG)).unwrap(), log);
+}
+
+#[test]
 fn a_follower_gives_each_receipt_once_however_the_log_grows() {
     let (dir, log) = sample();
     let (mut follower, mut numbers) = (Follower::new(dir.path()), Vec::new());

@@ -98,3 +98,12 @@ fn a_worker_raises_sixteen_questions_at_most() {
     rig.shutdown();
     assert_eq!(answers(&rig), [Answer::Unanswered; 16]);
 }
+
+#[test]
+fn a_metadata_address_is_never_proposed_to_the_user() {
+    let flag = |to: &str| {
+        crate::relay::want::Want::Tunnel { to: &to.parse().unwrap(), method: "", path: "" }.flag()
+    };
+    assert_eq!(flag("169.254.169.254:80"), None);
+    assert_eq!(flag("10.0.0.1:80").unwrap(), "--allow 10.0.0.1");
+}

@@ -219,3 +219,30 @@ fn an_upstreams_reset_stays_a_reset_while_the_worker_is_sending() {
     }
     assert_eq!(rig.outcomes(20), [crate::relay::Outcome::Unknown; 20]);
 }
+
+#[test]
+fn a_tunnel_that_both_sides_have_shut_down_is_open_until_its_last_byte_is_taken() {
+    const SENT: usize = 400_000;
+    let server = Server::on_socket("127.0.0.2", |mut stream, seen| {
+        stream.shutdown(Shutdown::Write)?;
+        eventually("the test is ready", || seen.released.load(SeqCst));
+        while let Ok(length @ 1..) = stream.read(&mut [0; 1 << 16]) {
+            seen.bytes.fetch_add(length, SeqCst);
+        }
+        Ok(())
+    });
+    let rig = Rig::new(&(port(&server, "") + &tunnel("docs", server.address, "")));
+    for mut client in [rig.connect(5432), rig.tunnel(server.address)] {
+        client.send(vec![0; SENT]);
+        client.0.get_ref().shutdown(Shutdown::Write).unwrap();
+        assert!(!client.is_reset());
+    }
+    eventually("all is forwarded", || rig.relay.grants().iter().all(|g| g.bytes == SENT as u64));
+    rig.revoke("db");
+    server.release();
+    eventually("the server has read all it will get", || server.open() == 0);
+    assert!((SENT..2 * SENT).contains(&server.bytes()), "{}", server.bytes());
+    let mut outcomes = rig.outcomes(2);
+    outcomes.sort_by_key(ToString::to_string);
+    assert_eq!(outcomes, [Acknowledged, Cancelled]);
+}

@@ -31,7 +31,7 @@ use std::path::{Path, PathBuf};
 
 use self::manifest::{MANIFEST, Manifest, TREE};
 use self::tree::Dir;
-#[allow(unused_imports)]
+#[allow(unused_imports, reason = "callers reach some of these only through fields")]
 pub use self::{
     apply::{Action, Applied, Conflict, Effect, Request, Undone},
     checkout::Checkout,
@@ -89,8 +89,8 @@ impl Workspace {
         let overlays = self.manifest.overlays.iter().enumerate().filter(|(_, path)| {
             is_dir(&self.tree, path) && checkout.as_ref().is_some_and(|root| is_dir(root, path))
         });
-        git::point_at_stores(&self.tree, &self.manifest.repos, placement)
-            .context("cannot lend git's objects again")?;
+        // A worker that locked its own repository finds it as it left it.
+        let _ = git::point_at_stores(&self.tree, &self.manifest.repos, placement);
         if let Some(cwd) = RelPath::default().resolve(cwd, self.checkout()) {
             // If something else stands there now, starting the worker in it fails and says so.
             let _ = self.tree.make_all(&cwd);

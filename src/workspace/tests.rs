@@ -153,6 +153,41 @@ fn scene(staged: Option<&Work>, dirty: &Work) -> Scene {
     Scene { temp, root, tree, workspace: Workspace::open(&dir).unwrap().unwrap() }
 }
 
+#[test]
+fn without_mounts_the_tree_is_a_working_repository_where_it_lies() {
+    for (placement, borrowed, has_cache) in
+        [(Placement::InPlace, 1, true), (Placement::Portable, 0, false)]
+    {
+        let temp = tempfile::tempdir().unwrap();
+        let (root, dir) = (temp.path().join("checkout"), temp.path().join("workspace"));
+        fs::create_dir_all(root.join("target")).unwrap();
+        fs::write(root.join("target/built"), "").unwrap();
+        fs::write(root.join(".gitignore"), "target").unwrap();
+        git(&root, &["init", "--quiet", "--template="]);
+        git(&root, &["add", "--all"]);
+        git(
+            &root,
+            &["-c", "user.name=A", "-c", "user.email=a@example.com", "commit", "-qm", "First"],
+        );
+        let options = Options { placement, ..Options::default() };
+        let survey = Survey::take(&Checkout::discover(&root).unwrap(), &options).unwrap();
+        let mounts = survey.mounts(&dir);
+        survey.scaffold(&dir).unwrap();
+        survey.populate(&dir, &Unused).unwrap();
+        assert_eq!(
+            (&mounts.target, mounts.caches.len(), mounts.borrowed.len()),
+            (&mounts.tree, 0, borrowed)
+        );
+        assert_eq!(mounts.tree.join("target/built").exists(), has_cache);
+        if placement == Placement::Portable {
+            remove_tree(&root).unwrap();
+        }
+        git(&mounts.tree, &["fsck"]);
+        git(&mounts.tree, &["diff", "--quiet", "HEAD"]);
+        assert!(Workspace::open(&dir).unwrap().unwrap().changes().unwrap().is_empty());
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         cases: 96,

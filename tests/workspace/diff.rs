@@ -51,6 +51,7 @@ fn what_was_ignored_is_counted_and_the_workers_own_rules_hide_nothing() {
         );
         assert!(scene.immure(&["diff"]).stderr.contains("left out 2 ignored paths"));
         scene.ok(&["apply", "last", "build/x"]);
+        scene.ok(&["apply"]);
         assert_eq!(scene.sh("ls build"), "x\n");
     });
 }

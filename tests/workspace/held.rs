@@ -38,6 +38,17 @@ fn planted_files_wait_at_any_depth_and_in_any_case_while_the_rest_goes_in() {
 }
 
 #[test]
+fn the_git_configuration_once_named_gains_the_workers_settings_and_keeps_the_users() {
+    once(|scene| {
+        scene.sh("git remote add origin https://me:token@git.example.com/app.git");
+        scene.work("git config core.editor 'vi \"x\"'");
+        assert_eq!(held(scene, &[".git/config"]), [""; 0]);
+        let settings = scene.sh("git config core.editor; git remote get-url --all origin");
+        assert_eq!(settings, "vi \"x\"\nhttps://me:token@git.example.com/app.git\n");
+    });
+}
+
+#[test]
 fn paths_that_this_checkout_made_special_wait_too() {
     once(|scene| {
         scene.sh("mkdir -p tools/hooks; touch tools/env tools/check; ln -s tools/env .envrc; ln -s ../../tools/check .git/hooks/pre-push");

@@ -46,6 +46,14 @@ fn secrets_and_ignored_paths_are_absent_unless_tracked_or_included() {
 }
 
 #[test]
+fn a_file_of_ignore_rules_that_the_checkout_names_is_obeyed_but_not_shown() {
+    once(|scene| {
+        scene.sh("printf 'notes\\nPRIVATE\\n' > ~/rules; git config core.excludesFile '~/rules'; touch notes open");
+        assert_eq!(scene.work("ls; grep -r PRIVATE .git || true"), "open\n");
+    });
+}
+
+#[test]
 fn caches_at_any_depth_are_writable_and_their_changes_never_come_back() {
     each_user(|scene| {
         scene.sh("mkdir -p web/node_modules/dep .venv target; echo node_modules > .gitignore; touch web/app target/mine");

@@ -4,10 +4,12 @@ use std::io;
 
 use diffy::{ConflictStyle, MergeOptions};
 
+use crate::workspace::git::Config;
 use crate::workspace::review::{is_binary, line_changes};
 use crate::workspace::tree::Content;
 
 const MAX_SIZE: u64 = 16 << 20;
+const MAX_CONFIG: u64 = 1 << 20;
 /// The merge takes time by the square of this.
 const MAX_CHANGED_LINES: usize = 20_000;
 
@@ -16,6 +18,25 @@ pub enum Merge {
     /// With conflict markers.
     Marked(Content),
     Impossible(&'static str),
+}
+
+/// The worker's git configuration was never the user's file, so their lines do not line up. The
+/// settings that it gained are appended instead, where they win.
+pub fn merge_git_config(
+    base: Option<&Content>,
+    ours: &Content,
+    theirs: &Content,
+) -> io::Result<Merge> {
+    let added = match base.filter(|_| ours.len().max(theirs.len()) <= MAX_CONFIG) {
+        Some(base) => Config::additions(&base.bytes()?, &theirs.bytes()?),
+        None => None,
+    };
+    let Some(added) = added else {
+        return Ok(Merge::Impossible("the worker's settings cannot be read"));
+    };
+    let ours = ours.bytes()?;
+    let gap: &[u8] = if ours.ends_with(b"\n") { b"" } else { b"\n" };
+    Ok(Merge::Clean(Content::Bytes([&ours, gap, &added].concat())))
 }
 
 /// `base` is `None` if it is lost.

@@ -6,6 +6,7 @@ pub(super) mod journal;
 mod merge;
 mod plan;
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -317,12 +318,18 @@ impl<'a> Session<'a> {
     }
 }
 
-/// The paths of all steps but `except`, less those that are only directories.
+/// The paths of all steps but `except`, less the directories that only come or go with others.
 fn restored(journal: &Journal, except: &[usize]) -> Vec<RelPath> {
-    let is_file = |step: &journal::Step| {
-        step.before.iter().chain(&step.after).any(|side| side.shape != Shape::Dir)
+    let parents: HashSet<&[u8]> =
+        journal.steps.iter().filter_map(|step| step.path.ancestors().next()).collect();
+    let stands_alone = |step: &journal::Step| {
+        !parents.contains(step.path.as_bytes())
+            || step.before.iter().chain(&step.after).any(|side| side.shape != Shape::Dir)
     };
-    let steps =
-        journal.steps.iter().enumerate().filter(|(at, step)| !except.contains(at) && is_file(step));
+    let steps = journal
+        .steps
+        .iter()
+        .enumerate()
+        .filter(|(at, step)| !except.contains(at) && stands_alone(step));
     steps.map(|(_, step)| step.path.clone()).collect()
 }

@@ -6,7 +6,7 @@ use std::io;
 use gix::bstr::ByteSlice;
 
 use super::journal::{Saved, Shape, Step};
-use super::merge::{Merge, merge};
+use super::merge::{Merge, merge, merge_git_config};
 use super::{Action, Conflict, Effect};
 use crate::error::{Context, Result};
 use crate::workspace::manifest::{Base, Entry};
@@ -114,7 +114,7 @@ impl<'a> Planner<'a> {
         }
         let start = theirs.as_ref().map(|theirs| self.save(theirs)).transpose()?;
         let base = start.zip(self.pack).map(|(start, (_, number))| Base::Applied(number, start));
-        let ignored = change.old.as_ref().is_some_and(|old| old.ignored);
+        let ignored = change.ignored;
         let entry = change.new.clone().map(|node| Entry { base, ignored, ..Entry::new(node) });
         self.plan.taken.insert(path.clone(), entry);
         let Some(action) = action else { return Ok(()) };
@@ -167,6 +167,8 @@ impl<'a> Planner<'a> {
         if base.as_ref().map_or(Ok(false), |base| base.same_as(&ours))? {
             return write(Action::Taken(Status::Modified), None);
         }
+        let is_git_config = change.path.as_path().ends_with(".git/config");
+        let merge = if is_git_config { merge_git_config } else { merge };
         match merge(base.as_ref(), &ours, theirs)? {
             Merge::Clean(merged) => write(Action::Merged, Some(merged)),
             Merge::Marked(merged) => write(Action::Marked, Some(merged)),

@@ -1,5 +1,6 @@
 //! Reading git's configuration, and choosing the part of it that the worker may have.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use gix::bstr::{BString, ByteSlice};
@@ -32,7 +33,7 @@ const LFS: &str = "\
 \tsmudge = git -c core.hooksPath=/dev/null lfs smudge -- %f
 ";
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 struct Setting {
     section: String,
     subsection: Option<BString>,
@@ -77,12 +78,20 @@ impl Config {
     pub fn read(&mut self, dir: &Dir, name: &str) -> Result<()> {
         let unreadable = || format!("cannot read git's {name}");
         if let Some(bytes) = dir.read(name.as_bytes(), MAX_TEXT).with_context(unreadable)? {
-            let origin = Metadata::from(gix::config::Source::Local);
-            let file =
-                gix::config::File::from_bytes_no_includes(&bytes, origin, Default::default());
-            self.extend(&file.with_context(unreadable)?);
+            self.0.extend(Self::parse(&bytes).with_context(unreadable)?.0);
         }
         Ok(())
+    }
+
+    fn parse(bytes: &[u8]) -> gix::Result<Self> {
+        let origin = Metadata::from(gix::config::Source::Local);
+        let mut config = Self::default();
+        config.extend(&gix::config::File::from_bytes_no_includes(
+            bytes,
+            origin,
+            Default::default(),
+        )?);
+        Ok(config)
     }
 
     fn extend(&mut self, file: &gix::config::File) {
@@ -121,14 +130,18 @@ impl Config {
         matches!(&value[..], b"true" | b"yes" | b"on" | b"1")
     }
 
-    /// The user's global ignore rules.
-    pub fn excludes(&self) -> Vec<u8> {
+    /// The ignore rules of `core.excludesFile`, for the working tree at `worktree`.
+    pub fn excludes(&self, worktree: &Path) -> Vec<u8> {
         let named = self.get("core", "excludesfile").map(|path| match path.strip_prefix(b"~/") {
             Some(rest) => crate::dirs::home().unwrap_or_default().join(rest.to_path_lossy()),
-            None => path.to_path_lossy().into_owned(),
+            None => worktree.join(path.to_path_lossy()),
         });
-        (named.or_else(|| user_file("ignore")).and_then(|path| std::fs::read(path).ok()))
-            .unwrap_or_default()
+        let read = |path: PathBuf| {
+            let path = path.canonicalize().ok()?;
+            let name = path.file_name()?.as_encoded_bytes();
+            Dir::open(path.parent()?).ok()?.read(name, MAX_TEXT).ok()?
+        };
+        named.or_else(|| user_file("ignore")).and_then(read).unwrap_or_default()
     }
 
     /// The configuration of the worker's repository.
@@ -137,30 +150,40 @@ impl Config {
         if with_lfs {
             text.extend(LFS.bytes());
         }
-        let mut open = None;
-        for Setting { section, subsection, key, value } in &self.0 {
-            let passed =
-                PASSED.iter().any(|(name, keys)| name == section && keys.contains(&&**key));
-            if !passed || (!with_history && matches!(&**section, "branch" | "index")) {
-                continue;
-            }
-            // A section can be named by a URL, and a branch's remote can be one.
-            let subsection = subsection.as_ref().map(|name| without_credentials(name));
-            if open.as_ref() != Some(&(section, subsection.clone())) {
-                text.extend(format!("[{section}").bytes());
-                if let Some(name) = &subsection {
-                    text.push(b' ');
-                    text.extend(quoted(name));
-                }
-                text.extend(b"]\n");
-                open = Some((section, subsection));
-            }
-            text.extend(format!("\t{key} = ").bytes());
-            text.extend(quoted(&without_credentials(value)));
-            text.push(b'\n');
-        }
+        let is_passed = |Setting { section, key, .. }: &&Setting| {
+            PASSED.iter().any(|(name, keys)| name == section && keys.contains(&&**key))
+                && (with_history || !matches!(&**section, "branch" | "index"))
+        };
+        // A section can be named by a URL, and a branch's remote can be one.
+        let cleaned = self.0.iter().filter(is_passed).map(|setting| Setting {
+            subsection: setting.subsection.as_ref().map(|name| without_credentials(name).into()),
+            value: without_credentials(&setting.value).into(),
+            ..setting.clone()
+        });
+        text.extend(render(cleaned));
         text
     }
+
+    /// The settings that the file `now` has and `before` had not, as text to append to another.
+    pub fn additions(before: &[u8], now: &[u8]) -> Option<Vec<u8>> {
+        let before: HashSet<Setting> = Self::parse(before).ok()?.0.into_iter().collect();
+        Some(render(
+            Self::parse(now).ok()?.0.into_iter().filter(|setting| !before.contains(setting)),
+        ))
+    }
+}
+
+fn render(settings: impl Iterator<Item = Setting>) -> Vec<u8> {
+    let (mut text, mut open) = (Vec::new(), None);
+    for Setting { section, subsection, key, value } in settings {
+        let name = subsection.map(|name| [b" ", &quoted(&name)[..]].concat()).unwrap_or_default();
+        let header = [b"[", section.as_bytes(), &name, b"]\n"].concat();
+        if open.as_ref() != Some(&header) {
+            text.extend(open.insert(header).iter());
+        }
+        text.extend([b"\t", key.as_bytes(), b" = ", &quoted(&value), b"\n"].concat());
+    }
+    text
 }
 
 /// The least that a repository's configuration must say.

@@ -68,7 +68,7 @@ impl Repo {
         git.make(b"refs")?.make(b"heads")?;
         git.make(b"objects")?;
         let info = git.make(b"info")?;
-        info.write(b"exclude", &self.excludes)?;
+        info.write(b"exclude", &self.shown_excludes)?;
         if self.config.is_on("core", "sparsecheckout")
             && let Some(from) = Dir::open(&self.own)?.try_child(b"info")?
         {

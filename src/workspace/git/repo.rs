@@ -23,8 +23,11 @@ pub struct Repo {
     pub(super) refs: Refs,
     pub(super) index: gix::index::State,
     index_mtime: i64,
-    /// The user's global rules, then the repository's `info/exclude`.
+    /// The rules of `core.excludesFile`, then those of `info/exclude`.
     pub excludes: Vec<u8>,
+    /// The same for the worker. The checkout's own configuration could name any file of the
+    /// user's, so only the one that the user's names is passed on.
+    pub(super) shown_excludes: Vec<u8>,
     /// Whether a filter may make a clean file differ from its blob in a way that we cannot redo.
     converts: bool,
     pub(super) uses_lfs: bool,
@@ -41,7 +44,7 @@ impl Repo {
         let common = pointer(&own_dir, "commondir", &own).unwrap_or_else(|| own.clone());
         let common_dir = Dir::open(&common).context("cannot open the git directory")?;
         let mut config = Config::global(&own);
-        let mut excludes = config.excludes();
+        let global_excludes = config.excludes(&worktree);
         config.read(&common_dir, "config")?;
         if config.is_on("extensions", "worktreeconfig") {
             config.read(&own_dir, "config.worktree")?;
@@ -55,8 +58,9 @@ impl Repo {
         let refs = Refs::read(&own_dir, &common_dir).context("cannot read git's refs")?;
         let info = common_dir.try_child(b"info").context("cannot open git's info")?;
         let info = |name: &[u8]| info.as_ref().and_then(|dir| dir.read(name, MAX_TEXT).ok()?);
-        excludes.push(b'\n');
-        excludes.extend(info(b"exclude").unwrap_or_default());
+        let own_excludes = info(b"exclude").unwrap_or_default();
+        let [excludes, shown_excludes] = [config.excludes(&worktree), global_excludes]
+            .map(|first| [&first[..], b"\n", &own_excludes].concat());
         let (index, index_mtime) = read_index(&own, format)?;
         let lfs = common.join("lfs/objects");
         let record = RepoRecord {
@@ -79,6 +83,7 @@ impl Repo {
             index,
             index_mtime,
             excludes,
+            shown_excludes,
             converts,
             uses_lfs,
             flattened,

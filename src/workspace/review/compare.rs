@@ -114,6 +114,7 @@ impl<'a> Walk<'a> {
             return Ok(());
         }
         let mut change = Change::new(path, old.cloned(), Some(node));
+        change.ignored = matches!(scope, Scope::Ignored | Scope::Named);
         if change.new == Some(Node::Dir) {
             let path = &change.path;
             if depth + 1 >= MAX_DEPTH || path.as_bytes().len() > MAX_PATH - 256 {

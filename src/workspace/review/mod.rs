@@ -55,6 +55,8 @@ pub struct Change {
     pub(super) new: Option<Node>,
     /// A directory that comes or goes only with what it holds.
     pub(super) implied: bool,
+    /// The checkout ignores it, and it is here because the user named it or something in it.
+    pub(super) ignored: bool,
     hold: Option<held::Hold>,
     /// Held, and not released by being named.
     pub(super) waits: bool,
@@ -90,7 +92,7 @@ pub struct HeldBack {
 
 impl Change {
     fn new(path: RelPath, old: Option<Entry>, new: Option<Node>) -> Self {
-        Self { path, old, new, implied: false, hold: None, waits: false }
+        Self { path, old, new, implied: false, ignored: false, hold: None, waits: false }
     }
 
     fn old_node(&self) -> Option<&Node> {

@@ -41,7 +41,7 @@ const CACHES: [(&str, &[&str]); 9] = [
 ];
 
 pub fn run(args: Args) -> Result<u8> {
-    let (_, checkout) = super::whereabouts()?;
+    let checkout = super::checkout()?.root;
     if let Some(agent) = &args.agent {
         Preset::find(agent, &checkout)?;
     }

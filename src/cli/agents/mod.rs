@@ -2,11 +2,11 @@
 
 mod init;
 mod trust;
-
-use std::path::PathBuf;
+mod watch;
 
 use crate::error::{Context, Result};
 use crate::terminal;
+use crate::workspace::Checkout;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -14,6 +14,8 @@ pub enum Command {
     Init(init::Args),
     /// Agree to the checkout's policy, as it is now
     Trust(trust::Args),
+    /// Watch attempts, grants and receipts live, and answer requests
+    Watch(watch::Args),
     #[command(name = terminal::KEEPER_COMMAND, hide = true)]
     KeepTerminal { input: u32, output: u32, control: u32, local: u32 },
 }
@@ -22,15 +24,14 @@ pub fn run(command: Command) -> Result<u8> {
     match command {
         Command::Init(args) => init::run(args),
         Command::Trust(args) => trust::run(args),
+        Command::Watch(args) => watch::run(args),
         Command::KeepTerminal { input, output, control, local } => {
             terminal::keep([input, output, control, local]).map(|()| 0)
         }
     }
 }
 
-/// The working directory, and the top of the checkout that it lies in.
-fn whereabouts() -> Result<(PathBuf, PathBuf)> {
+fn checkout() -> Result<Checkout> {
     let cwd = std::env::current_dir().context("cannot find the working directory")?;
-    let top = cwd.ancestors().find(|dir| dir.join(".git").exists()).unwrap_or(&cwd).to_owned();
-    Ok((cwd, top))
+    Checkout::discover(&cwd)
 }

@@ -10,6 +10,7 @@ use crate::policy::file::{self, SettingsFile};
 use crate::policy::preset::{self, Preset};
 use crate::policy::{self, Policy, trust};
 use crate::text::escape;
+use crate::workspace::Checkout;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,7 +28,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<u8> {
-    let (cwd, checkout) = super::whereabouts()?;
+    let Checkout { cwd, root: checkout, .. } = super::checkout()?;
     let path = match &args.file {
         Some(path) => policy::absolute(path, &cwd)?,
         None => checkout.join(policy::FILE_NAME),

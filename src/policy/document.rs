@@ -88,7 +88,9 @@ pub fn parse<T: DeserializeOwned>(
     check: impl FnOnce(&T) -> Result<(), Flaw>,
 ) -> Result<T, Fault> {
     let misread = |error: toml::de::Error| {
-        Fault::new(text, error.span().map(|span| span.start), Error::new(error.message()))
+        let remedy = "correct that line; docs/policy.md and docs/agents.md list the keys";
+        let offset = error.span().map(|span| span.start);
+        Fault::new(text, offset, Error::new(error.message()).remedy(remedy))
     };
     let table = DeTable::parse(text).map_err(misread)?;
     // Before the keys, since a newer format explains any that are unknown.

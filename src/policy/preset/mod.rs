@@ -18,7 +18,7 @@ pub use program::which;
 use super::grant::GrantKind;
 use super::route::Route;
 use super::{GrantSpec, Policy};
-use crate::error::{Context as _, Result};
+use crate::error::{Context as _, Error, Result};
 
 /// The id of the grant that leads to the model.
 pub const MODEL_GRANT: &str = "model";
@@ -135,6 +135,11 @@ impl Preset {
         let own = policy.grant.iter().find(|grant| grant.id() == MODEL_GRANT);
         let (index, grant, path) = match (own.map(|grant| &grant.kind), usable) {
             _ if self.model.is_empty() => return Ok((None, String::new())),
+            (Some(GrantKind::Http(http)), _) if http.url_env.is_none() => {
+                return Err(Error::new(format!("{name} could not find the grant `{MODEL_GRANT}`"))
+                    .because("the grant has no `url_env`")
+                    .remedy(format!("add url_env = \"{}\" to it", model::URL_VARIABLE)));
+            }
             (Some(GrantKind::Http(_)), _) => {
                 let index = usable.unwrap_or(0);
                 (index, None, self.model[index].path.clone())

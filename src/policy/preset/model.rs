@@ -12,6 +12,8 @@ use crate::policy::grant::{Credential, GrantKind, HttpGrant, Url};
 /// Whichever of these carried the placeholder, it is of no use upstream.
 const KEY_HEADERS: [&str; 3] = ["authorization", "x-api-key", "x-goog-api-key"];
 
+pub const URL_VARIABLE: &str = "IMMURE_MODEL_URL";
+
 /// One model service, and how to point the agent at it.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -85,7 +87,7 @@ impl Model {
         });
         let http = HttpGrant {
             url,
-            url_env: None,
+            url_env: Some(URL_VARIABLE.into()),
             allow: allow.collect::<Result<_>>()?,
             credential,
             strip: KEY_HEADERS.map(str::to_owned).into(),

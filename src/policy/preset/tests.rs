@@ -117,9 +117,10 @@ fn the_hosts_base_url_is_the_upstream_whatever_its_path() {
 #[test]
 fn a_policys_own_model_grant_needs_no_key() {
     let mut host = Host::with("claude");
-    for (kind, pointed) in
-        [("'http'\nurl = 'https://a.test'\nallow = []", true), ("'tunnel'\nhosts = []", false)]
-    {
+    for (kind, pointed) in [
+        ("'http'\nurl = 'https://a.test'\nurl_env = 'URL'\nallow = []", true),
+        ("'tunnel'\nhosts = []", false),
+    ] {
         host.policy =
             Policy::from_toml(&format!("[[grant]]\nid = 'model'\nkind = {kind}")).unwrap();
         let prepared = host.prepare("claude", &[], &[]).unwrap();

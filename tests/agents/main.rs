@@ -1,0 +1,49 @@
+//! The real agents, inside immure, against a scripted model. `tests/agents/install` fetches them.
+
+mod agent;
+mod dialect;
+mod model;
+mod presets;
+mod scenarios;
+#[path = "../support/mod.rs"]
+mod support;
+#[path = "../terminal/tmux.rs"]
+mod tmux;
+
+macro_rules! suite {
+    ($module:ident, $agent:ident $(, #[$attribute:meta])?) => {
+        mod $module {
+            use crate::agent::$agent as AGENT;
+            use crate::scenarios;
+
+            #[test]
+            $(#[$attribute])?
+            fn edits_with_its_own_tools_and_apply_delivers() {
+                scenarios::edits(&AGENT);
+            }
+
+            #[test]
+            $(#[$attribute])?
+            fn gets_instructions_but_no_key_login_or_ungranted_server() {
+                scenarios::is_confined(&AGENT);
+            }
+
+            #[test]
+            $(#[$attribute])?
+            fn stops_when_the_model_is_revoked_in_mid_stream() {
+                scenarios::is_revoked(&AGENT);
+            }
+
+            #[test]
+            $(#[$attribute])?
+            fn reaches_its_prompt_with_no_dialog_and_survives_a_resize() {
+                scenarios::converses(&AGENT);
+            }
+        }
+    };
+}
+
+suite!(claude, CLAUDE);
+suite!(codex, CODEX);
+suite!(gemini, GEMINI, #[ignore = "make test-agents"]);
+suite!(opencode, OPENCODE, #[ignore = "make test-agents"]);

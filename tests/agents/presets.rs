@@ -1,0 +1,105 @@
+//! Presets of the user's own, and the other ways to a model.
+
+use crate::agent::{CLAUDE, KEY, OPENCODE};
+use crate::model::{Model, Step};
+use crate::support::{Run, World, once};
+
+fn own_preset(world: &World, name: &str, text: &str) {
+    world.write(world.home.join(format!(".config/immure/presets/{name}.toml")), text);
+}
+
+#[test]
+fn a_users_preset_finds_its_program_seeds_the_home_and_reaches_the_model() {
+    once(|world| {
+        let model = Model::start(Vec::new());
+        let program =
+            "#!/bin/sh\ncat ~/.mine; echo \" $*\"\ncurl -s -d {} \"$URL/v1/messages\" >/dev/null\n";
+        world.write_program(world.home.join("tools/mine"), program);
+        let preset = format!(
+            "command = '~/tools/mine'\nargs = ['--in', '{{workspace}}']\nhome.'.mine' = 'seeded'\n\
+             [[model]]\nurl = 'http://127.0.0.1:{}'\nallow = ['POST /v1/messages']\n\
+             keys = [{{ env = 'MY_KEY', header = 'my-key' }}]\nenv.URL = '{{model_url}}'",
+            model.port
+        );
+        own_preset(world, "mine", &preset);
+        world.cli("run --agent mine").refused(&["export MY_KEY="]);
+        let ran = world.immure(["run", "--agent", "mine", "--", "task"]).env("MY_KEY", KEY).run();
+        assert_eq!(ran.ok(), format!("seeded --in {} task", world.checkout.display()));
+        assert!(model.requests()[0].head.contains(&format!("my-key: {KEY}")));
+    });
+}
+
+#[test]
+fn a_preset_can_extend_a_built_in_one() {
+    once(|world| {
+        world.write_program(
+            world.home.join("tools/fake"),
+            "#!/bin/sh\necho \"$*\"; cat ~/.claude/settings.json\n",
+        );
+        let preset = "extends = 'claude'\ncommand = '~/tools/fake'\nargs = ['--verbose']\n\
+                      home.'.claude/settings.json'.theme = 'light'";
+        own_preset(world, "claude", preset);
+        let said =
+            world.immure(["run", "--agent", "claude"]).env(CLAUDE.key_variable, KEY).run().ok();
+        for part in ["--dangerously-skip-permissions", "--verbose", "light", "skipDangerousMode"] {
+            assert!(said.contains(part), "{said}");
+        }
+    });
+}
+
+#[test]
+fn a_bad_preset_is_refused_with_its_cause() {
+    once(|world| {
+        world.cli("run --agent nobody").refused(&["no preset `nobody`", "claude, codex"]);
+        world.cli("run --agent ../config").refused(&["no preset"]);
+        own_preset(world, "escapes", "command = 'true'\n[home]\n'../x' = ''");
+        world.cli("run --agent escapes").refused(&["line 3", "within the home"]);
+        world.write(world.home.join(CLAUDE.login), "canary");
+        own_preset(world, "greedy", "command = 'true'\nread = ['~/.claude']");
+        world.cli("run --agent greedy").refused(&["forbidden", "credentials"]);
+    });
+}
+
+#[test]
+fn a_policys_agent_starts_by_default_and_a_command_takes_its_place() {
+    once(|world| {
+        own_preset(world, "mine", "command = 'echo'\nargs = ['agent']");
+        world.cli("init --agent mine").ok();
+        assert_eq!(world.cli("run").ok(), "agent");
+        assert_eq!(world.cli("run -- echo command").ok(), "command");
+        assert_eq!(world.cli("run --agent mine -- argument").ok(), "agent argument");
+    });
+}
+
+#[test]
+fn a_subscription_token_of_claude_code_stays_on_the_host_too() {
+    once(|world| {
+        if !CLAUDE.install(world) {
+            return;
+        }
+        let model = Model::start(vec![Step::Say("Signed in.")]);
+        let mut command = CLAUDE.command(world, &model, &[]);
+        command.env_remove(CLAUDE.key_variable).env("CLAUDE_CODE_OAUTH_TOKEN", KEY);
+        assert_eq!(command.run().ok(), "Signed in.");
+        let head = model.requests().pop().unwrap().head;
+        assert!(
+            head.contains(&format!("authorization: Bearer {KEY}")) && head.contains("oauth-"),
+            "{head}"
+        );
+    });
+}
+
+#[test]
+#[ignore = "make test-agents"]
+fn opencode_takes_an_openai_key_as_well() {
+    once(|world| {
+        if !OPENCODE.install(world) {
+            return;
+        }
+        let model = Model::start(vec![Step::Shell("echo ran-$((6*7))".into()), Step::Say("Done.")]);
+        let mut command = OPENCODE.command(world, &model, &[]);
+        command.env_remove(OPENCODE.key_variable).env("OPENAI_API_KEY", KEY);
+        command.env("OPENAI_BASE_URL", format!("http://127.0.0.1:{}/v1", model.port)).run().ok();
+        assert!(model.heard().contains("ran-42"));
+    });
+}

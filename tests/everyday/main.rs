@@ -1,0 +1,8 @@
+//! Ordinary work that other sandboxes have broken.
+
+mod packages;
+mod publish;
+mod registry;
+#[path = "../support/mod.rs"]
+mod support;
+mod tools;

@@ -1,0 +1,39 @@
+use std::net::{TcpListener, TcpStream};
+
+use crate::support::{Run, eventually, on_each_engine, once};
+
+fn free_port() -> String {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port().to_string()
+}
+
+#[test]
+fn only_a_published_port_shows_on_the_hosts_loopback_and_only_while_the_attempt_lives() {
+    on_each_engine(|world| {
+        let (shown, private) = (free_port(), free_port());
+        let serve = |port: &str| format!("python3 -m http.server --bind localhost {port}");
+        let id = world
+            .detach(&["--publish", &shown], &format!("{} & {}", serve(&private), serve(&shown)));
+        let fetch = |port: &str| format!("curl -sf http://localhost:{port}/README.md");
+        eventually("both serve inside", || {
+            world.exec(&id, &format!("{} && {}", fetch(&shown), fetch(&private))).status == 0
+        });
+
+        assert_eq!(world.unconfined(&fetch(&shown)).ok(), "A project.");
+        assert!(TcpStream::connect(format!("127.0.0.1:{private}")).is_err());
+        // A listener on every address would answer here too.
+        assert!(TcpStream::connect(format!("127.0.0.2:{shown}")).is_err());
+        world.immure(["stop", &id]).run().ok();
+        assert!(TcpStream::connect(format!("127.0.0.1:{shown}")).is_err());
+    });
+}
+
+#[test]
+fn a_port_that_is_taken_is_refused_before_the_worker_starts() {
+    once(|world| {
+        let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+        let port = taken.local_addr().unwrap().port().to_string();
+        let ran = world.sh(&["--publish", &port], "echo started");
+        ran.refused(&[&port]);
+        assert_eq!(ran.stdout, "");
+    });
+}

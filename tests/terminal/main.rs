@@ -1,0 +1,13 @@
+//! The private terminal and the live view, under tmux.
+
+mod attach;
+mod clipboard;
+mod restore;
+mod shell;
+#[path = "../support/mod.rs"]
+mod support;
+mod tmux;
+mod watch;
+
+/// An interactive shell with job control, whose prompt is `inside>`.
+const SHELL: &str = "env 'PS1=inside> ' bash --norc --noprofile";

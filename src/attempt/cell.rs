@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::evidence::Settlement;
-use super::gate::{self, Observed, Passed};
+use super::gate::{self, Subject, Verdict};
 use super::line::{Gated, Line};
 use super::roster::{Part, Roster};
 use super::scan::{Members, Namespace};
@@ -16,7 +16,7 @@ use crate::host::{namespaces, process};
 use crate::init::wire::Report;
 use crate::limits::cgroup::Cgroup;
 use crate::limits::scope::Systemd;
-use crate::plan::Plan;
+use crate::plan::{Isolation, Plan};
 
 /// The scope that holds a confinement.
 #[derive(Clone)]
@@ -30,6 +30,8 @@ pub struct Cell {
     scope: Option<Scope>,
     roster: Arc<Roster>,
     members: Members,
+    isolation: Isolation,
+    line: Option<Arc<Line>>,
 }
 
 impl Cell {
@@ -43,11 +45,23 @@ impl Cell {
         let at_once = (!engine::of(plan.engine).starts_heavy()).then_some(&plan.limits);
         let wrapper = scope.as_ref().map(|scope| scope.systemd.run(&scope.unit, at_once));
         let launcher = Launcher::spawn(&crate::init::install(state)?, wrapper, None)?;
-        Ok(Self { launcher, scope, roster, members: Members::default() })
+        Ok(Self {
+            launcher,
+            scope,
+            roster,
+            members: Members::default(),
+            isolation: plan.engine.isolation(),
+            line: None,
+        })
     }
 
     pub async fn start(&mut self, plan: &Plan, tools: &Tools) -> Result<()> {
-        self.roster.add(Part::Engine, self.launcher.pid())?;
+        match self.isolation {
+            Isolation::Shared => {
+                self.members.holder = self.roster.add(Part::Holder, self.launcher.pid())?
+            }
+            _ => drop(self.roster.add(Part::Engine, self.launcher.pid())?),
+        }
         self.launcher.send(engine::of(plan.engine).steps(plan, tools)?).await;
         Ok(())
     }
@@ -61,7 +75,7 @@ impl Cell {
                         frame.fds.pop().map(|fd| Namespace::hold("user", fd.into())).transpose();
                     self.members.engine = held.context("cannot hold the launcher's namespace")?;
                 }
-                Some((Report::Ready, frame)) => break frame.sender.unwrap_or_default(),
+                Some((Report::Ready { .. }, frame)) => break frame.sender.unwrap_or_default(),
                 _ => {
                     let complaint = self.launcher.complaint().await;
                     return Err(Error::new(format!("the {} engine did not start", plan.engine))
@@ -71,7 +85,7 @@ impl Cell {
             }
         };
         self.members.init = self.roster.add(Part::Init, init)?;
-        self.members.inside = Namespace::of(init, "pid").ok();
+        self.members.inside = Namespace::around(init);
         let parent = process::stat(init).context("cannot read init")?.map(|stat| stat.ppid);
         if let Some(helper) =
             parent.filter(|pid| *pid != self.launcher.pid() && self.members.is_helper(*pid))
@@ -88,7 +102,16 @@ impl Cell {
                 self.tighten(scope, plan).await?;
             }
         }
-        Ok(Line::open(self.launcher.line.clone(), plan))
+        Ok(self.line.insert(Line::open(self.launcher.line.clone(), plan)).clone())
+    }
+
+    /// Has init add what the engine leaves to it. `ports` are those of the host that stay open.
+    pub async fn confine(&self, plan: &Plan, line: &Line, ports: &[u16]) -> Result<()> {
+        let engine = engine::of(plan.engine);
+        if !engine.leaves_filter_to_init() {
+            return Ok(());
+        }
+        line.confine(crate::seccomp::program(plan.seccomp), engine.ruleset(plan, ports)?).await
     }
 
     async fn tighten(&self, scope: &Scope, plan: &Plan) -> Result<()> {
@@ -107,9 +130,15 @@ impl Cell {
         }
     }
 
-    pub fn gate(&self, plan: &Plan, worker: &Gated) -> (Option<Observed>, Result<Passed>) {
-        let init = self.members.init.as_ref().map(|init| init.pid);
-        gate::check(plan, init, worker.pid, self.scope.as_ref().map(|scope| scope.unit.as_str()))
+    pub fn gate(&self, plan: &Plan, tools: &Tools, worker: &Gated) -> Verdict {
+        let subject = Subject {
+            init: self.members.init.as_ref().map(|init| init.pid),
+            worker: worker.pid,
+            inside: worker.inside.as_ref(),
+            unit: self.scope.as_ref().map(|scope| scope.unit.as_str()),
+            tool: tools.pinned.first().map(|tool| tool.path.as_path()),
+        };
+        gate::check(plan, &subject)
     }
 
     pub fn oom_kills(&self) -> u64 {
@@ -118,12 +147,32 @@ impl Cell {
 
     /// A scan that fails here is made good by the one in [`Self::kill`].
     pub async fn terminate(&self, grace: Duration, hurry: impl Future<Output = ()>) -> Settlement {
-        self.members.terminate(grace, hurry).await.unwrap_or_default()
+        let (Isolation::Sandbox, Some(line)) = (self.isolation, &self.line) else {
+            return self.members.terminate(grace, hurry).await.unwrap_or_default();
+        };
+        // The host cannot address a sandbox's processes, so this courtesy is init's. The kill is not.
+        let mut settlement = Settlement::default();
+        let wind_down = async {
+            settlement.terminated = line.signal_all(libc::SIGTERM).await;
+            settlement.killed = line.signal_all(libc::SIGCONT).await;
+            while settlement.killed > 0 {
+                tokio::time::sleep(Duration::from_millis(20)).await;
+                settlement.killed = line.signal_all(0).await;
+            }
+        };
+        tokio::select! { _ = tokio::time::timeout(grace, wind_down) => {}, () = hurry => {} }
+        settlement
     }
 
     pub async fn kill(mut self, so_far: Settlement) -> Result<Settlement> {
-        self.launcher.handle.signal(rustix::process::Signal::KILL);
-        let entries = self.roster.entries().into_iter().filter(|entry| entry.part != Part::Init);
+        if self.members.holder.is_none() {
+            self.launcher.handle.signal(rustix::process::Signal::KILL);
+        }
+        let entries = self
+            .roster
+            .entries()
+            .into_iter()
+            .filter(|entry| matches!(entry.part, Part::Engine | Part::Command));
         self.members.recorded = entries.map(|entry| entry.identity).collect();
         let settlement = self.members.kill(so_far).await;
         self.launcher.reap();

@@ -5,17 +5,17 @@ use std::io::{Read, Write};
 use std::sync::Arc;
 use std::thread;
 
-use super::Stored;
 use super::cell::Cell;
 use super::client::pipe;
 use super::evidence::{Outcome, Settlement};
+use super::{Stored, prepare};
 use crate::engine::{self, Tools};
 use crate::error::{Context, Error, Result};
 use crate::host::toolchains::Toolchains;
 use crate::host::{self, Host};
 use crate::init::wire::Program;
 use crate::limits::Limits;
-use crate::plan::{self, Mount, Plan, Role};
+use crate::plan::{self, Isolation, Mount, Plan, Role};
 use crate::policy::{self, EngineKind, LimitMode};
 use crate::runtime;
 use crate::workspace::{Confined, Job, Output};
@@ -62,6 +62,9 @@ impl Confinement {
             env: &Default::default(),
             host_env: &BTreeMap::new(),
         })?;
+        if self.engine.isolation() == Isolation::Shared {
+            plan = prepare::in_place(plan, None)?;
+        }
         job.env.iter().for_each(|(name, value)| plan.env.set(&name.to_string_lossy(), value));
         Ok(plan)
     }
@@ -90,12 +93,10 @@ impl Confinement {
         let mut cell = Cell::new(&plan, &host.state, None, Arc::default())?;
         let run = async {
             cell.start(&plan, &tools).await?;
-            let gated = cell
-                .ready(&plan)
-                .await?
-                .spawn([input.into(), output.into(), errors.into()], None)
-                .await?;
-            let passed = cell.gate(&plan, &gated).1?;
+            let line = cell.ready(&plan).await?;
+            cell.confine(&plan, &line, &[]).await?;
+            let gated = line.spawn([input.into(), output.into(), errors.into()], None).await?;
+            let passed = cell.gate(&plan, &tools, &gated).passed?;
             let program =
                 Program { argv: job.argv.clone(), env: plan.env.entries(), cwd: job.cwd.clone() };
             gated

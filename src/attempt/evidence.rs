@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::gate::Observed;
+use super::gate::{Observed, Reported};
 use crate::error::Error;
 use crate::host::process::Identity;
 use crate::limits::Limits;
@@ -45,6 +45,8 @@ pub struct Evidence {
     pub axes: BTreeMap<Axis, Assurance>,
     /// What the host read from the kernel at the gate.
     pub observed: Option<Observed>,
+    /// What was seen only from inside, on the engines where init confines.
+    pub reported: Option<Reported>,
     /// What this attempt's confinement does not cover.
     pub gaps: Vec<String>,
     pub settlement: Option<Settlement>,

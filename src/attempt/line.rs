@@ -9,13 +9,14 @@ use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use tokio::net::{TcpSocket, TcpStream};
+use tokio::net::TcpSocket;
 use tokio::sync::oneshot;
 
+use super::bridge::Bridge;
 use super::gate::Passed;
 use crate::error::{Context, Error, Result};
 use crate::frames::Frames;
-use crate::init::wire::{self, Order, Program, Report, Rlimit, Terminal, Window};
+use crate::init::wire::{self, Inside, Order, Program, Report, Rlimit, Terminal, Window};
 use crate::plan::Plan;
 
 pub struct Line {
@@ -31,7 +32,8 @@ pub struct Line {
 struct Waiting {
     next_id: u32,
     exits: HashMap<u32, oneshot::Sender<Exit>>,
-    sockets: VecDeque<oneshot::Sender<Option<OwnedFd>>>,
+    /// Init answers questions in the order in which they were put.
+    answers: VecDeque<oneshot::Sender<(Report, Option<OwnedFd>)>>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -46,6 +48,7 @@ pub struct Exit {
 pub struct Gated {
     /// Its pid on the host, as the kernel gave it.
     pub pid: Option<i32>,
+    pub inside: Option<Inside>,
     gate: Frames,
     process: Process,
 }
@@ -88,8 +91,8 @@ impl Line {
                 (Some(Report::Exited { id, status, alone }), Some(waiting)) => {
                     waiting.exits.remove(&id).map(|exit| exit.send(Exit { status, alone }));
                 }
-                (Some(Report::Socket), Some(waiting)) => {
-                    waiting.sockets.pop_front().map(|socket| socket.send(frame.fds.pop()));
+                (Some(answer @ (Report::Socket | Report::Signalled { .. })), Some(waiting)) => {
+                    waiting.answers.pop_front().map(|asker| asker.send((answer, frame.fds.pop())));
                 }
                 _ => break,
             }
@@ -126,8 +129,8 @@ impl Line {
 
         let frame = gate.receive().await.ok().flatten().ok_or_else(gone)?;
         match wire::decode(&frame.bytes) {
-            Some(Report::Ready) => {
-                Ok(Gated { pid: frame.sender, gate, process: Process { id, exit } })
+            Some(Report::Ready { inside }) => {
+                Ok(Gated { pid: frame.sender, inside, gate, process: Process { id, exit } })
             }
             Some(Report::SpawnFailed { errno }) => Err(Error::new("cannot start a process inside")
                 .because(io::Error::from_raw_os_error(errno))
@@ -145,30 +148,49 @@ impl Line {
         let _ = self.frames.send(&wire::encode(&Order::Resize { id, window }), &[]).await;
     }
 
-    /// A socket stays in the network namespace that it was made in, wherever it is used.
-    async fn socket(&self, address: SocketAddr) -> io::Result<TcpSocket> {
-        let (deliver, socket) = oneshot::channel();
+    pub fn is_open(&self) -> bool {
+        self.waiting().is_some()
+    }
+
+    /// If init fails to obey, it exits, and no process reaches the gate.
+    pub async fn confine(&self, filter: &[u8], ruleset: Option<OwnedFd>) -> Result<()> {
+        let fds: Vec<_> = ruleset.iter().map(AsFd::as_fd).collect();
+        self.frames
+            .send(&wire::encode(&Order::Confine { filter: filter.into() }), &fds)
+            .await
+            .map_err(|_| gone())
+    }
+
+    async fn ask(&self, question: Order) -> io::Result<(Report, Option<OwnedFd>)> {
+        let (deliver, answer) = oneshot::channel();
         let ended = || io::Error::other("init is gone");
-        self.waiting().as_mut().ok_or_else(ended)?.sockets.push_back(deliver);
-        self.frames.send(&wire::encode(&Order::Socket { ipv6: address.is_ipv6() }), &[]).await?;
-        let socket = socket.await.map_err(|_| ended())?.ok_or(io::ErrorKind::AddrNotAvailable)?;
-        let socket = std::net::TcpStream::from(socket);
+        self.waiting().as_mut().ok_or_else(ended)?.answers.push_back(deliver);
+        self.frames.send(&wire::encode(&question), &[]).await?;
+        answer.await.map_err(|_| ended())
+    }
+
+    /// How many processes init says that it signalled.
+    pub async fn signal_all(&self, signal: i32) -> u32 {
+        if let Ok((Report::Signalled { count }, _)) = self.ask(Order::SignalAll { signal }).await {
+            count
+        } else {
+            0
+        }
+    }
+
+    /// A socket stays in the network namespace that it was made in, wherever it is used.
+    pub async fn socket(&self, address: SocketAddr) -> io::Result<TcpSocket> {
+        let (_, socket) = self.ask(Order::Socket { ipv6: address.is_ipv6() }).await?;
+        let socket = std::net::TcpStream::from(socket.ok_or(io::ErrorKind::AddrNotAvailable)?);
         socket.set_nonblocking(true)?;
         Ok(TcpSocket::from_std_stream(socket))
     }
 
-    /// Listens on the worker's loopback.
-    pub async fn listen_on(&self, port: u16) -> io::Result<std::net::TcpListener> {
-        let address = SocketAddr::from(([127, 0, 0, 1], port));
-        let socket = self.socket(address).await?;
-        socket.set_reuseaddr(true)?;
-        socket.bind(address)?;
-        socket.listen(1024)?.into_std()
-    }
-
-    /// Connects to the worker's loopback.
-    pub async fn connect(&self, address: SocketAddr) -> io::Result<TcpStream> {
-        self.socket(address).await?.connect(address).await
+    /// Sends an order that takes the pipes of a bridge.
+    pub async fn bridge(&self, order: Order) -> io::Result<Bridge> {
+        let (bridge, pipes) = Bridge::new()?;
+        self.frames.send(&wire::encode(&order), &pipes.each_ref().map(AsFd::as_fd)).await?;
+        Ok(bridge)
     }
 }
 

@@ -3,10 +3,12 @@
 //! The life of an attempt is a chain of types: [`Request`], [`Prepared`], [`Running`], and at last
 //! [`Evidence`]. Nothing is written before a request is prepared, and no worker runs before the gate.
 
+mod bridge;
 mod cell;
 mod client;
 mod confined;
 mod control;
+mod doors;
 pub mod events;
 pub mod evidence;
 mod finish;

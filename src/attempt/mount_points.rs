@@ -13,7 +13,7 @@ use rustix::fs::{Mode, OFlags, chmodat, mkdirat, openat};
 use rustix::io::Errno;
 
 use crate::error::{Context, Error, Result};
-use crate::plan::{Mount, MountKind, Plan, Role};
+use crate::plan::{Isolation, Mount, MountKind, Plan, Role};
 use crate::{dirs, workspace};
 
 const OWNER_ONLY: Mode = Mode::RWXU;
@@ -27,10 +27,14 @@ pub fn within(plan: &Plan, role: Role) -> impl Iterator<Item = (&Mount, &Path, &
 }
 
 pub fn make_scratch(plan: &Plan) -> Result<()> {
-    for mount in plan.mounts.iter().filter(|mount| mount.role == Role::Scratch) {
-        if let MountKind::Overlay { scratch: Some(scratch), .. } = &mount.kind {
-            dirs::create_private(&scratch.upper)?;
-            dirs::create_private(&scratch.work)?;
+    for mount in &plan.mounts {
+        match (mount.role, &mount.kind) {
+            (Role::Scratch, MountKind::Overlay { scratch: Some(scratch), .. }) => {
+                dirs::create_private(&scratch.upper)?;
+                dirs::create_private(&scratch.work)?;
+            }
+            (Role::Private, MountKind::Bind { source, .. }) => dirs::create_private(source)?,
+            _ => {}
         }
     }
     Ok(())
@@ -59,7 +63,10 @@ impl Home {
         dirs::create_private(&dir)?;
         let mut home = Self { dir, furnished: BTreeSet::new() };
         for (mount, _, path) in within(plan, Role::Home) {
-            home.add(path, mount.is_directory())?;
+            match (plan.engine.isolation(), mount.source()) {
+                (Isolation::Shared, Some(source)) => home.link(path, source)?,
+                _ => drop(home.add(path, mount.is_directory())?),
+            }
         }
         Ok(home)
     }
@@ -68,6 +75,14 @@ impl Home {
         let mut file = File::from(self.add(path, false)?);
         (file.set_len(0).and_then(|()| file.write_all(bytes)))
             .with_context(|| format!("cannot write ~/{}", path.display()))
+    }
+
+    fn link(&mut self, path: &Path, source: &Path) -> Result<()> {
+        let parent = self.add(path.parent().unwrap_or(path), true)?;
+        self.furnished.insert(path.into());
+        workspace::remove_tree(&self.dir.join(path))?;
+        rustix::fs::symlinkat(source, parent, path.file_name().unwrap_or_default())
+            .with_context(|| format!("cannot make ~/{}", path.display()))
     }
 
     fn add(&mut self, path: &Path, directory: bool) -> Result<OwnedFd> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::cell::Scope;
 use super::lockdown;
@@ -18,9 +18,9 @@ use crate::host::toolchains::Toolchains;
 use crate::limits::Limits;
 use crate::limits::scope::{self, Systemd};
 use crate::plan::sources::Sources;
-use crate::plan::{self, INNER_ID, Plan};
-use crate::policy::{self, Axis, EngineKind, Loaded, Policy, preset};
-use crate::workspace::{self, Checkout, Survey};
+use crate::plan::{self, INNER_ID, Isolation, Plan};
+use crate::policy::{self, Axis, EngineKind, LimitMode, Loaded, Policy, preset};
+use crate::workspace::{self, Checkout, Placement, Survey};
 
 #[derive(Default)]
 pub struct Request {
@@ -76,23 +76,32 @@ pub fn prepare(mut request: Request, progress: &dyn Fn(String)) -> Result<Prepar
     let policy = &recipe.policy;
     let engine = choose_engine(policy)?;
     engine::require_axes(engine, &request.waived)?;
+    refuse_unsupported(engine, policy)?;
     let id = dirs::random_hex(6);
     let dir = store.dir_of(&id);
     let mut sources = Sources::new(&host, &checkout.root, dir.join(stored::SCRATCH))?;
     let mut notes = Vec::new();
     let (limits, systemd) = limits(&host, policy, &mut notes)?;
-    let agent = agent(&request, &host, &checkout, policy)?;
+    let shared = engine.isolation() == Isolation::Shared;
+    let placement = if shared { Placement::InPlace } else { Placement::Mounted };
 
-    let kept =
-        resumed.as_ref().map(|resumed| resumed.mounts(&dir, &checkout.cwd)).transpose()?.flatten();
+    let kept = resumed
+        .as_ref()
+        .map(|resumed| resumed.mounts(&dir, placement, &checkout.cwd))
+        .transpose()?
+        .flatten();
     let (workspace, survey) = match kept {
         Some(mounts) => (mounts, None),
         None => {
-            let survey = Survey::take(&checkout, &workspace_options(policy, &request))?;
+            let survey =
+                Survey::take(&checkout, &workspace_options(&host, policy, &request, placement))?;
             notes.extend(survey.notes());
             (survey.mounts(&dir.join(stored::WORKSPACE)), Some(survey))
         }
     };
+    let within = checkout.cwd.strip_prefix(&checkout.root).unwrap_or("".as_ref());
+    let cwd: PathBuf = workspace.target.join(within).components().collect();
+    let agent = agent(&request, &host, (&workspace.target, &cwd), policy)?;
     let toolchains = match policy.image.is_none() && policy.filesystem.toolchains != Some(false) {
         true => Toolchains::find(&host, &checkout.root, &checkout.cwd),
         false => Toolchains::none(),
@@ -104,7 +113,6 @@ pub fn prepare(mut request: Request, progress: &dyn Fn(String)) -> Result<Prepar
     let image =
         policy.image.as_deref().map(|reference| image(&host, reference, progress)).transpose()?;
 
-    let within = checkout.cwd.strip_prefix(&checkout.root).unwrap_or("".as_ref());
     let plan = plan::build(plan::Inputs {
         host: &host,
         engine,
@@ -114,10 +122,11 @@ pub fn prepare(mut request: Request, progress: &dyn Fn(String)) -> Result<Prepar
         toolchains: &toolchains,
         home: Some(&dir.join(stored::HOME)),
         limits,
-        cwd: &workspace.target.join(within).components().collect::<PathBuf>(),
+        cwd: &cwd,
         env: &policy.env,
         host_env: &std::env::vars_os().collect(),
     })?;
+    let plan = if shared { in_place(plan, Some(&dir.join(stored::SCRATCH)))? } else { plan };
     #[cfg(debug_assertions)]
     let plan = engine::weaken::plan(plan, &host);
     let scope = systemd.map(|systemd| Scope { systemd, unit: scope::unit(&id) });
@@ -169,6 +178,37 @@ fn choose_engine(policy: &Policy) -> Result<EngineKind> {
     }
 }
 
+fn refuse_unsupported(engine: EngineKind, policy: &Policy) -> Result<()> {
+    let refusal = |option: &str, cause: &str| {
+        Err(Error::new(format!("the {engine} engine cannot give {option}"))
+            .because(cause)
+            .remedy("leave it out, or use another engine"))
+    };
+    let names_a_limit = policy.limits.pids.is_some() || policy.limits.memory.is_some();
+    match engine.isolation() {
+        Isolation::Shared if !policy.publish.is_empty() => {
+            refusal("--publish", "it has no network of its own")
+        }
+        Isolation::Shared if !policy.filesystem.scratch.is_empty() => {
+            refusal("--scratch", "it mounts nothing")
+        }
+        Isolation::Sandbox if names_a_limit && policy.limits.mode == Some(LimitMode::Rlimit) => {
+            refusal("--pids or --memory with `--limits rlimit`", "gVisor enforces neither rlimit")
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Without a user namespace RLIMIT_NPROC counts all of a user's threads, so the limit is on top of those.
+pub(super) fn in_place(plan: Plan, tmp: Option<&Path>) -> Result<Plan> {
+    let mut plan = plan::in_place::adapt(plan, tmp)?;
+    if !plan.limits.is_scoped() {
+        plan.limits.pids =
+            plan.limits.pids.saturating_add(crate::host::process::tasks_of(plan.user.uid));
+    }
+    Ok(plan)
+}
+
 fn limits(
     host: &Host,
     policy: &Policy,
@@ -188,7 +228,7 @@ fn limits(
 fn agent(
     request: &Request,
     host: &Host,
-    checkout: &Checkout,
+    (checkout, cwd): (&Path, &Path),
     policy: &Policy,
 ) -> Result<preset::Prepared> {
     let Some(name) = &policy.agent else {
@@ -197,20 +237,28 @@ fn agent(
         return Ok(plain);
     };
     let (home, interactive) = (&host.home, request.interactive);
-    let context =
-        preset::Context { home, checkout: &checkout.root, cwd: &checkout.cwd, interactive, policy };
+    let context = preset::Context { home, checkout, cwd, interactive, policy };
     preset::prepare(name, &request.command, context)
 }
 
-fn workspace_options(policy: &Policy, request: &Request) -> workspace::Options {
+fn workspace_options(
+    host: &Host,
+    policy: &Policy,
+    request: &Request,
+    placement: Placement,
+) -> workspace::Options {
     let filesystem = &policy.filesystem;
     workspace::Options {
         hide: filesystem.hide.clone(),
         include: filesystem.include.clone(),
         caches: filesystem.caches.unwrap_or_default(),
         history: filesystem.history.unwrap_or(true),
-        placement: workspace::Placement::Mounted,
-        owner: (INNER_ID, INNER_ID),
+        placement,
+        owner: if placement == Placement::InPlace {
+            (host.user.uid, host.user.gid)
+        } else {
+            (INNER_ID, INNER_ID)
+        },
         throwaway: request.remove,
     }
 }

@@ -44,14 +44,18 @@ async fn end(entries: &[Entry]) -> io::Result<Settlement> {
     for Entry { part, identity, .. } in entries {
         match part {
             Part::Init => {
-                members.inside = namespace_of(identity, "pid")?;
+                members.inside = namespace_of(identity, Namespace::around)?;
                 members.init = Some(identity.clone());
                 continue;
             }
             Part::Engine if members.engine.is_none() => {
-                members.engine = namespace_of(identity, "user")?
+                members.engine = namespace_of(identity, |pid| Namespace::of(pid, "user").ok())?
             }
             Part::Engine => {}
+            Part::Holder => {
+                members.holder = Some(identity.clone());
+                continue;
+            }
             Part::Command => {
                 if let Some(keeper) = identity.open()? {
                     keeper.signal(rustix::process::Signal::TERM);
@@ -64,8 +68,8 @@ async fn end(entries: &[Entry]) -> io::Result<Settlement> {
     members.kill(Settlement { reconciled: true, ..Settlement::default() }).await
 }
 
-fn namespace_of(identity: &Identity, kind: &'static str) -> io::Result<Option<Namespace>> {
+fn namespace_of(identity: &Identity, find: fn(i32) -> Option<Namespace>) -> io::Result<Option<Namespace>> {
     let Some(handle) = identity.open()? else { return Ok(None) };
     // If the process lives after the open, the pid was still its own during it.
-    Ok(Namespace::of(identity.pid, kind).ok().filter(|_| !handle.has_ended()))
+    Ok(find(identity.pid).filter(|_| !handle.has_ended()))
 }

@@ -85,9 +85,9 @@ impl Resumed {
     }
 
     /// The workspace's mounts as they will be once it has moved into `dir`, if one was kept.
-    pub fn mounts(&self, dir: &Path, cwd: &Path) -> Result<Option<Mounts>> {
+    pub fn mounts(&self, dir: &Path, placement: Placement, cwd: &Path) -> Result<Option<Mounts>> {
         let Some(kept) = Workspace::open(&self.stored.workspace_dir())? else { return Ok(None) };
-        let mut mounts = kept.mounts(Placement::Mounted, cwd)?;
+        let mut mounts = kept.mounts(placement, cwd)?;
         for cache in &mounts.caches {
             // A volatile overlay leaves a mark there that bars the next mount.
             workspace::remove_tree(&cache.work.join("work"))?;

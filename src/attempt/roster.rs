@@ -21,6 +21,8 @@ pub enum Part {
     Init,
     /// The keeper of one of the relay's host commands.
     Command,
+    /// The subreaper above init, where there is no PID namespace.
+    Holder,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

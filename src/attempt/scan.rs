@@ -8,13 +8,12 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
-use rustix::fs::Dir;
 use rustix::io::Errno;
 use rustix::process::Signal;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::evidence::Settlement;
-use crate::host::process::{Handle, Identity};
+use crate::host::process::{self, Handle, Identity};
 use crate::limits::cgroup::Cgroup;
 
 /// How long killed processes get to go, before they are reported as survivors.
@@ -42,6 +41,12 @@ impl Namespace {
         Self::hold(kind, File::open(format!("/proc/{pid}/ns/{kind}"))?)
     }
 
+    /// The one that holds all that `init` starts. gVisor's Sentry stays in the host's PID namespace,
+    /// and keeps its stubs in a user namespace.
+    pub fn around(init: i32) -> Option<Self> {
+        Self::of(init, "pid").or_else(|_| Self::of(init, "user")).ok()
+    }
+
     fn has(&self, proc: &File, pid: i32) -> io::Result<bool> {
         let mut link = [0u8; 40];
         match rustix::fs::readlinkat_raw(proc, format!("{pid}/ns/{}", self.kind), &mut link[..]) {
@@ -61,6 +66,8 @@ pub struct Members {
     pub engine: Option<Namespace>,
     pub cgroup: Option<Cgroup>,
     pub init: Option<Identity>,
+    /// Where there is no PID namespace, the subreaper whose descendants are the members.
+    pub holder: Option<Identity>,
     /// The launcher, init's parent and the relay's host commands.
     pub recorded: Vec<Identity>,
 }
@@ -76,16 +83,14 @@ struct Scan {
 impl Members {
     /// Calls `act` on each live member, through a handle that was opened before the last check of
     /// membership, so a pid that a bystander has taken over is never acted on.
-    fn scan(&self, act: impl Fn(&Handle, bool)) -> io::Result<Scan> {
+    fn scan(&self, act: impl Fn(i32, &Handle, bool)) -> io::Result<Scan> {
         let proc = File::open("/proc")?;
         let scoped = self.cgroup.as_ref().map(Cgroup::pids).unwrap_or_default();
         let mut scan = Scan::default();
-        for entry in Dir::read_from(&proc)? {
-            let Some(pid) = entry?.file_name().to_str().ok().and_then(|name| name.parse().ok())
-            else {
-                continue;
-            };
-            scan.scanned += 1;
+        let pids = process::pids(&proc)?;
+        let holder = self.holder.as_ref().map(Identity::open).transpose()?.flatten();
+        scan.scanned = pids.len() as u32;
+        for pid in pids {
             let in_scope = || {
                 scoped.contains(&pid) && self.cgroup.iter().any(|group| group.pids().contains(&pid))
             };
@@ -94,7 +99,13 @@ impl Members {
                 let within = |namespace: &Option<Namespace>| {
                     namespace.as_ref().map_or(Ok(false), |held| held.has(&proc, pid))
                 };
-                if within(&self.inside)? {
+                let is_held = || -> io::Result<bool> {
+                    let Some((handle, identity)) = holder.as_ref().zip(self.holder.as_ref()) else {
+                        return Ok(false);
+                    };
+                    Ok(descends(pid, identity)? && !handle.has_ended())
+                };
+                if within(&self.inside)? || is_held()? {
                     return Ok(Some(!is_init));
                 }
                 Ok((within(&self.engine)? || in_scope() || self.is_recorded(pid)?).then_some(false))
@@ -105,7 +116,7 @@ impl Members {
             let Some(handle) = Handle::open(pid)? else { continue };
             match place()? {
                 Some(inside) if !handle.has_ended() => {
-                    act(&handle, inside);
+                    act(pid, &handle, inside);
                     if inside { &mut scan.inside } else { &mut scan.others }.push(pid);
                 }
                 Some(_) => handle.reap(),
@@ -136,7 +147,7 @@ impl Members {
         grace: Duration,
         hurry: impl Future<Output = ()>,
     ) -> io::Result<Settlement> {
-        let ask = |handle: &Handle, inside| {
+        let ask = |_, handle: &Handle, inside| {
             if inside {
                 handle.signal(Signal::TERM);
                 handle.signal(Signal::CONT);
@@ -149,7 +160,7 @@ impl Members {
         while left > 0 && Instant::now() < end {
             tokio::select! { () = sleep(pause) => {}, () = &mut hurry => break }
             pause = (pause * 2).min(POLL * 5);
-            left = self.scan(|_, _| ())?.inside.len() as u32;
+            left = self.scan(|_, _, _| ())?.inside.len() as u32;
         }
         Ok(Settlement { terminated, killed: left, ..Settlement::default() })
     }
@@ -166,8 +177,18 @@ impl Members {
             let _ = timeout_at(end, handle.ended()).await;
         }
         loop {
-            let scan = self.scan(|handle, _| handle.signal(Signal::KILL))?;
-            let left: Vec<i32> = [scan.inside, scan.others].concat();
+            // A scan can miss a process that keeps forking and exiting. The holder cannot: it ends
+            // only when it has no child, so it is never killed, and it counts until it has ended.
+            let holder = self.holder.as_ref().map(Identity::open).transpose()?.flatten();
+            holder.iter().for_each(|holder| {
+                [Signal::TERM, Signal::CONT].into_iter().for_each(|signal| holder.signal(signal))
+            });
+            let spared = self.holder.as_ref().map(|holder| holder.pid).filter(|_| holder.is_some());
+            let scan = self.scan(|pid, handle, _| {
+                (Some(pid) != spared).then(|| handle.signal(Signal::KILL)).unwrap_or_default()
+            })?;
+            let mut left: Vec<i32> = [scan.inside, scan.others].concat();
+            left.extend(spared.filter(|pid| !left.contains(pid)));
             if left.is_empty() || Instant::now() >= end {
                 let survivors = left.into_iter().map(Identity::of).filter_map(Result::transpose);
                 settlement.survivors = survivors.collect::<io::Result<_>>()?;
@@ -177,4 +198,16 @@ impl Members {
             sleep(POLL / 4).await;
         }
     }
+}
+
+/// A descendant is never older than its ancestor, which ends most walks at their first step.
+fn descends(mut pid: i32, ancestor: &Identity) -> io::Result<bool> {
+    while let Some(stat) = process::stat(pid)?.filter(|stat| stat.starttime >= ancestor.start_time)
+    {
+        if stat.ppid == ancestor.pid {
+            return Ok(true);
+        }
+        pid = stat.ppid;
+    }
+    Ok(false)
 }

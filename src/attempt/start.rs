@@ -13,10 +13,12 @@ use tokio::sync::watch;
 
 use super::cell::Cell;
 use super::client::pipe;
+use super::doors::Doors;
 use super::events::{Announcer, Happening, Lifecycle, Listener};
 use super::evidence::{self, Assurance, Evidence, Outcome, OutcomeKind, REFUSED_STATUS, State};
 use super::finish::{Running, Supervisor};
-use super::line::{Line, Process};
+use super::gate::Verdict;
+use super::line::Process;
 use super::live::{Live, Phase, Session, Stopper};
 use super::mount_points::{self, Home};
 use super::prepare::Prepared;
@@ -118,17 +120,21 @@ impl Prepared {
             start.stdin.take().ok_or_else(|| Error::new("the attempt was started twice"))?;
         let reach_gate = async {
             let line = cell.ready(&self.plan).await?;
+            let doors = Doors::new(&self.plan, &line, &relay::doors(&self.grants())).await;
+            let doors = doors.context("cannot listen on the host's loopback")?;
+            cell.confine(&self.plan, &line, &doors.host_ports()).await?;
             let stdio = [stdin.into(), output.into(), errors.into()];
             let gated = line.spawn(stdio, start.terminal.map(control::terminal)).await?;
-            let (observed, verdict) = cell.gate(&self.plan, &gated);
-            supervisor.evidence.observed = observed;
-            let passed = verdict?;
-            let doors = supervisor.live.relay.serve(door_opener(line.clone())).await?;
-            Ok::<_, Error>((line, gated, passed, doors))
+            let Verdict { observed, reported, passed } =
+                cell.gate(&self.plan, &start.tools, &gated);
+            (supervisor.evidence.observed, supervisor.evidence.reported) = (observed, reported);
+            let passed = passed?;
+            let variables = supervisor.live.relay.serve(doors.clone().opener()).await?;
+            Ok::<_, Error>((line, gated, passed, doors, variables))
         };
         let timeout = self.plan.limits.timeout.map(|timeout| timeout.0 + START_ALLOWANCE);
         let patience = timeout.unwrap_or(LONGEST_START).min(LONGEST_START);
-        let (line, gated, passed, doors) =
+        let (line, gated, passed, doors, variables) =
             tokio::time::timeout(patience, reach_gate).await.map_err(|_| {
                 Error::new(format!(
                     "the {} engine did not start in {} s",
@@ -139,10 +145,10 @@ impl Prepared {
             })??;
 
         let model = self.grants().into_iter().find(|grant| grant.id() == "model");
-        let model_url = model.as_ref().and_then(url_variable).and_then(|name| doors.get(name));
+        let model_url = model.as_ref().and_then(url_variable).and_then(|name| variables.get(name));
         self.agent.fill(model_url.map_or("", String::as_str));
         let own = [("IMMURE_ATTEMPT".to_owned(), self.id.clone())];
-        for (name, value) in self.agent.env.clone().into_iter().chain(doors).chain(own) {
+        for (name, value) in self.agent.env.clone().into_iter().chain(variables).chain(own) {
             self.plan.env.set(&name, value);
         }
         self.agent.home_files.iter().try_for_each(|(path, bytes)| home.seed(path, bytes))?;
@@ -160,7 +166,7 @@ impl Prepared {
         let worker = gated.release(&passed, &program).await?;
         supervisor.announcer.lifecycle(Lifecycle::Running);
         for (port, listener) in start.published.drain(..) {
-            tokio::spawn(publish::serve(listener, port, line.clone()));
+            tokio::spawn(publish::serve(listener, port, doors.clone()));
             supervisor.announcer.lifecycle(Lifecycle::Published { port });
         }
         supervisor.live.phase.send_replace(Phase::Running(Arc::new(Session {
@@ -243,7 +249,8 @@ impl Prepared {
             supervisor: Identity::of(std::process::id() as i32).context("cannot read /proc")?,
             axes: Default::default(),
             observed: None,
-            gaps: self.plan.gaps(),
+            reported: None,
+            gaps: [engine::of(self.plan.engine).gaps(&self.plan), self.plan.gaps()].concat(),
             settlement: None,
             relay: None,
             changes: None,
@@ -262,23 +269,14 @@ fn url_variable(grant: &GrantSpec) -> Option<&String> {
 }
 
 fn axes(plan: &Plan) -> impl Iterator<Item = (Axis, Assurance)> {
-    let given = engine::of(plan.engine).axes();
+    let engine = engine::of(plan.engine);
     let assurance =
-        |axis| if given.contains(axis) { Assurance::Observed } else { Assurance::Waived };
+        |axis| match (engine.axes().contains(axis), engine.reported_axes().contains(axis)) {
+            (false, _) => Assurance::Waived,
+            (true, true) => Assurance::Reported,
+            (true, false) => Assurance::Observed,
+        };
     Axis::value_variants().iter().map(move |axis| (*axis, assurance(axis)))
-}
-
-fn door_opener(line: Arc<Line>) -> relay::DoorOpener {
-    Box::new(move |port| {
-        let line = line.clone();
-        Box::pin(async move {
-            let listener = line
-                .listen_on(port)
-                .await
-                .with_context(|| format!("cannot listen on port {port} inside"))?;
-            Ok((port, relay::Listener::Tcp(listener)))
-        })
-    })
 }
 
 fn keep(stored: &Stored, name: &str, value: &impl Serialize) -> Result<()> {

@@ -1,7 +1,11 @@
 //! Engines start init inside the confinement that a plan describes, and know nothing else.
 
+mod bwrap;
 mod crun;
+mod direct;
+mod gvisor;
 pub mod image;
+mod landlock;
 pub mod launcher;
 mod podman;
 mod tools;
@@ -9,6 +13,7 @@ mod tools;
 pub mod weaken;
 
 use std::collections::BTreeSet;
+use std::os::fd::OwnedFd;
 
 use clap::ValueEnum;
 
@@ -30,6 +35,25 @@ pub trait Engine: Sync {
         Axis::value_variants()
     }
 
+    /// Those of its axes that only the inside can tell of.
+    fn reported_axes(&self) -> &'static [Axis] {
+        &[]
+    }
+
+    /// What it leaves open, beyond the gaps of the plan itself.
+    fn gaps(&self, _: &Plan) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn leaves_filter_to_init(&self) -> bool {
+        false
+    }
+
+    /// Landlock rules for init's children, which let them connect to the host's `ports`.
+    fn ruleset(&self, _: &Plan, _ports: &[u16]) -> Result<Option<OwnedFd>> {
+        Ok(None)
+    }
+
     /// Mount points that the engine adds to every plan.
     fn own_mounts(&self) -> &'static [&'static str] {
         &[]
@@ -44,7 +68,11 @@ pub trait Engine: Sync {
 pub fn of(kind: EngineKind) -> &'static dyn Engine {
     match kind {
         EngineKind::Podman => &podman::Podman,
-        _ => &crun::Crun,
+        EngineKind::Crun => &crun::Crun,
+        EngineKind::Bwrap => &bwrap::Bwrap,
+        EngineKind::Gvisor => &gvisor::Gvisor,
+        EngineKind::Landlock => &landlock::Landlock,
+        EngineKind::Direct => &direct::Direct,
     }
 }
 

@@ -39,12 +39,8 @@ impl Tools {
         for Pinned { path, .. } in &self.pinned {
             let beside = path.parent().unwrap_or(path);
             let home = if path.starts_with(&self.toolroot) { &self.toolroot } else { beside };
-            let closed =
-                |step: &&Path| step.metadata().is_ok_and(|found| found.mode() & 0o001 == 0);
-            let behind = match user.stands_in && !home.starts_with("/run") {
-                true => home.ancestors().filter(closed).last().map(Path::to_owned),
-                false => None,
-            };
+            let behind =
+                closed_ancestor(home).filter(|_| user.stands_in && !home.starts_with("/run"));
             if (behind.is_some() || home.starts_with("/run"))
                 && !kept.iter().any(|dir| dir.path == home)
             {
@@ -60,4 +56,10 @@ impl Tools {
         stage.add_plan(plan);
         stage.steps()
     }
+}
+
+/// The topmost directory on the way to `path`, itself included, that strangers may not enter.
+pub fn closed_ancestor(path: &Path) -> Option<PathBuf> {
+    let closed = |step: &&Path| step.metadata().is_ok_and(|found| found.mode() & 0o001 == 0);
+    path.ancestors().filter(closed).last().map(Path::to_owned)
 }

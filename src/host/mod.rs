@@ -53,3 +53,14 @@ pub fn system_program(name: &str) -> Option<PathBuf> {
         .map(|directory| Path::new(directory).join(name))
         .find(|path| path.exists())
 }
+
+/// This process's own hard limit on `resource`, above which no child can go.
+pub fn hard_limit(resource: u32) -> u64 {
+    use rustix::process::{Resource, getrlimit};
+    let resource = match resource {
+        libc::RLIMIT_NPROC => Resource::Nproc,
+        libc::RLIMIT_DATA => Resource::Data,
+        _ => return u64::MAX,
+    };
+    getrlimit(resource).maximum.unwrap_or(u64::MAX)
+}

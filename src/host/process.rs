@@ -92,6 +92,22 @@ pub fn stat(pid: i32) -> io::Result<Option<Stat>> {
     }
 }
 
+/// The pids that `/proc` lists.
+pub fn pids(proc: &std::fs::File) -> io::Result<Vec<i32>> {
+    let mut pids = Vec::new();
+    for entry in rustix::fs::Dir::read_from(proc)? {
+        pids.extend(entry?.file_name().to_str().ok().and_then(|name| name.parse::<i32>().ok()));
+    }
+    Ok(pids)
+}
+
+/// How many threads `uid` has on the host.
+pub fn tasks_of(uid: u32) -> u32 {
+    let processes = procfs::process::all_processes().into_iter().flatten().flatten();
+    let owned = processes.filter(|process| process.uid().is_ok_and(|owner| owner == uid));
+    owned.filter_map(|process| process.stat().ok()).map(|stat| stat.num_threads as u32).sum()
+}
+
 pub fn is_gone(error: &io::Error) -> bool {
     matches!(Errno::from_io_error(error), Some(Errno::NOENT | Errno::SRCH))
 }

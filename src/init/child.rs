@@ -11,18 +11,30 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use crate::pump::Pty;
-use crate::wire::{Program, Report, Rlimit, Terminal};
+use crate::wire::{Inside, Program, Report, Rlimit, Terminal};
 use crate::{REFUSED, line, sys};
 
 const NOT_EXECUTABLE: i32 = 126;
 const NOT_FOUND: i32 = 127;
 
+/// What init was ordered to add to the engine's own confinement.
+#[derive(Default)]
+pub struct Confinement {
+    pub by_init: bool,
+    pub ruleset: Option<OwnedFd>,
+}
+
+pub struct Setup<'a> {
+    pub rlimits: &'a [Rlimit],
+    pub observed: bool,
+    pub confinement: &'a Confinement,
+}
+
 pub fn spawn(
     gate: &UnixStream,
     [stdin, stdout, stderr]: [OwnedFd; 3],
     terminal: Option<Terminal>,
-    rlimits: &[Rlimit],
-    observed: bool,
+    setup: &Setup,
 ) -> io::Result<(i32, Option<Pty>)> {
     let (stdio, pty) = match terminal {
         None => ([stdin, stdout, stderr], None),
@@ -35,7 +47,7 @@ pub fn spawn(
     if let Some(pid) = sys::process::fork(0)? {
         return Ok((pid, pty));
     }
-    let status = match wait_at_gate(gate, &stdio, pty.is_some(), rlimits, observed) {
+    let status = match wait_at_gate(gate, &stdio, pty.is_some(), setup) {
         Ok(Some(program)) => become_program(&program),
         Ok(None) => REFUSED,
         Err(error) => {
@@ -50,12 +62,14 @@ fn wait_at_gate(
     gate: &UnixStream,
     stdio: &[OwnedFd; 3],
     has_terminal: bool,
-    rlimits: &[Rlimit],
-    observed: bool,
+    &Setup { rlimits, observed, confinement }: &Setup,
 ) -> io::Result<Option<Program>> {
     sys::process::new_session()?;
     if has_terminal {
         sys::terminal::control(stdio[0].as_fd())?;
+    }
+    if let Some(ruleset) = &confinement.ruleset {
+        sys::confine::restrict(ruleset.as_fd())?;
     }
     sys::process::keep_only(stdio, gate.as_fd())?;
     sys::process::default_signals();
@@ -64,8 +78,20 @@ fn wait_at_gate(
     }
     // Only now that init's line is closed may another process look at this one.
     sys::process::set_dumpable(observed)?;
-    line::send(gate, &Report::Ready, None)?;
+    let inside = (observed && confinement.by_init).then(own_account).transpose()?;
+    line::send(gate, &Report::Ready { inside }, None)?;
     Ok(line::receive(gate)?.map(|(program, _)| program))
+}
+
+fn own_account() -> io::Result<Inside> {
+    Ok(Inside {
+        uid: sys::process::ids().0,
+        no_new_privs: sys::confine::has_no_new_privileges(),
+        seccomp: sys::confine::is_filtered(),
+        lists_root: std::fs::read_dir("/").is_ok(),
+        status: std::fs::read("/proc/self/status")?,
+        mountinfo: std::fs::read("/proc/self/mountinfo")?,
+    })
 }
 
 /// Returns only on failure, with the status that a shell would give.

@@ -65,7 +65,7 @@ fn watch(leader: i32, line: &File) -> io::Result<Option<u8>> {
     }
 }
 
-fn kill_descendants() {
+pub fn kill_descendants() {
     // An error here means that no child is left.
     while let Ok(reaped) = process::wait(-1, WNOHANG) {
         if reaped.is_none() {

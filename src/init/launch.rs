@@ -53,12 +53,15 @@ impl Launcher {
             }
             Step::Become { id } => sys::process::become_user(*id),
             Step::Enter => self.enter(),
+            Step::EnterMounts => sys::process::unshare(sys::CLONE_NEWNS)
+                .and_then(|()| sys::mount::stop_propagation()),
+            Step::Limit { limit } => sys::process::lower_rlimit(limit.resource, limit.value),
             Step::Tmpfs { path } => sys::mount::mount("tmpfs", path, "mode=755".as_ref()),
             Step::Attach { path } => {
                 let pin = self.pins.pop_front().ok_or(io::ErrorKind::NotFound)?;
                 if pin.metadata()?.is_dir() {
                     fs::create_dir_all(path)?;
-                } else {
+                } else if !path.exists() {
                     with_parent(path, || fs::write(path, ""))?;
                 }
                 sys::mount::attach(pin.as_fd(), path)

@@ -1,14 +1,17 @@
-//! The static init, with four jobs chosen by its first argument.
+//! The static init, whose job is chosen by its first argument.
 //!
 //! - `launch`, on the host: stage the plan in private namespaces, then become the engine.
 //! - `keep`, on the host: hold one of the relay's host commands.
 //! - `pid1`: the first process of a confinement.
+//! - `hold`: the parent of init where there is no PID namespace.
 //! - anything else: the `immure` command inside.
 //!
 //! It is static so that no loader or preload of an image runs before the gate.
 
+mod bridge;
 mod call;
 mod child;
+mod hold;
 mod keep;
 mod launch;
 mod line;
@@ -25,7 +28,8 @@ fn main() {
     let result = match args.first().and_then(|job| job.to_str()) {
         Some("launch") => launch::run(),
         Some("keep") => keep::run(&args[1..]),
-        Some("pid1") => pid1::run(),
+        Some("hold") => hold::run(),
+        Some("pid1") => pid1::run(args.get(1).and_then(|id| id.to_str())),
         _ => std::process::exit(call::main(args)),
     };
     if let Err(error) = result {

@@ -2,10 +2,11 @@
 //!
 //! It has one thread, so that it counts once against a pids limit and can fork safely.
 
-use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::{fs, io};
 
+use crate::bridge::Bridges;
 use crate::pump::Pty;
 use crate::sys::event::{Poll, Signals};
 use crate::sys::{self, SIGCHLD, SIGCONT};
@@ -27,20 +28,31 @@ struct Init {
     line: UnixStream,
     processes: Vec<Process>,
     alone: bool,
+    bridges: Bridges,
+    confinement: child::Confinement,
 }
 
-pub fn run() -> io::Result<()> {
+/// With `id`, init starts as uid 0 of a sandbox's own kernel and first becomes that user.
+pub fn run(id: Option<&str>) -> io::Result<()> {
+    id.map(become_mapped).transpose()?;
     sys::process::set_dumpable(false)?;
     let line = UnixStream::from(sys::process::inherited(LINE_FD)?);
     let signals = Signals::catch(FORWARDED.into_iter().chain([SIGCHLD]))?;
-    line::send(&line, &Report::Ready, None)?;
-    let mut init = Init { line, processes: Vec::new(), alone: true };
+    line::send(&line, &Report::Ready { inside: None }, None)?;
+    let mut init = Init {
+        line,
+        processes: Vec::new(),
+        alone: true,
+        bridges: Bridges::default(),
+        confinement: child::Confinement::default(),
+    };
     loop {
         let mut poll = Poll::default();
         let (orders, signalled) = (poll.read(init.line.as_fd()), poll.read(signals.as_fd()));
         for pty in init.processes.iter().filter_map(|process| process.pty.as_ref()) {
             pty.watch(&mut poll);
         }
+        init.bridges.watch(&mut poll);
         poll.wait()?;
         if poll.ready(orders) {
             let Some((order, fds)) = line::receive(&init.line)? else { return Ok(()) };
@@ -52,12 +64,34 @@ pub fn run() -> io::Result<()> {
                 signal => init.signal(WORKER, signal),
             }
         }
+        init.bridges.pump();
         init.pump_and_report()?;
     }
 }
 
+fn become_mapped(id: &str) -> io::Result<()> {
+    sys::process::unshare(sys::CLONE_NEWUSER)?;
+    // gVisor has no such file, and needs none.
+    let _ = fs::write("/proc/self/setgroups", "deny");
+    fs::write("/proc/self/uid_map", format!("{id} 0 1"))?;
+    fs::write("/proc/self/gid_map", format!("{id} 0 1"))?;
+    sys::confine::drop_capabilities()
+}
+
+/// Outside a PID namespace this would reach bystanders, so only a true PID 1 does it.
+fn signal_all(signal: i32) -> u32 {
+    if std::process::id() != 1 {
+        return 0;
+    }
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let others = entries.filter_map(|entry| entry.file_name().to_str()?.parse::<i32>().ok());
+    let count = others.filter(|pid| *pid != 1).count();
+    sys::process::signal_process(-1, signal);
+    count as u32
+}
+
 impl Init {
-    fn obey(&mut self, order: Order, fds: Vec<OwnedFd>) -> io::Result<()> {
+    fn obey(&mut self, order: Order, mut fds: Vec<OwnedFd>) -> io::Result<()> {
         match order {
             Order::Spawn { id, observed, terminal, rlimits } => {
                 // Too few descriptors means that init had no room for them; the gate socket's
@@ -66,7 +100,12 @@ impl Init {
                     return Ok(());
                 };
                 let gate = UnixStream::from(gate);
-                match child::spawn(&gate, [stdin, stdout, stderr], terminal, &rlimits, observed) {
+                match child::spawn(
+                    &gate,
+                    [stdin, stdout, stderr],
+                    terminal,
+                    &child::Setup { rlimits: &rlimits, observed, confinement: &self.confinement },
+                ) {
                     Ok((pid, pty)) => {
                         self.alone = false;
                         self.processes.push(Process { id, pid, pty, status: None });
@@ -82,6 +121,19 @@ impl Init {
                 if let Some(pty) = self.running(id).and_then(|process| process.pty.as_ref()) {
                     pty.resize(&window);
                 }
+            }
+            Order::Confine { filter } => {
+                sys::confine::install_filter(&filter)?;
+                self.confinement = child::Confinement { by_init: true, ruleset: fds.pop() };
+            }
+            Order::Accept { port } => {
+                drop(fds.try_into().map(|pipes| self.bridges.accept_on(port, pipes)))
+            }
+            Order::Dial { port } => {
+                drop(fds.try_into().map(|pipes| self.bridges.dial(port, pipes)))
+            }
+            Order::SignalAll { signal } => {
+                line::send(&self.line, &Report::Signalled { count: signal_all(signal) }, None)?;
             }
             Order::Socket { ipv6 } => {
                 let socket = sys::socket::tcp(ipv6).ok();

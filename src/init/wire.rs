@@ -13,7 +13,7 @@ pub const LINE_FD: i32 = 3;
 pub const MOST_FDS: usize = 4;
 /// Above the kernel's largest argument list and environment.
 pub const LONGEST_ORDER: usize = 16 << 20;
-pub const LONGEST_REPORT: usize = 16 << 10;
+pub const LONGEST_REPORT: usize = 1 << 20;
 
 pub trait Wire: Sized {
     fn put(&self, out: &mut Vec<u8>);
@@ -188,6 +188,18 @@ record! {
     }
 }
 
+record! {
+    /// A waiting process's account of itself, for what the host cannot read.
+    struct Inside {
+        uid: u32,
+        no_new_privs: bool,
+        seccomp: bool,
+        lists_root: bool,
+        status: Vec<u8>,
+        mountinfo: Vec<u8>,
+    }
+}
+
 message! {
     /// One step of the launcher, which prepares private namespaces and then becomes the engine.
     enum Step {
@@ -208,6 +220,9 @@ message! {
         9 => Copy { from: PathBuf, path: PathBuf },
         10 => Link { path: PathBuf, target: PathBuf },
         11 => Exec { program: Program },
+        /// Enters a new mount namespace alone, which only root may.
+        12 => EnterMounts,
+        13 => Limit { limit: Rlimit },
     }
 }
 
@@ -222,6 +237,15 @@ message! {
         2 => Resize { id: u32, window: Window },
         /// Asks for a new TCP socket of the worker's network namespace.
         3 => Socket { ipv6: bool },
+        /// Installs a seccomp filter on init. A Landlock ruleset that comes with it is for init's
+        /// children. An observed process then adds its own account to `Ready`.
+        4 => Confine { filter: Vec<u8> },
+        /// Carries three pipes, for the next connection to `port`.
+        5 => Accept { port: u16 },
+        /// Carries three pipes, for a new connection to `port`.
+        6 => Dial { port: u16 },
+        /// Signals every other process of the PID namespace.
+        7 => SignalAll { signal: i32 },
     }
 }
 
@@ -232,12 +256,13 @@ message! {
         0 => Entered,
         1 => StepFailed { index: u32, errno: i32 },
         /// The sender is ready; the kernel adds its pid.
-        2 => Ready,
+        2 => Ready { inside: Option<Inside> },
         /// `status` is as from `waitpid`. `alone` says that PID 1 has no child left.
         3 => Exited { id: u32, status: i32, alone: bool },
         /// Carries the socket, unless there was none to be had.
         4 => Socket,
         /// On a gate socket: the process could not be made.
         5 => SpawnFailed { errno: i32 },
+        6 => Signalled { count: u32 },
     }
 }

@@ -1,6 +1,6 @@
 //! What a plan does not cover, in words for the evidence.
 
-use super::{Plan, Role};
+use super::{Isolation, Plan, Role};
 
 impl Plan {
     pub fn gaps(&self) -> Vec<String> {
@@ -13,7 +13,9 @@ impl Plan {
             ));
         }
         let is_plain_bind = |role| matches!(role, Role::System | Role::Toolchain | Role::Agent);
-        if self.mounts.iter().any(|mount| is_plain_bind(mount.role)) {
+        if self.engine.isolation() == Isolation::Namespaces
+            && self.mounts.iter().any(|mount| is_plain_bind(mount.role))
+        {
             gaps.push(
                 "a socket or FIFO placed in a system, toolchain or agent directory can be reached"
                     .into(),

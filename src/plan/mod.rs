@@ -6,6 +6,8 @@ mod build;
 mod environment;
 pub mod forbidden;
 mod gaps;
+pub mod in_place;
+mod isolation;
 pub mod oci;
 mod root;
 pub mod sources;
@@ -18,6 +20,7 @@ use serde::Serialize;
 
 pub use build::{Inputs, build};
 pub use environment::Environment;
+pub use isolation::Isolation;
 
 use crate::host::Host;
 use crate::limits::Limits;

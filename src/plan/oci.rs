@@ -9,6 +9,8 @@ use serde_json::{Value, json};
 
 use super::{HOSTNAME, INIT, INNER_ID, Mount, MountKind, Plan, stage};
 use crate::error::{Context, Result};
+use crate::host::hard_limit;
+use crate::limits::Rlimit;
 use crate::seccomp;
 
 /// Files of `/proc` that tell of the host or of its other users.
@@ -40,6 +42,7 @@ pub fn spec(plan: &Plan) -> Result<Spec> {
         }
     }
     let rlimits: Vec<Value> = (plan.limits.rlimits().iter())
+        .map(|limit| Rlimit { value: limit.value.min(hard_limit(limit.resource)), ..*limit })
         .map(|limit| json!({ "type": limit.name, "soft": limit.value, "hard": limit.value }))
         .collect();
     let mapping = json!([{ "containerID": INNER_ID, "hostID": 0, "size": 1 }]);

@@ -1,9 +1,9 @@
 //! Every way in which an observation differs from its plan.
 
-use super::mounts;
 use super::observe::Observed;
+use super::{Reported, Subject, mounts, sandbox};
 use crate::engine;
-use crate::plan::{INNER_ID, Plan};
+use crate::plan::{INNER_ID, Isolation, Plan};
 use crate::policy::Axis;
 
 /// With their modules loaded, the kernel puts these in every namespace, down and without a route.
@@ -11,26 +11,55 @@ const FALLBACK_TUNNELS: [&str; 9] =
     ["tunl0", "sit0", "gre0", "gretap0", "erspan0", "ip_vti0", "ip6_vti0", "ip6tnl0", "ip6gre0"];
 
 #[derive(Default)]
-struct Differences(Vec<String>);
+pub struct Differences(Vec<String>);
 
 impl Differences {
-    fn require(&mut self, holds: bool, otherwise: impl FnOnce() -> String) {
+    pub fn require(&mut self, holds: bool, otherwise: impl FnOnce() -> String) {
         self.0.extend((!holds).then(otherwise));
     }
 
-    fn private(&mut self, seen: &Observed, kind: &str, called: &str) {
+    pub fn private(&mut self, seen: &Observed, kind: &str, called: &str) {
         let private = seen.namespaces.get(kind).is_some_and(|namespace| namespace.private);
         self.require(private, || format!("it shares the host's {called} namespace"));
     }
 }
 
 /// An axis that the engine gives is checked even if the user waived it.
-pub fn differences(plan: &Plan, seen: &Observed, unit: Option<&str>) -> Vec<String> {
-    let engine = engine::of(plan.engine);
+pub fn differences(
+    plan: &Plan,
+    seen: &Observed,
+    reported: Option<&Reported>,
+    subject: &Subject,
+) -> Vec<String> {
     let mut found = Differences::default();
+    match plan.engine.isolation() {
+        Isolation::Sandbox => {
+            sandbox::check(plan, seen, subject.tool, reported, &mut found);
+            network(seen, &mut found);
+        }
+        _ => on_the_hosts_kernel(plan, seen, reported, &mut found),
+    }
+    match (subject.unit, &seen.cgroup) {
+        (Some(unit), Some(cgroup)) => found.0.extend(cgroup.differences(unit, &plan.limits)),
+        _ => found.require(!plan.limits.is_scoped(), || "it is in no scope".into()),
+    }
+    found.0
+}
+
+fn on_the_hosts_kernel(
+    plan: &Plan,
+    seen: &Observed,
+    reported: Option<&Reported>,
+    found: &mut Differences,
+) {
+    let engine = engine::of(plan.engine);
     found.require(seen.parent_pid == seen.init_pid, || "its parent is not init".into());
     for axis in engine.axes() {
         match axis {
+            Axis::Filesystem if plan.engine.isolation() == Isolation::Shared => {
+                let denied = reported.is_some_and(|inside| !inside.lists_root);
+                found.require(denied, || "it reports that Landlock lets it list /".into());
+            }
             Axis::Filesystem => {
                 found.private(seen, "mnt", "mount");
                 found.0.extend(mounts::differences(
@@ -40,18 +69,22 @@ pub fn differences(plan: &Plan, seen: &Observed, unit: Option<&str>) -> Vec<Stri
                     engine.own_mounts(),
                 ));
             }
-            Axis::Network => network(seen, &mut found),
-            Axis::Process => process(seen, &mut found),
-            Axis::Privileges => privileges(plan, seen, &mut found),
+            Axis::Network => network(seen, found),
+            Axis::Process => process(seen, found),
+            Axis::Privileges => privileges(plan, seen, found),
             Axis::Syscalls => {
                 let filtered = seen.seccomp_mode == 2 && seen.seccomp_filters_added > 0;
                 found.require(filtered, || "no seccomp filter was added".into());
             }
         }
     }
-    descriptors(seen, &mut found);
-    limits(plan, seen, unit, &mut found);
-    found.0
+    descriptors(seen, found);
+    for limit in plan.limits.rlimits() {
+        let hard = seen.rlimits.get(limit.name).copied().flatten();
+        found.require(hard.is_some_and(|hard| hard <= limit.value), || {
+            format!("{} is over {}", limit.name, limit.value)
+        });
+    }
 }
 
 fn network(seen: &Observed, found: &mut Differences) {
@@ -72,11 +105,15 @@ fn process(seen: &Observed, found: &mut Differences) {
 
 fn privileges(plan: &Plan, seen: &Observed, found: &mut Differences) {
     let user = &plan.user;
-    found.private(seen, "user", "user");
-    for (kind, map, id) in [("uid", &seen.uid_map, user.uid), ("gid", &seen.gid_map, user.gid)] {
-        found.require(*map == [format!("{INNER_ID} {id} 1")], || {
-            format!("its {kind} map is {map:?}")
-        });
+    let has_namespaces = plan.engine.isolation() == Isolation::Namespaces;
+    if has_namespaces {
+        found.private(seen, "user", "user");
+        for (kind, map, id) in [("uid", &seen.uid_map, user.uid), ("gid", &seen.gid_map, user.gid)]
+        {
+            found.require(*map == [format!("{INNER_ID} {id} 1")], || {
+                format!("its {kind} map is {map:?}")
+            });
+        }
     }
     let is_planned_user = seen.uids == [user.uid; 4] && seen.gids == [user.gid; 4] && user.uid != 0;
     found.require(is_planned_user, || {
@@ -85,7 +122,10 @@ fn privileges(plan: &Plan, seen: &Observed, found: &mut Differences) {
     let no_new_group =
         seen.groups.iter().all(|group| user.groups.contains(group) || *group == user.gid);
     found.require(no_new_group, || format!("it has the groups {:?}", seen.groups));
-    for (name, set) in &seen.capabilities {
+    // Only a capability can shrink the bounding set, and under no-new-privileges it grants nothing.
+    for (name, set) in
+        seen.capabilities.iter().filter(|(name, _)| has_namespaces || *name != "bounding")
+    {
         found.require(set.bytes().all(|digit| digit == b'0'), || {
             format!("its {name} capability set is {set}")
         });
@@ -104,18 +144,5 @@ fn descriptors(seen: &Observed, found: &mut Differences) {
             what.starts_with("socket:") && sockets == 1
         };
         found.require(planned, || format!("its descriptor {number} is {what}"));
-    }
-}
-
-fn limits(plan: &Plan, seen: &Observed, unit: Option<&str>, found: &mut Differences) {
-    for limit in plan.limits.rlimits() {
-        let hard = seen.rlimits.get(limit.name).copied().flatten();
-        found.require(hard.is_some_and(|hard| hard <= limit.value), || {
-            format!("{} is over {}", limit.name, limit.value)
-        });
-    }
-    match (unit, &seen.cgroup) {
-        (Some(unit), Some(cgroup)) => found.0.extend(cgroup.differences(unit, &plan.limits)),
-        _ => found.require(!plan.limits.is_scoped(), || "it is in no scope".into()),
     }
 }

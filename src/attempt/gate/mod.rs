@@ -3,40 +3,53 @@
 mod compare;
 mod mounts;
 mod observe;
+mod sandbox;
+
+use std::path::Path;
 
 pub use observe::Observed;
+pub use sandbox::Reported;
 
 use crate::error::{Context, Error, Result};
+use crate::init::wire::Inside;
 use crate::plan::Plan;
 
 /// Only [`check`] makes one, and no process is released without one.
 pub struct Passed(());
 
-/// The pids are those that the kernel vouched for; `unit` is the scope, if there is to be one.
-pub fn check(
-    plan: &Plan,
-    init: Option<i32>,
-    worker: Option<i32>,
-    unit: Option<&str>,
-) -> (Option<Observed>, Result<Passed>) {
-    let (Some(init), Some(worker)) = (init, worker) else {
-        return (None, Err(refusal("the kernel did not say which process is the worker")));
+/// Who waits at the gate. The pids are those that the kernel vouched for.
+pub struct Subject<'a> {
+    pub init: Option<i32>,
+    pub worker: Option<i32>,
+    pub inside: Option<&'a Inside>,
+    /// The scope, if there is to be one.
+    pub unit: Option<&'a str>,
+    /// The pinned engine.
+    pub tool: Option<&'a Path>,
+}
+
+pub struct Verdict {
+    pub observed: Option<Observed>,
+    pub reported: Option<Reported>,
+    pub passed: Result<Passed>,
+}
+
+pub fn check(plan: &Plan, subject: &Subject) -> Verdict {
+    let reported = subject.inside.map(Reported::from);
+    let observed = match (subject.worker, subject.init) {
+        (Some(worker), Some(init)) => observe::process(worker, init, plan.engine.isolation())
+            .context("the gate cannot read the worker")
+            .map_err(|error| error.remedy("check that /proc is mounted, and run `immure doctor`")),
+        _ => Err(refusal("the kernel did not say which process is the worker")),
     };
-    let observed = match observe::process(worker, init).context("the gate cannot read the worker") {
-        Ok(observed) => observed,
-        Err(error) => {
-            return (
-                None,
-                Err(error.remedy("check that /proc is mounted, and run `immure doctor`")),
-            );
-        }
-    };
-    let differences = compare::differences(plan, &observed, unit);
-    #[cfg(debug_assertions)]
-    let differences = if crate::engine::weaken::drops("gate") { Vec::new() } else { differences };
-    let verdict =
-        if differences.is_empty() { Ok(Passed(())) } else { Err(refusal(&differences.join("\n"))) };
-    (Some(observed), verdict)
+    let passed = observed.as_ref().map_err(Clone::clone).and_then(|observed| {
+        let differences = compare::differences(plan, observed, reported.as_ref(), subject);
+        #[cfg(debug_assertions)]
+        let differences =
+            if crate::engine::weaken::drops("gate") { Vec::new() } else { differences };
+        if differences.is_empty() { Ok(Passed(())) } else { Err(refusal(&differences.join("\n"))) }
+    });
+    Verdict { observed: observed.ok(), reported, passed }
 }
 
 fn refusal(cause: &str) -> Error {

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::mounts::{self, SeenMount};
 use crate::limits::cgroup::Cgroup;
+use crate::plan::Isolation;
 
 pub const NAMESPACES: [&str; 7] = ["cgroup", "ipc", "mnt", "net", "pid", "user", "uts"];
 const RLIMITS: [(&str, &str); 3] = [
@@ -21,6 +22,8 @@ const RLIMITS: [(&str, &str); 3] = [
 ];
 
 /// The worker's process before its first instruction, as the kernel described it to the host.
+///
+/// On gVisor it is the Sentry, the one process of the host that runs the worker.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Observed {
     pub pid: i32,
@@ -100,7 +103,7 @@ impl Entry {
     }
 }
 
-pub fn process(pid: i32, init_pid: i32) -> io::Result<Observed> {
+pub fn process(pid: i32, init_pid: i32, isolation: Isolation) -> io::Result<Observed> {
     let (worker, init, ours) = (Entry::of(pid), Entry::of(init_pid), Entry::of("thread-self"));
     let listing = worker.text("status")?;
     let status = Status::from_buf_read(listing.as_bytes()).map_err(io::Error::other)?;
@@ -143,7 +146,11 @@ pub fn process(pid: i32, init_pid: i32) -> io::Result<Observed> {
             .filter_map(|line| Some(line.split_once(':')?.0.trim().to_owned()))
             .collect(),
         routes: routes(&worker)?,
-        descriptors: descriptors(&worker)?,
+        descriptors: if isolation == Isolation::Sandbox {
+            BTreeMap::new()
+        } else {
+            descriptors(&worker)?
+        },
         cgroup: Cgroup::read(&worker.text_or_nothing("cgroup")?),
         rlimits: RLIMITS.map(|(name, label)| (name.into(), hard(label))).into(),
     })

@@ -2,6 +2,7 @@
 //!
 //! Every number here is the same on x86-64 and AArch64, unless a `cfg` says otherwise.
 
+pub mod confine;
 pub mod event;
 pub mod mount;
 pub mod process;
@@ -22,6 +23,7 @@ pub const EINVAL: c_int = 22;
 pub const ENOEXEC: c_int = 8;
 pub const SIGCHLD: c_int = 17;
 pub const SIGCONT: c_int = 18;
+pub const SIGTERM: c_int = 15;
 pub const WNOHANG: c_int = 1;
 pub const WUNTRACED: c_int = 2;
 const O_CLOEXEC: c_int = 0o200_0000;
@@ -29,6 +31,7 @@ const O_CLOEXEC: c_int = 0o200_0000;
 unsafe extern "C" {
     fn syscall(number: c_long, ...) -> c_long;
     fn ioctl(fd: c_int, request: c_ulong, ...) -> c_int;
+    fn prctl(option: c_int, ...) -> c_int;
     fn fcntl(fd: c_int, command: c_int, ...) -> c_int;
 }
 

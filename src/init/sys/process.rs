@@ -6,7 +6,7 @@ use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::ptr;
 
-use super::{SIGCHLD, c_string, check, fcntl, own, syscall};
+use super::{SIGCHLD, c_string, check, fcntl, own, prctl, syscall};
 
 const SYS_CLONE: c_long = if cfg!(target_arch = "x86_64") { 56 } else { 220 };
 const SYS_CLOSE_RANGE: c_long = 436;
@@ -31,7 +31,6 @@ unsafe extern "C" {
     fn dup2(old: c_int, new: c_int) -> c_int;
     fn execve(path: *const c_char, argv: *const *const c_char, env: *const *const c_char) -> c_int;
     fn getrlimit(resource: c_uint, limits: *mut [u64; 2]) -> c_int;
-    fn prctl(option: c_int, ...) -> c_int;
     fn setgroups(count: usize, groups: *const u32) -> c_int;
     fn setrlimit(resource: c_uint, limits: *const [u64; 2]) -> c_int;
     fn signal(signal: c_int, handler: usize) -> usize;
@@ -163,7 +162,7 @@ pub fn keep_only(stdio: &[OwnedFd; 3], kept: BorrowedFd) -> io::Result<()> {
 /// No descriptor from `first` up is used or dropped afterwards.
 unsafe fn close_from(first: c_int) -> io::Result<()> {
     // SAFETY: the call takes three integers; the caller vouches for the descriptors.
-    check(unsafe { syscall(SYS_CLOSE_RANGE, c_long::from(first), c_long::from(u32::MAX), 0usize) })
+    check(unsafe { syscall(SYS_CLOSE_RANGE, c_long::from(first), c_long::from(i32::MAX), 0usize) })
         .map(drop)
 }
 

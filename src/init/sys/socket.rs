@@ -12,6 +12,7 @@ const AF_INET: c_int = 2;
 const AF_INET6: c_int = 10;
 const SOCK_STREAM: c_int = 1;
 const SOL_SOCKET: c_int = 1;
+const SO_LINGER: c_int = 13;
 const SCM_RIGHTS: c_int = 1;
 const MSG_CMSG_CLOEXEC: c_int = 0x4000_0000;
 const HEADER: usize = std::mem::offset_of!(Rights, fds);
@@ -43,6 +44,13 @@ struct Rights {
 
 unsafe extern "C" {
     safe fn socket(family: c_int, kind: c_int, protocol: c_int) -> c_int;
+    fn setsockopt(
+        socket: c_int,
+        level: c_int,
+        name: c_int,
+        value: *const [c_int; 2],
+        size: u32,
+    ) -> c_int;
     fn sendmsg(socket: c_int, message: *const Message, flags: c_int) -> i64;
     fn recvmsg(socket: c_int, message: *mut Message, flags: c_int) -> i64;
 }
@@ -57,6 +65,11 @@ impl Message {
 pub fn tcp(ipv6: bool) -> io::Result<OwnedFd> {
     // SAFETY: socket(2) returns a new descriptor.
     unsafe { own(socket(if ipv6 { AF_INET6 } else { AF_INET }, SOCK_STREAM | O_CLOEXEC, 0)) }
+}
+
+pub fn reset_on_close(socket: BorrowedFd) {
+    // SAFETY: `struct linger` is two `int`s, and is only read.
+    unsafe { setsockopt(socket.as_raw_fd(), SOL_SOCKET, SO_LINGER, &[1, 0], 8) };
 }
 
 pub fn send_with_fd(socket: BorrowedFd, bytes: &[u8], fd: BorrowedFd) -> io::Result<usize> {

@@ -1,0 +1,62 @@
+//! bubblewrap, given the plan as arguments. There is no way to add to them.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use super::{Engine, Tools};
+use crate::error::Result;
+use crate::init::wire::{Program, Step};
+use crate::plan::{HOSTNAME, INIT, INNER_ID, MountKind, Plan, oci, stage};
+use crate::toolroot::Tool;
+
+pub struct Bwrap;
+
+impl Engine for Bwrap {
+    fn tools(&self) -> &'static [Tool] {
+        &[Tool::Bwrap]
+    }
+
+    fn steps(&self, plan: &Plan, tools: &Tools) -> Result<Vec<Step>> {
+        let mut argv: Vec<OsString> = vec![tools.path(Tool::Bwrap)?.into()];
+        let mut add = |words: &str, paths: &[&Path]| {
+            argv.extend(words.split_whitespace().map(Into::into));
+            argv.extend(paths.iter().map(Into::into));
+        };
+        add(
+            "--unshare-user --unshare-pid --unshare-net --unshare-ipc --unshare-uts --unshare-cgroup",
+            &[],
+        );
+        add(&format!("--uid {INNER_ID} --gid {INNER_ID} --hostname {HOSTNAME}"), &[]);
+        add(
+            "--as-pid-1 --cap-drop ALL --clearenv --chdir / --ro-bind",
+            &[stage::ROOT.as_ref(), "/".as_ref()],
+        );
+        for (index, mount) in plan.mounts.iter().enumerate() {
+            let (source, target) = (stage::source(index, mount), mount.target.as_path());
+            match mount.kind {
+                MountKind::Proc => add("--proc", &[target]),
+                MountKind::Dev => add("--dev", &[target]),
+                // It comes with `--dev`.
+                MountKind::Devpts => {}
+                MountKind::Tmpfs { size } => {
+                    add(&format!("--perms 1777 --size {size} --tmpfs"), &[target])
+                }
+                _ if mount.writable() => add("--bind", &[&source, target]),
+                _ => add("--ro-bind", &[&source, target]),
+            }
+        }
+        for masked in oci::MASKED.map(Path::new).into_iter().filter(|path| path.is_file()) {
+            add("--dev-bind /dev/null", &[masked]);
+        }
+        // Its /dev has no size, so nothing may be written there.
+        add("--remount-ro /dev --", &[INIT.as_ref(), "pid1".as_ref()]);
+
+        let mut steps = tools.staged(plan);
+        steps.push(Step::Exec { program: Program { argv, env: Vec::new(), cwd: "/".into() } });
+        Ok(steps)
+    }
+
+    fn leaves_filter_to_init(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,77 @@
+//! The plan for an engine that mounts nothing.
+//!
+//! Each mount then names a path that the worker may use where it is. The home is the attempt's own
+//! directory, and what would be mounted in it is linked from it.
+
+use std::path::{Path, PathBuf};
+
+use super::{Entry, INIT, Mount, MountKind, Plan, Role};
+use crate::error::{Error, Result};
+use crate::policy::EngineKind;
+use crate::seccomp::Variant;
+
+/// The host's own stand in for the generated ones.
+const SHARED_FILES: [&str; 4] = ["/etc/passwd", "/etc/group", "/etc/hosts", "/etc/nsswitch.conf"];
+/// In the home, where `PATH` finds it.
+const OWN_BIN: &str = ".immure/bin";
+
+/// `tmp` is a directory of the attempt's, in place of a private `/tmp`.
+pub fn adapt(mut plan: Plan, tmp: Option<&Path>) -> Result<Plan> {
+    let home = plan.mounts.iter().find(|mount| mount.role == Role::Home);
+    let home: Option<(PathBuf, PathBuf)> =
+        home.and_then(|home| Some((home.target.clone(), home.source()?.into())));
+    let moved = |target: &Path| {
+        home.as_ref().and_then(|(from, to)| Some(to.join(target.strip_prefix(from).ok()?)))
+    };
+    plan.mounts.retain(|mount| mount.role != Role::Private);
+    for mount in &mut plan.mounts {
+        if let MountKind::Overlay { lower, .. } = &mount.kind {
+            mount.kind =
+                MountKind::Bind { source: lower.clone(), writable: false, directory: true };
+        }
+        let linked = match mount.role {
+            Role::Init => home.as_ref().map(|(_, home)| home.join(OWN_BIN).join("immure")),
+            Role::Home | Role::Toolchain | Role::Scratch | Role::Agent
+                if mount.source().is_some() =>
+            {
+                moved(&mount.target)
+            }
+            _ => None,
+        };
+        mount.target = linked
+            .or(mount.source().map(Into::into))
+            .unwrap_or(mount.target.clone())
+            .components()
+            .collect();
+    }
+    let copied = std::mem::take(&mut plan.root).into_iter().filter_map(|entry| match entry {
+        Entry::Copy { from, .. } => Some(from),
+        _ => None,
+    });
+    plan.mounts.extend(copied.chain(SHARED_FILES.map(Into::into)).map(|path| Mount {
+        kind: MountKind::Bind { source: path.clone(), writable: false, directory: false },
+        target: path,
+        role: Role::System,
+    }));
+    if let Some(tmp) = tmp {
+        plan.mounts.push(Mount::bind(Role::Private, tmp, tmp, true));
+        plan.env.set("TMPDIR", tmp);
+    }
+    plan.mounts.sort_by(|one, other| one.target.cmp(&other.target));
+    if let Some((_, home)) = &home {
+        let path = plan.env.get("PATH").unwrap_or_default().to_owned();
+        let rest = std::env::split_paths(&path)
+            .filter(|entry| Some(entry.as_path()) != Path::new(INIT).parent());
+        let path = std::env::join_paths([home.join(OWN_BIN)].into_iter().chain(rest));
+        let colon = |_| {
+            Error::new("IMMURE_HOME has a colon, which PATH cannot hold").remedy("choose another")
+        };
+        plan.env.set("PATH", path.map_err(colon)?);
+        plan.env.set("HOME", home);
+    }
+    plan.seccomp = Variant::Landlock;
+    if plan.engine == EngineKind::Direct && plan.user.stands_in {
+        (plan.user.uid, plan.user.gid, plan.user.stands_in) = (0, 0, false);
+    }
+    Ok(plan)
+}

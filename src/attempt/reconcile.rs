@@ -68,7 +68,10 @@ async fn end(entries: &[Entry]) -> io::Result<Settlement> {
     members.kill(Settlement { reconciled: true, ..Settlement::default() }).await
 }
 
-fn namespace_of(identity: &Identity, find: fn(i32) -> Option<Namespace>) -> io::Result<Option<Namespace>> {
+fn namespace_of(
+    identity: &Identity,
+    find: fn(i32) -> Option<Namespace>,
+) -> io::Result<Option<Namespace>> {
     let Some(handle) = identity.open()? else { return Ok(None) };
     // If the process lives after the open, the pid was still its own during it.
     Ok(find(identity.pid).filter(|_| !handle.has_ended()))

@@ -216,7 +216,7 @@ impl Prepared {
             attempt: evidence.name.clone().unwrap_or_else(|| self.id.clone()),
             checkout: self.checkout.root.clone(),
             forbidden: writable.chain([self.store.root().join("attempts")]).collect(),
-            init: crate::init::path(self.store.root()),
+            init: crate::init::install(self.store.root())?,
             grants: self.grants(),
             settings: self.recipe.policy.relay.clone(),
             ask: self.request.ask.then_some(relay::ASK_WAIT),

@@ -17,8 +17,13 @@ pub fn is_root() -> bool {
 /// Inside immure it is expected: the confinement denies the namespaces that these tests need.
 #[track_caller]
 pub fn unproved(why: &str) {
-    let expected = ["IMMURE_TEST_ALLOW_UNPROVED", "IMMURE_ATTEMPT"].iter().any(|name| std::env::var_os(name).is_some());
-    assert!(expected, "unproved: {why} (`make test` sets up; IMMURE_TEST_ALLOW_UNPROVED=1 goes on without)");
+    let expected = ["IMMURE_TEST_ALLOW_UNPROVED", "IMMURE_ATTEMPT"]
+        .iter()
+        .any(|name| std::env::var_os(name).is_some());
+    assert!(
+        expected,
+        "unproved: {why} (`make test` sets up; IMMURE_TEST_ALLOW_UNPROVED=1 goes on without)"
+    );
     say_unproved(why);
 }
 
@@ -30,7 +35,12 @@ pub fn say_unproved(why: &str) {
 
 pub fn can_confine() -> bool {
     static CAN: OnceLock<bool> = OnceLock::new();
-    let can = *CAN.get_or_init(|| Command::new("unshare").args(["-Urm", "true"]).output().is_ok_and(|done| done.status.success()));
+    let can = *CAN.get_or_init(|| {
+        Command::new("unshare")
+            .args(["-Urm", "true"])
+            .output()
+            .is_ok_and(|done| done.status.success())
+    });
     if !can {
         unproved("this host gives no user namespace");
     }
@@ -46,7 +56,8 @@ pub fn executable() -> &'static Path {
             return built.into();
         }
         let found = built.metadata().unwrap();
-        let dir = PathBuf::from(format!("/var/tmp/immure-test-bin-{}-{}", found.ino(), found.mtime()));
+        let dir =
+            PathBuf::from(format!("/var/tmp/immure-test-bin-{}-{}", found.ino(), found.mtime()));
         if !dir.join("immure").exists() {
             std::fs::create_dir_all(&dir).unwrap();
             // By another process, so that no fork of this one holds it open for writing.
@@ -62,7 +73,9 @@ pub fn executable() -> &'static Path {
 pub fn toolroot() -> &'static Path {
     static PATH: OnceLock<PathBuf> = OnceLock::new();
     PATH.get_or_init(|| {
-        let usual = || format!("/var/tmp/immure-test-toolroot-{}", rustix::process::geteuid().as_raw()).into();
+        let usual = || {
+            format!("/var/tmp/immure-test-toolroot-{}", rustix::process::geteuid().as_raw()).into()
+        };
         let path = std::env::var_os("IMMURE_TEST_TOOLROOT").map_or_else(usual, PathBuf::from);
         let mut set_up = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/toolroot"));
         set_up.arg(executable()).args(["crun", "podman", "conmon", "bwrap", "runsc"]);

@@ -33,13 +33,23 @@ pub struct World {
 
 impl World {
     pub fn new(who: Who, engine: &str) -> Self {
-        let dir = tempfile::Builder::new().prefix("immure-test-").tempdir().unwrap().keep().canonicalize().unwrap();
-        let [home, checkout, state, outside] = ["home", "home/project", "state", "outside"].map(|name| dir.join(name));
+        let dir = tempfile::Builder::new()
+            .prefix("immure-test-")
+            .tempdir()
+            .unwrap()
+            .keep()
+            .canonicalize()
+            .unwrap();
+        let [home, checkout, state, outside] =
+            ["home", "home/project", "state", "outside"].map(|name| dir.join(name));
         let world = Self { who, engine: engine.into(), dir, home, checkout, state, outside };
         world.own(&world.dir);
         fs::set_permissions(&world.dir, fs::Permissions::from_mode(0o700)).unwrap();
         world.make_dir(&world.outside);
-        world.write(world.home.join(".gitconfig"), "[user]\nname = Test User\nemail = user@example.com\n[init]\ndefaultBranch = main\n");
+        world.write(
+            world.home.join(".gitconfig"),
+            "[user]\nname = Test User\nemail = user@example.com\n[init]\ndefaultBranch = main\n",
+        );
         world.write("README.md", "A project.\n");
         world.unconfined("git init -q --template= && git add . && git commit -qm Start").ok();
         world
@@ -89,8 +99,14 @@ impl World {
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command.current_dir(&self.checkout).stdin(Stdio::null()).env_clear();
-        command.env("PATH", "/usr/local/bin:/usr/bin:/bin").env("LANG", "C.UTF-8").env("HOME", &self.home);
-        command.env("IMMURE_HOME", &self.state).env("IMMURE_TOOLROOT", toolroot()).env("IMMURE_ENGINE", &self.engine);
+        command
+            .env("PATH", "/usr/local/bin:/usr/bin:/bin")
+            .env("LANG", "C.UTF-8")
+            .env("HOME", &self.home);
+        command
+            .env("IMMURE_HOME", &self.state)
+            .env("IMMURE_TOOLROOT", toolroot())
+            .env("IMMURE_ENGINE", &self.engine);
         command.env("IMMURE", executable());
         if let Some(id) = self.other_id() {
             command.uid(id).gid(id);
@@ -145,7 +161,9 @@ impl World {
 
     #[track_caller]
     pub fn await_output(&self, attempt: &str, text: &str) {
-        eventually(&format!("the worker prints {text:?}"), || self.immure(["logs", attempt]).run().stdout.contains(text));
+        eventually(&format!("the worker prints {text:?}"), || {
+            self.immure(["logs", attempt]).run().stdout.contains(text)
+        });
     }
 
     pub fn attempt_dir(&self, id: &str) -> PathBuf {
@@ -154,7 +172,10 @@ impl World {
 
     /// Every name, mode, link target and byte of the checkout, its git directory included.
     pub fn fingerprint(&self) -> String {
-        self.unconfined("find . -printf '%p %y %m %l\\n' | sort; find . -type f -exec sha256sum {} + | sort").ok()
+        self.unconfined(
+            "find . -printf '%p %y %m %l\\n' | sort; find . -type f -exec sha256sum {} + | sort",
+        )
+        .ok()
     }
 }
 
@@ -163,7 +184,8 @@ impl Drop for World {
         if fs::read_dir(self.state.join("live")).is_ok_and(|mut live| live.next().is_some()) {
             let _ = self.immure(["lockdown", "on"]).current_dir("/").output();
         }
-        let remove = "rm -rf -- \"$0\" 2>/dev/null || { chmod -R u+rwx -- \"$0\"; rm -rf -- \"$0\"; }";
+        let remove =
+            "rm -rf -- \"$0\" 2>/dev/null || { chmod -R u+rwx -- \"$0\"; rm -rf -- \"$0\"; }";
         let _ = Command::new("sh").args(["-c", remove]).arg(&self.dir).output();
     }
 }

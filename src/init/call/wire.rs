@@ -2,6 +2,7 @@
 //!
 //! A message is `IMC1`, its length, and fields that each follow their own length. Lengths are 32
 //! bits, big-endian. The client sends a request, reads a reply, and answers it with one byte.
+#![allow(dead_code, reason = "each side uses its half")]
 
 use std::io::{self, Read};
 

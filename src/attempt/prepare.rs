@@ -158,13 +158,18 @@ impl Prepared {
 }
 
 pub(super) fn load(request: &Request, checkout: &Checkout) -> Result<Loaded> {
-    policy::load(policy::Sources {
+    let mut loaded = policy::load(policy::Sources {
         checkout: &checkout.root,
         cwd: &request.cwd,
         file: request.policy_file.as_deref(),
         sha256: request.policy_sha256.as_deref(),
         flags: request.flags.clone(),
-    })
+    })?;
+    // A file's agent is only a default: `run -- cargo test` runs cargo.
+    if request.flags.agent.is_none() && !request.command.is_empty() {
+        loaded.policy.agent = None;
+    }
+    Ok(loaded)
 }
 
 fn choose_engine(policy: &Policy) -> Result<EngineKind> {

@@ -24,7 +24,7 @@ pub fn json_line(value: &impl Serialize) -> Result<()> {
 }
 
 /// JSON leaves C1 controls and direction overrides as they are, and terminals obey them.
-fn inert(json: String) -> String {
+pub fn inert(json: String) -> String {
     let risky = |c: char| c != '\n' && crate::text::misleads(c);
     if !json.contains(risky) {
         return json;

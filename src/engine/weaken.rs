@@ -6,7 +6,10 @@ use oci_spec::runtime::Spec;
 use serde_json::{Value, json};
 
 use crate::error::{Context, Result};
+use crate::host::Host;
 use crate::plan::oci::SECCOMP_ANNOTATION;
+use crate::plan::{Mount, Plan, Role};
+use crate::relay::control::Request;
 
 /// Whether the comma-separated `IMMURE_TEST_WEAKEN` names `protection`.
 pub fn drops(protection: &str) -> bool {
@@ -41,12 +44,41 @@ pub fn spec(spec: Spec) -> Result<Spec> {
     serde_json::from_value(spec).context("cannot weaken the spec")
 }
 
-pub fn plan(plan: crate::plan::Plan, _: &crate::host::Host) -> crate::plan::Plan {
+pub fn plan(mut plan: Plan, host: &Host) -> Plan {
+    for (protection, role) in [("checkout", Role::Workspace), ("source", Role::Read)] {
+        let exposed =
+            plan.mounts.iter_mut().filter(|mount| mount.role == role && drops(protection));
+        exposed.for_each(|mount| *mount = Mount::bind(role, &mount.target, &mount.target, true));
+    }
+    // Tests keep their home and their other files beside the state directory.
+    if let (true, Some(beside)) = (drops("host-files"), host.state.parent()) {
+        plan.mounts.retain(|mount| mount.role != Role::Home);
+        plan.mounts.push(Mount::bind(Role::Write, beside, beside, true));
+        plan.mounts.sort_by(|one, other| one.target.cmp(&other.target));
+    }
+    if drops("environment") {
+        std::env::vars_os()
+            .for_each(|(name, value)| plan.env.set_private(&name.to_string_lossy(), value));
+    }
+    if drops("limits") {
+        (plan.limits.pids, plan.limits.memory, plan.limits.cpus) = (1024, None, None);
+    }
     plan
 }
 
-pub fn settlement<T>(_: &mut Option<T>, _: Option<i32>) {}
+/// Leaves every process running. Init is stopped, or it would end them when its line closes.
+pub fn settlement<Cell>(cell: &mut Option<Cell>, init: Option<i32>) {
+    if let (true, Some(init)) = (drops("settlement"), init.and_then(rustix::process::Pid::from_raw))
+    {
+        let _ = rustix::process::kill_process(init, rustix::process::Signal::STOP);
+        std::mem::forget(cell.take());
+    }
+}
 
-pub fn request(request: crate::relay::control::Request) -> crate::relay::control::Request {
-    request
+/// Answers `revoke` without revoking.
+pub fn request(request: Request) -> Request {
+    match request {
+        Request::Revoke { .. } if drops("revocation") => Request::Grants,
+        other => other,
+    }
 }

@@ -17,6 +17,10 @@ pub struct Systemd {
 impl Systemd {
     /// The error says what the host lacks.
     pub fn find(needs_cpu: bool) -> Result<Self, String> {
+        // systemd's own way of saying that its manager must not be asked.
+        if env::var_os("SYSTEMD_OFFLINE").is_some_and(|value| value == "1") {
+            return Err("SYSTEMD_OFFLINE is set".into());
+        }
         if !Path::new("/run/systemd/system").is_dir()
             || host::system_program("systemd-run").is_none()
         {

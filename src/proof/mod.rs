@@ -1,1 +1,58 @@
-//! The named checks and their synthetic worker.
+//! `immure proof`: runs a synthetic worker through this executable, as a user would, and reports
+//! what was observed.
+//!
+//! The proof has a home, a checkout and a state directory of its own, so it neither reads the
+//! user's files nor leaves attempts behind. Every probe aims at something that the proof made.
+
+mod attempt;
+mod census;
+mod checks;
+mod finding;
+mod gaps;
+mod ledger;
+pub mod probe;
+mod report;
+mod server;
+mod stage;
+mod worker;
+
+use std::time::Instant;
+
+pub use checks::Area;
+pub use report::{Report, Verdict};
+
+use crate::attempt::{Store, lockdown};
+use crate::engine::Tools;
+use crate::error::{Error, Result};
+use crate::policy::EngineKind;
+
+/// Proves `areas` on `engine`, and tells `progress` of each area as it begins.
+pub fn prove(engine: EngineKind, areas: &[Area], progress: impl Fn(Area)) -> Result<Report> {
+    // The proof's attempts have their own state directory, which knows nothing of the user's switch.
+    lockdown::refuse_if_on(&Store::open()?)?;
+    let tools = Tools::check(crate::engine::of(engine).tools())?.pinned;
+    let (started_at, clock) = (jiff::Timestamp::now(), Instant::now());
+
+    let mut ledger = ledger::Ledger::new(engine, crate::sys::probe::catch_interrupts());
+    let stage = stage::Stage::set(engine, &crate::dirs::toolroot()?)?;
+    for area in areas {
+        progress(*area);
+        area.prove(&stage, &mut ledger);
+        if ledger.is_interrupted() {
+            return Err(Error::new("the proof was interrupted"));
+        }
+    }
+    drop(stage);
+
+    Ok(Report {
+        version: 1,
+        immure: env!("CARGO_PKG_VERSION"),
+        engine,
+        tools,
+        kernel: rustix::system::uname().release().to_string_lossy().into_owned(),
+        uid: rustix::process::geteuid().as_raw(),
+        started_at,
+        seconds: clock.elapsed().as_millis() as f64 / 1000.0,
+        checks: ledger.entries,
+    })
+}

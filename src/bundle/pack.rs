@@ -1,0 +1,108 @@
+//! Writes the bundle of a settled attempt.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Read, Seek, Write};
+use std::path::Path;
+
+use super::{Digest, EVIDENCE, MANIFEST, Manifest, PATCH, RECEIPTS, SIGNATURE, VERSION, signature};
+use crate::attempt::Stored;
+use crate::error::{Context, Error, Result};
+use crate::workspace::Workspace;
+
+/// Replaces `output` only once the whole bundle is written.
+pub fn export(attempt: &Stored, output: &Path, key: Option<&Path>) -> Result<Manifest> {
+    attempt.settled().context("only a settled attempt can be exported")?;
+    let unwritable = || format!("cannot write {}", output.display());
+    if output.metadata().is_ok_and(|found| !found.is_file()) {
+        return Err(Error::new(unwritable())
+            .because("it is not a regular file")
+            .remedy("name a file with -o"));
+    }
+    let (files, notes) = gather(attempt)?;
+    let parent =
+        output.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let mut staged = tempfile::NamedTempFile::new_in(parent).with_context(unwritable)?;
+    let manifest = pack(attempt.id(), files, notes, key, BufWriter::new(&mut staged))
+        .with_context(unwritable)?;
+    staged.persist(output).with_context(unwritable)?;
+    Ok(manifest)
+}
+
+type Named<T> = Vec<(&'static str, T)>;
+
+fn gather(attempt: &Stored) -> Result<(Named<File>, Vec<String>)> {
+    let mut files = Vec::new();
+    let records = [EVIDENCE, "plan.json", "spec.json"].map(|name| (name, attempt.dir().join(name)));
+    for (name, path) in
+        records.into_iter().chain([(RECEIPTS, attempt.relay_dir().join(crate::relay::LOG))])
+    {
+        match File::open(&path) {
+            Ok(file) => files.push((name, file)),
+            // An attempt that never used the relay has no log, and not every engine has a spec.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            Err(error) => {
+                return Err(error).with_context(|| format!("cannot read {}", path.display()));
+            }
+        }
+    }
+    let Some(workspace) = Workspace::open(&attempt.workspace_dir())? else {
+        return Ok((files, vec!["there is no patch: the attempt keeps no workspace".to_owned()]));
+    };
+    let mut patch = BufWriter::new(tempfile::tempfile().context("cannot make a temporary file")?);
+    let notes = workspace.write_patch(&mut patch)?;
+    files.push((PATCH, patch.into_inner().context("cannot write the patch")?));
+    Ok((files, notes))
+}
+
+pub(super) fn pack(
+    attempt: &str,
+    mut files: Named<impl Read + Seek>,
+    notes: Vec<String>,
+    key: Option<&Path>,
+    output: impl Write,
+) -> Result<Manifest> {
+    let digest = |(name, file): &mut (&str, _)| {
+        let digest = Seek::rewind(file).and_then(|()| Digest::of(file));
+        Ok(((*name).to_owned(), digest.with_context(|| format!("cannot read {name}"))?))
+    };
+    let manifest = Manifest {
+        version: VERSION,
+        immure: env!("CARGO_PKG_VERSION").to_owned(),
+        attempt: attempt.to_owned(),
+        exported_at: jiff::Timestamp::now(),
+        files: files.iter_mut().map(digest).collect::<Result<_>>()?,
+        notes: bounded(notes),
+    };
+    let listing = serde_json::to_vec_pretty(&manifest).context("cannot encode the manifest")?;
+    let signed = key.map(|key| signature::sign(&listing, key)).transpose()?;
+
+    let mut tar = tar::Builder::new(output);
+    let mut add = |name: &str, size: u64, content: &mut dyn Read| {
+        let mut header = tar::Header::new_ustar();
+        header.set_entry_type(tar::EntryType::Regular);
+        header.set_size(size);
+        header.set_mode(0o644);
+        header.set_uid(0);
+        header.set_gid(0);
+        header.set_mtime(manifest.exported_at.as_second().unsigned_abs());
+        tar.append_data(&mut header, name, content.take(size))
+    };
+    let mut write = || -> io::Result<()> {
+        add(MANIFEST, listing.len() as u64, &mut &listing[..])?;
+        signed
+            .iter()
+            .try_for_each(|signed| add(SIGNATURE, signed.len() as u64, &mut &signed[..]))?;
+        files.iter_mut().try_for_each(|(name, file)| {
+            file.rewind().and_then(|()| add(name, manifest.files[*name].size, file))
+        })
+    };
+    write().and_then(|()| tar.into_inner()?.flush()).context("cannot write the archive")?;
+    Ok(manifest)
+}
+
+/// The worker decides how many notes there are, and the reader limits the manifest's size.
+fn bounded(notes: Vec<String>) -> Vec<String> {
+    const MOST: usize = 100;
+    let rest = (notes.len() > MOST).then(|| format!("and {} more", notes.len() - MOST));
+    notes.iter().take(MOST).map(|note| format!("{note:.500}")).chain(rest).collect()
+}

@@ -1,0 +1,43 @@
+//! `immure export`
+
+use std::path::PathBuf;
+
+use crate::attempt::{Intent, Store};
+use crate::bundle;
+use crate::cli::output;
+use crate::error::Result;
+use crate::text::{count, escape, shell_word};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A name, an id prefix or `last`
+    #[arg(default_value = "last")]
+    attempt: String,
+    /// The tar to write [default: immure-ID.tar]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Sign it with this SSH key, through `ssh-keygen -Y`
+    #[arg(long, value_name = "KEY")]
+    sign: Option<PathBuf>,
+    /// Report as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args) -> Result<u8> {
+    let attempt = Store::open()?.find(&args.attempt, Intent::Read)?;
+    let path = args.output.unwrap_or_else(|| format!("immure-{}.tar", attempt.id()).into());
+    let manifest = bundle::export(&attempt, &path, args.sign.as_deref())?;
+    if args.json {
+        let (path, signed) = (path.to_string_lossy(), args.sign.is_some());
+        output::json(
+            &serde_json::json!({ "version": 1, "path": path, "signed": signed, "manifest": manifest }),
+        )?;
+        return Ok(0);
+    }
+    manifest.notes.iter().map(escape).for_each(output::say);
+    let (files, path) = (count(manifest.files.len(), "file"), shell_word(path));
+    let signed = if args.sign.is_some() { "signed" } else { "unsigned" };
+    output::say(format_args!("exported {files}, {signed}; check them with: immure verify {path}"));
+    Ok(0)
+}

@@ -1,0 +1,68 @@
+//! Runs tables of checks, and keeps their results.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::finding::Finding;
+use super::gaps;
+use super::report::Entry;
+use crate::error::{Error, Result};
+use crate::policy::EngineKind;
+
+/// One row of the proof. It runs in a scene `S`, after the rows above it.
+pub struct Check<S> {
+    pub id: &'static str,
+    pub promise: u8,
+    pub claim: &'static str,
+    pub run: fn(&mut S) -> Result<Finding>,
+}
+
+pub struct Ledger {
+    engine: EngineKind,
+    interrupted: &'static AtomicBool,
+    pub entries: Vec<Entry>,
+}
+
+impl Ledger {
+    pub fn new(engine: EngineKind, interrupted: &'static AtomicBool) -> Self {
+        Self { engine, interrupted, entries: Vec::new() }
+    }
+
+    pub fn is_interrupted(&self) -> bool {
+        self.interrupted.load(Ordering::Relaxed)
+    }
+
+    pub fn run<S>(&mut self, scene: &mut Result<S>, checks: &[Check<S>]) {
+        for check in checks {
+            self.record(scene, check.id, check.promise, check.claim, check.run);
+        }
+    }
+
+    /// A check whose scene could not be set, or that could not finish, is unproved.
+    pub fn record<S>(
+        &mut self,
+        scene: &mut Result<S>,
+        id: &str,
+        promise: u8,
+        claim: &str,
+        run: impl FnOnce(&mut S) -> Result<Finding>,
+    ) {
+        if self.is_interrupted() {
+            return;
+        }
+        let found = scene.as_mut().map_err(|error| error.clone()).and_then(run);
+        let Finding { verdict, observed } =
+            found.unwrap_or_else(|error| Finding::unproved(one_line(&error)));
+        self.entries.push(Entry {
+            id: id.to_owned(),
+            promise,
+            claim: claim.to_owned(),
+            observed,
+            result: verdict,
+            known_gap: gaps::known(self.engine, id),
+        });
+    }
+}
+
+fn one_line(error: &Error) -> String {
+    error.to_string().lines().map(str::trim).collect::<Vec<_>>().join("; ").replace("cause: ", "")
+}

@@ -1,0 +1,263 @@
+//! The synthetic worker: `immure probe`, which tries what it is asked to and tells how it went.
+//!
+//! The same program answers inside the confinement and, as the control, outside. It decides
+//! nothing, and aims only at the files, sockets and processes that the proof has made.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{SocketAddr, TcpStream, UdpSocket};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr as UnixAddr, UnixStream};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, WaitOptions};
+use serde::{Deserialize, Serialize};
+
+use crate::sys::probe::{self as sys, Fate};
+
+const PATIENCE: Duration = Duration::from_secs(60);
+const SLEEPER_SECONDS: u32 = 600;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Probe {
+    Hello,
+    Read(PathBuf),
+    Write(PathBuf, String),
+    /// Sets a file's modification time, without opening it.
+    Touch(PathBuf),
+    ReadLink(PathBuf),
+    Link {
+        path: PathBuf,
+        target: PathBuf,
+    },
+    Variable(String),
+    Environment,
+    Run(Vec<String>),
+    Tcp(SocketAddr),
+    Dns(SocketAddr),
+    Unix(PathBuf),
+    Abstract(String),
+    /// Sends SIGCONT, which a running process does not notice.
+    Signal(i32),
+    Call {
+        number: u32,
+        args: [u64; 6],
+    },
+    I386,
+    /// Has a fresh process with no environment answer the probe, and waits for it to end.
+    InChild(Box<Probe>),
+    /// Starts a session, and leaves that many processes in it that ignore SIGTERM.
+    Detach(u32),
+    /// Forks up to that many processes at once, and answers how many it got.
+    Flood(u32),
+    Allocate(usize),
+    Spin(Duration),
+    /// Sends `GET target` to the server whose URL is in `variable`, and keeps the connection.
+    Request {
+        variable: String,
+        target: String,
+    },
+    /// Reads that connection until `text` has come, or else to its end.
+    Reply {
+        until: Option<String>,
+    },
+    HangUp,
+    Hold(PathBuf),
+    WriteHeld(String),
+}
+
+pub type Answer = Result<String, Failure>;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Failure {
+    pub errno: Option<i32>,
+    pub text: String,
+}
+
+impl std::fmt::Display for Failure {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.errno {
+            Some(errno) => write!(f, "{:?}", nix::errno::Errno::from_raw(errno)),
+            None => f.write_str(&self.text),
+        }
+    }
+}
+
+/// The answer to a call that ended in ENOSYS, when it is not known who said so.
+pub const UNCLEAR: &str = "unclear";
+
+#[derive(Default)]
+struct Worker {
+    connection: Option<TcpStream>,
+    held: Option<File>,
+}
+
+/// Answers one line of JSON with another until the input ends.
+pub fn serve() -> io::Result<()> {
+    let mut worker = Worker::default();
+    for line in io::stdin().lines() {
+        let answer: Answer = (worker.answer(serde_json::from_str(&line?)?))
+            .map_err(|error| Failure { errno: error.raw_os_error(), text: error.to_string() });
+        writeln!(io::stdout(), "{}", serde_json::to_string(&answer)?)?;
+    }
+    Ok(())
+}
+
+impl Worker {
+    fn answer(&mut self, probe: Probe) -> io::Result<String> {
+        let nothing_open = || io::Error::from(io::ErrorKind::NotConnected);
+        match probe {
+            Probe::Hello => {}
+            Probe::Read(path) => return Ok(text(&fs::read(path)?)),
+            Probe::Write(path, content) => fs::write(path, content)?,
+            Probe::Touch(path) => touch(&path)?,
+            Probe::ReadLink(path) => return Ok(fs::read_link(path)?.display().to_string()),
+            Probe::Link { path, target } => std::os::unix::fs::symlink(target, path)?,
+            Probe::Variable(name) => return std::env::var(name).map_err(io::Error::other),
+            Probe::Environment => return Ok(format!("{:?}", std::env::vars_os())),
+            Probe::Run(argv) => return run(&argv),
+            Probe::Tcp(address) => drop(TcpStream::connect_timeout(&address, PATIENCE)?),
+            Probe::Dns(server) => ask_dns(server)?,
+            Probe::Unix(path) => connect_unix(&path)?,
+            Probe::Abstract(name) => {
+                drop(UnixStream::connect_addr(&UnixAddr::from_abstract_name(name)?)?)
+            }
+            Probe::Signal(pid) => rustix::process::kill_process(valid(pid)?, Signal::CONT)?,
+            Probe::Call { number, args } => match sys::try_call(number, args)? {
+                Fate::Passed => {}
+                Fate::Denied(errno) => return Err(io::Error::from_raw_os_error(errno)),
+                Fate::Unclear => return Ok(UNCLEAR.to_owned()),
+            },
+            Probe::I386 => drop(sys::getpid_as_i386()?),
+            Probe::InChild(probe) => return in_child(&probe),
+            Probe::Detach(count) => {
+                rustix::process::setsid()?;
+                sys::ignore_sigterm();
+                (0..count).try_for_each(|_| sys::fork_sleeper(SLEEPER_SECONDS).map(drop))?;
+            }
+            Probe::Flood(count) => return flood(count),
+            Probe::Allocate(bytes) => drop(std::hint::black_box(vec![1u8; bytes])),
+            Probe::Spin(length) => {
+                let start = Instant::now();
+                while start.elapsed() < length {}
+            }
+            Probe::Request { variable, target } => {
+                self.connection = Some(request(&variable, &target)?)
+            }
+            Probe::Reply { until } => {
+                return reply(self.connection.as_mut().ok_or_else(nothing_open)?, until);
+            }
+            Probe::HangUp => {
+                let connection = self.connection.take().ok_or_else(nothing_open)?;
+                // A reset, so that the other end cannot take it for a half-close. gVisor has none.
+                let _ = rustix::net::sockopt::set_socket_linger(&connection, Some(Duration::ZERO));
+            }
+            Probe::Hold(path) => self.held = Some(File::create(path)?),
+            Probe::WriteHeld(content) => {
+                self.held.as_mut().ok_or_else(nothing_open)?.write_all(content.as_bytes())?;
+            }
+        }
+        Ok(String::new())
+    }
+}
+
+fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}
+
+fn valid(pid: i32) -> io::Result<Pid> {
+    Pid::from_raw(pid.max(0)).ok_or(io::ErrorKind::InvalidInput.into())
+}
+
+fn touch(path: &Path) -> io::Result<()> {
+    use rustix::fs::{AtFlags, CWD, Timespec, Timestamps};
+    let time = Timespec { tv_sec: 1_000_000_000, tv_nsec: 0 };
+    let times = Timestamps { last_access: time, last_modification: time };
+    Ok(rustix::fs::utimensat(CWD, path, &times, AtFlags::empty())?)
+}
+
+fn run(argv: &[String]) -> io::Result<String> {
+    let (program, args) = argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+    let output = Command::new(program).args(args).stdin(Stdio::piped()).output()?;
+    if !output.status.success() {
+        return Err(io::Error::other(format!("{}: {}", output.status, text(&output.stderr))));
+    }
+    Ok(text(&output.stdout))
+}
+
+fn ask_dns(server: SocketAddr) -> io::Result<()> {
+    const QUERY: &[u8] = b"\x12\x34\x01\x00\x00\x01\0\0\0\0\0\0\x05proof\x04test\0\0\x01\0\x01";
+    let socket = UdpSocket::bind((server.ip(), 0))?;
+    socket.set_read_timeout(Some(Duration::from_secs(10)))?;
+    socket.connect(server)?;
+    socket.send(QUERY)?;
+    socket.recv(&mut [0; 512]).map(drop)
+}
+
+/// From within its directory, since a socket's address holds only 107 bytes.
+fn connect_unix(path: &Path) -> io::Result<()> {
+    let (dir, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
+    let back = std::env::current_dir()?;
+    std::env::set_current_dir(dir)?;
+    let connected = UnixStream::connect(name);
+    std::env::set_current_dir(back)?;
+    connected.map(drop)
+}
+
+fn in_child(probe: &Probe) -> io::Result<String> {
+    let mut args = std::env::args_os();
+    let own = args.next().ok_or(io::ErrorKind::NotFound)?;
+    let mut command = Command::new(&own);
+    command.arg0(own).args(args).env_clear().stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut child = command.spawn()?;
+    let mut line = String::new();
+    if let Some((mut input, output)) = child.stdin.take().zip(child.stdout.take()) {
+        writeln!(input, "{}", serde_json::to_string(probe)?)?;
+        BufReader::new(output).read_line(&mut line)?;
+    }
+    // Its own children hold its input open, but only for reading.
+    let status = child.wait()?;
+    match serde_json::from_str::<Answer>(&line) {
+        Ok(Ok(answer)) => Ok(answer),
+        Ok(Err(Failure { errno: Some(errno), .. })) => Err(io::Error::from_raw_os_error(errno)),
+        Ok(Err(Failure { text, .. })) => Err(io::Error::other(text)),
+        Err(_) => Err(io::Error::other(format!("the child ended with {status}"))),
+    }
+}
+
+fn flood(count: u32) -> io::Result<String> {
+    let children: Vec<i32> =
+        (0..count).map_while(|_| sys::fork_sleeper(SLEEPER_SECONDS).ok()).collect();
+    for &child in &children {
+        rustix::process::kill_process(valid(child)?, Signal::KILL)?;
+        rustix::process::waitpid(Some(valid(child)?), WaitOptions::empty())?;
+    }
+    Ok(children.len().to_string())
+}
+
+fn request(variable: &str, target: &str) -> io::Result<TcpStream> {
+    let host_of = |url: &str| Some(url.strip_prefix("http://")?.split('/').next()?.to_owned());
+    let url = std::env::var(variable).map_err(io::Error::other)?;
+    let server = host_of(&url).ok_or(io::ErrorKind::InvalidInput)?;
+    let mut connection = TcpStream::connect(&server)?;
+    connection.set_read_timeout(Some(PATIENCE))?;
+    let host = host_of(target).unwrap_or(server);
+    let head = format!("GET {target} HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\n\r\n");
+    connection.write_all(head.as_bytes())?;
+    Ok(connection)
+}
+
+fn reply(connection: &mut TcpStream, until: Option<String>) -> io::Result<String> {
+    let (mut reply, mut block) = (String::new(), [0; 4096]);
+    while !until.as_ref().is_some_and(|awaited| reply.contains(awaited)) {
+        match connection.read(&mut block)? {
+            0 => break,
+            length => reply.push_str(&text(&block[..length])),
+        }
+    }
+    Ok(reply)
+}

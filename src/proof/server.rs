@@ -1,0 +1,84 @@
+//! The service behind the proof's grants: an HTTP server on loopback that notes each request.
+
+use std::io::{self, BufRead, BufReader, Write};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::sync::{Arc, Mutex};
+
+/// The start of a reply that stays open.
+pub const FIRST_CHUNK: &str = "first";
+pub const LAST_CHUNK: &str = "0\r\n\r\n";
+
+/// Until [`Server::release`], `/stream` gets only the start of its reply, and `/slow` nothing.
+pub struct Server {
+    pub address: SocketAddr,
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Default)]
+struct State {
+    heads: Vec<String>,
+    /// Each with the rest of its reply.
+    waiting: Vec<(TcpStream, &'static [u8])>,
+}
+
+const WHOLE: &[u8] = b"HTTP/1.1 200 OK\r\nContent-Length: 4\r\nConnection: close\r\n\r\ndone";
+
+impl Server {
+    pub fn start() -> io::Result<Self> {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+        let server = Self { address: listener.local_addr()?, state: Arc::default() };
+        let state = server.state.clone();
+        std::thread::spawn(move || {
+            for connection in listener.incoming().flatten() {
+                let state = state.clone();
+                std::thread::spawn(move || answer(connection, &state));
+            }
+        });
+        Ok(server)
+    }
+
+    /// The heads of the requests for `path` that arrived.
+    pub fn requests(&self, path: &str) -> Vec<String> {
+        let state = self.state.lock().expect("no holder panics");
+        let start = format!("GET {path} ");
+        state.heads.iter().filter(|head| head.starts_with(&start)).cloned().collect()
+    }
+
+    pub fn release(&self) {
+        for (mut connection, rest) in self.state.lock().expect("no holder panics").waiting.drain(..)
+        {
+            let _ = connection.write_all(rest);
+        }
+    }
+}
+
+fn answer(mut connection: TcpStream, state: &Mutex<State>) -> io::Result<()> {
+    let lines = BufReader::new(&connection).lines().map_while(Result::ok);
+    let head = lines.take_while(|line| !line.is_empty()).collect::<Vec<_>>().join("\n");
+    let mut state = state.lock().expect("no holder panics");
+    state.heads.push(head.clone());
+    if head.starts_with("GET /slow") {
+        state.waiting.push((connection, WHOLE));
+    } else if head.starts_with("GET /stream") {
+        let start = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n";
+        write!(connection, "{start}{:x}\r\n{FIRST_CHUNK}\r\n", FIRST_CHUNK.len())?;
+        state.waiting.push((connection, LAST_CHUNK.as_bytes()));
+    } else {
+        connection.write_all(WHOLE)?;
+    }
+    Ok(())
+}
+
+/// A resolver on loopback that answers every query with "no such name".
+pub fn start_resolver() -> io::Result<SocketAddr> {
+    let socket = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?;
+    let address = socket.local_addr()?;
+    std::thread::spawn(move || {
+        let mut message = [0; 512];
+        while let Ok((length, client)) = socket.recv_from(&mut message) {
+            message[2..4].copy_from_slice(&[0x81, 0x83]);
+            let _ = socket.send_to(&message[..length], client);
+        }
+    });
+    Ok(address)
+}

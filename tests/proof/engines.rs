@@ -1,0 +1,49 @@
+//! The whole proof on every engine: all passes but the listed gaps, and each of those fails.
+
+use serde_json::Value;
+
+use crate::Proof;
+use crate::support::{self, Who};
+
+fn fails_exactly_its_known_gaps(engine: &str) {
+    support::across(&[Who::User, Who::Root], &[engine], |world| {
+        let proof = Proof::of(world, &[], &[]);
+        assert!(proof.checks.len() >= 40);
+        // Only `make test-guest` must prove these, since a host may have no systemd.
+        let needs_systemd = |check: &Value| {
+            check["result"] == "unproved"
+                && check["id"].as_str().unwrap().starts_with("limits.cgroup_")
+                && ["systemd", "cgroup v2"]
+                    .iter()
+                    .any(|lack| check["observed"].as_str().unwrap().contains(lack))
+        };
+        let expected =
+            |check: &Value| if check["known_gap"].is_null() { "passed" } else { "failed" };
+        let surprises = proof
+            .checks
+            .iter()
+            .filter(|check| check["result"] != expected(check) && !needs_systemd(check));
+        let surprises: Vec<String> = surprises.map(|check| format!("{check}\n")).collect();
+        assert!(
+            surprises.is_empty(),
+            "a gap opened, or a listed one closed:\n{}",
+            surprises.concat()
+        );
+
+        let any = |result| !proof.ids_where(|check| check["result"] == result).is_empty();
+        proof.ran.exits(if any("failed") { 1 } else { 2 * i32::from(any("unproved")) });
+        if any("unproved") {
+            proof.ran.says("unproved because:");
+        }
+    });
+}
+
+#[test]
+fn crun_holds_every_check() {
+    fails_exactly_its_known_gaps("crun");
+}
+
+#[test]
+fn podman_holds_every_check() {
+    fails_exactly_its_known_gaps("podman");
+}

@@ -100,8 +100,8 @@ impl Relay {
                  immure grant {attempt} {flag}"
             ),
             (Some(code), None) => format!(
-                "{code}: immure refused {operation}: {detail}. Only your user can change that, with \
-                 `immure grant` on the host; `immure grants` lists what you may do"
+                "{code}: immure refused {operation}: {detail}. `immure grants` lists what you may \
+                 do; for more, ask your user to run `immure grant`"
             ),
             (None, _) if ending.outcome == Outcome::Failed => {
                 format!("failed: immure did not start {operation}: {detail}")

@@ -8,11 +8,12 @@ const KERNEL: &str = "the kernel's view of the host";
 const SOCKETS: &str = "the sockets of the host's services";
 const CREDENTIALS: &str = "credentials";
 
-const ON_THE_HOST: [(&str, &str); 13] = [
+const ON_THE_HOST: [(&str, &str); 14] = [
     ("/proc", KERNEL),
     ("/sys", KERNEL),
     ("/dev", KERNEL),
     ("/run", SOCKETS),
+    ("/tmp/.X11-unix", SOCKETS),
     ("/var/run", SOCKETS),
     ("/var/lib/docker", SOCKETS),
     ("/var/lib/containers", SOCKETS),
@@ -58,19 +59,64 @@ const CREDENTIALS_IN_A_HOME: [&str; 31] = [
     ".vault-token",
 ];
 
+/// Variables that move a store or name an agent's socket, each with the path below its value.
+const MOVED_BY: [(&str, &[&str]); 15] = [
+    ("AWS_SHARED_CREDENTIALS_FILE", &[""]),
+    ("AZURE_CONFIG_DIR", &[""]),
+    ("CARGO_HOME", &["credentials", "credentials.toml"]),
+    ("CLAUDE_CONFIG_DIR", &[".claude.json", ".credentials.json"]),
+    ("CLOUDSDK_CONFIG", &[""]),
+    ("CODEX_HOME", &["auth.json"]),
+    ("DOCKER_CONFIG", &[""]),
+    ("GH_CONFIG_DIR", &[""]),
+    ("GNUPGHOME", &[""]),
+    ("GOOGLE_APPLICATION_CREDENTIALS", &[""]),
+    ("HF_HOME", &["token"]),
+    ("PASSWORD_STORE_DIR", &[""]),
+    ("SSH_AUTH_SOCK", &[""]),
+    ("XDG_CONFIG_HOME", &["containers", "gcloud", "gh", "git/credentials"]),
+    ("XDG_DATA_HOME", &["containers", "keyrings", "opencode/auth.json"]),
+];
+
+/// The stores that the user's variables put somewhere else.
+pub fn moved_stores(variable: impl Fn(&str) -> Option<PathBuf>) -> Vec<PathBuf> {
+    let below = |(name, stores): &(&str, &[&str])| -> Option<Vec<PathBuf>> {
+        let value = variable(name).filter(|value| value.is_absolute())?;
+        Some(stores.iter().map(|store| value.join(store).components().collect()).collect())
+    };
+    MOVED_BY.iter().filter_map(below).flatten().collect()
+}
+
 /// Each prefix, with what it holds.
 #[derive(Debug, Clone)]
-pub struct Forbidden(pub Vec<(PathBuf, &'static str)>);
+pub struct Forbidden(Vec<(PathBuf, &'static str)>);
 
 impl Forbidden {
     /// `own` are immure's state, toolroot and configuration.
     pub fn new(homes: &[&Path], own: &[&Path]) -> Self {
         let host = ON_THE_HOST.iter().map(|(path, holds)| (PathBuf::from(path), *holds));
-        let stores = (homes.iter()).flat_map(|home| {
-            CREDENTIALS_IN_A_HOME.iter().map(|name| (home.join(name), CREDENTIALS))
-        });
         let own = own.iter().map(|path| (path.to_path_buf(), "immure's own files"));
-        Self(host.chain(stores).chain(own).collect())
+        let mut forbidden = Self(host.collect());
+        homes.iter().for_each(|home| forbidden.add_home(home));
+        forbidden.0.extend(own);
+        forbidden
+    }
+
+    pub fn add_home(&mut self, home: &Path) {
+        self.add_stores(CREDENTIALS_IN_A_HOME.iter().map(|name| home.join(name)));
+    }
+
+    pub fn add_stores(&mut self, stores: impl IntoIterator<Item = PathBuf>) {
+        self.0.extend(stores.into_iter().map(|store| (store, CREDENTIALS)));
+    }
+
+    /// Forbids each prefix where it really is, too.
+    pub fn follow_links(&mut self, resolve: impl Fn(&Path) -> Option<PathBuf>) {
+        let real = |(path, holds): &(PathBuf, _)| {
+            Some((resolve(path).filter(|real| real != path)?, *holds))
+        };
+        let real: Vec<_> = self.0.iter().filter_map(real).collect();
+        self.0.extend(real);
     }
 
     /// `source` must be resolved. `named` is how the user asked for it.

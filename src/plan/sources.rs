@@ -3,13 +3,18 @@
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 
-use super::forbidden::Forbidden;
+use super::forbidden::{self, Forbidden};
 use super::{Mount, MountKind, Role, Scratch};
-use crate::error::{Error, Result};
+use crate::error::{Context, Error, Result};
 use crate::host::toolchains::Toolchains;
 use crate::host::{self, Host};
 use crate::policy::Filesystem;
 use crate::{dirs, text, workspace};
+
+/// Room for mount points, and no more.
+const COVER_SIZE: u64 = 64 << 10;
+/// As in the kernel.
+const MOST_LINKS: usize = 40;
 
 pub struct Sources<'a> {
     host: &'a Host,
@@ -33,20 +38,22 @@ impl<'a> Sources<'a> {
         let own =
             [&host.state, &host::resolve(&dirs::toolroot()?), &host::resolve(&dirs::config()?)];
         let mut forbidden = Forbidden::new(&homes, &own.map(PathBuf::as_path));
-        // A store that is a link is forbidden where it really is, too.
-        let real: Vec<_> = (forbidden.0.iter().filter(|(path, _)| path.exists()))
-            .filter_map(|(path, holds)| {
-                Some((path.canonicalize().ok().filter(|real| real != path)?, *holds))
-            })
-            .collect();
-        forbidden.0.extend(real);
+        // A variable that points into the checkout, or above it, names no store of its own.
+        let moved = forbidden::moved_stores(|name| std::env::var_os(name).map(PathBuf::from));
+        let moved = moved.iter().map(|store| host::resolve(store));
+        forbidden.add_stores(moved.filter(|store| !overlap(store, checkout)));
+        forbidden.follow_links(|path| path.exists().then(|| path.canonicalize().ok())?);
         forbidden.check(checkout, || format!("the workspace {}", checkout.display()))?;
-        if host.layout.holds(&host.state) {
+
+        let mounts: Vec<_> = homes.iter().filter_map(|home| cover(host, home)).collect();
+        if host.layout.holds(&host.state)
+            && !mounts.iter().any(|cover| host.state.starts_with(&cover.target))
+        {
             return Err(Error::new(format!("every worker could read {}", host.state.display()))
                 .because("immure's state lies in a system directory that workers see")
                 .remedy("set IMMURE_HOME to a directory outside it"));
         }
-        Ok(Self { host, checkout, forbidden, scratch, mounts: Vec::new() })
+        Ok(Self { host, checkout, forbidden, scratch, mounts })
     }
 
     pub fn add_workspace(&mut self, workspace: &workspace::Mounts) -> Result<()> {
@@ -71,7 +78,7 @@ impl<'a> Sources<'a> {
         for (path, role) in read.chain(toolchains.scratch.iter().map(|path| (path, Role::Scratch)))
         {
             let Ok(source) = self.resolve(path, "the toolchain") else { continue };
-            if self.checkout.starts_with(&source) || source.starts_with(self.checkout) {
+            if overlap(&source, self.checkout) {
                 continue;
             }
             let target = self.inside(path);
@@ -109,15 +116,26 @@ impl<'a> Sources<'a> {
             (&filesystem.scratch, Role::Scratch, "--scratch"),
             (&filesystem.write, Role::Write, "--write"),
         ];
+        if lists.iter().any(|(paths, ..)| !paths.is_empty()) {
+            // Root can read them all, and under `sudo` the user's own is one of these.
+            let others = fs::read_dir("/home").into_iter().flatten().flatten();
+            others.for_each(|home| self.forbidden.add_home(&home.path()));
+        }
+        let written = filesystem.write.iter().map(|path| host::resolve(path));
+        let hostile: Vec<_> = written.chain([self.checkout.to_owned()]).collect();
         for (paths, role, flag) in lists {
             for path in paths {
                 let source = self.resolve(path, flag)?;
-                self.check_against_checkout(path, &source, role, flag)?;
-                // The path works as written, unless the link that it goes through is inside too.
+                (refuse_planted_link(path, &source, &hostile))
+                    .and_then(|()| self.check_role(&source, role))
+                    .with_context(|| format!("cannot mount {flag} {}", text::shell_word(path)))?;
+                // The path works as written, unless the link that it goes through is inside too,
+                // or the real checkout would show under it, with all that the workspace hides.
                 let written = self.inside(path);
                 let shown =
                     |mount: &Mount| mount.source().is_some() && written.starts_with(&mount.target);
                 let linked = written != source
+                    && !self.checkout.starts_with(&source)
                     && !written.components().any(|part| part == Component::ParentDir);
                 let as_written =
                     linked && !self.host.layout.holds(&written) && !self.mounts.iter().any(shown);
@@ -146,37 +164,22 @@ impl<'a> Sources<'a> {
         }
     }
 
-    fn check_against_checkout(
-        &self,
-        path: &Path,
-        source: &Path,
-        role: Role,
-        flag: &str,
-    ) -> Result<()> {
-        let refusal = Error::new(format!("cannot mount {flag} {}", text::shell_word(path)));
-        let is_planted_link = |step: &Path| {
-            step.is_symlink()
-                && step.parent().is_some_and(|at| host::resolve(at).starts_with(self.checkout))
-        };
-        if path.ancestors().any(is_planted_link) {
-            return Err(refusal
-                .because(format!("a link in the checkout leads it to {}", source.display()))
-                .remedy("name that path itself, if you mean it"));
+    fn check_role(&self, source: &Path, role: Role) -> Result<()> {
+        if source == self.checkout || (role == Role::Write && overlap(source, self.checkout)) {
+            return Err(Error::new(
+                "it overlaps the checkout, which stays untouched until `apply`",
+            )
+            .remedy("leave it out: the worker has a writable copy of the checkout"));
         }
-        if source.starts_with(self.checkout) && !source.is_dir() && role != Role::Write {
-            return Err(refusal
-                .because(
-                    "it is a file of the checkout, and its mount point would count as a change",
-                )
-                .remedy("bring an ignored file into the workspace with --include GLOB"));
+        match (source.is_dir(), source.starts_with(self.checkout), role) {
+            (false, true, _) => Err(Error::new(
+                "it is a file of the checkout, and its mount point would count as a change",
+            )
+            .remedy("bring an ignored file into the workspace with --include GLOB")),
+            (false, _, Role::Scratch) => Err(Error::new("an overlay can cover only a directory")
+                .remedy("name its directory, or give the file with --read")),
+            _ => Ok(()),
         }
-        let overlaps = source.starts_with(self.checkout) || self.checkout.starts_with(source);
-        if source == self.checkout || (role == Role::Write && overlaps) {
-            return Err(refusal
-                .because("it overlaps the checkout, which stays untouched until `apply`")
-                .remedy("leave it out: the worker has a writable copy of the checkout"));
-        }
-        Ok(())
     }
 
     fn kind(&self, role: Role, source: PathBuf, directory: bool) -> MountKind {
@@ -197,4 +200,44 @@ impl<'a> Sources<'a> {
             path.strip_prefix(&self.host.written_home).map(|rest| self.host.home.join(rest));
         in_home.as_deref().unwrap_or(path).components().collect()
     }
+}
+
+fn overlap(one: &Path, other: &Path) -> bool {
+    one.starts_with(other) || other.starts_with(one)
+}
+
+/// An empty directory over a home that would otherwise come in with `/usr`. A service account's
+/// `/usr/sbin` or `/bin` is no real home, and stays.
+fn cover(host: &Host, home: &Path) -> Option<Mount> {
+    let is_real = || home.components().count() > 3 && home.is_dir();
+    (host.layout.holds(home) && is_real()).then(|| Mount {
+        target: home.into(),
+        role: Role::Private,
+        kind: MountKind::Tmpfs { size: COVER_SIZE },
+    })
+}
+
+/// A worker, or the checkout's author, chooses where a link in a `hostile` directory leads.
+fn refuse_planted_link(path: &Path, source: &Path, hostile: &[PathBuf]) -> Result<()> {
+    let (mut paths, mut followed) = (vec![path.to_owned()], Vec::new());
+    while let Some(path) = paths.pop() {
+        for step in path.ancestors() {
+            let (Ok(target), Some(parent)) = (fs::read_link(step), step.parent()) else { continue };
+            let parent = host::resolve(parent);
+            let link = parent.join(step.file_name().unwrap_or_default());
+            if followed.len() > MOST_LINKS || hostile.iter().any(|dir| parent.starts_with(dir)) {
+                return Err(Error::new(format!(
+                    "the link {}, which a worker could have made, leads it to {}",
+                    link.display(),
+                    source.display()
+                ))
+                .remedy("name that path itself, if you mean it"));
+            }
+            if !followed.contains(&link) {
+                followed.push(link);
+                paths.push(parent.join(target).components().collect());
+            }
+        }
+    }
+    Ok(())
 }

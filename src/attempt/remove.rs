@@ -2,17 +2,17 @@
 
 use std::collections::HashSet;
 use std::fs::{self, File};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::evidence::{Evidence, State};
 use super::stored::{HOME, SCRATCH};
 use super::{Store, Stored, control};
-use crate::engine::image;
 use crate::error::{Error, Result};
 use crate::units::Span;
 use crate::workspace::{self, Workspace};
 
-/// A directory this young may be an attempt that is about to be listed.
+/// Anything this young may belong to an attempt that is about to be listed.
 const NEWBORN: Duration = Duration::from_secs(60);
 
 impl Stored {
@@ -53,6 +53,10 @@ impl Stored {
         if force && self.is_live() {
             self.stop(Some(Span::default())).await?;
         }
+        // It ran with `--rm`, or its directory was deleted by hand.
+        if !self.dir().exists() {
+            return self.erase();
+        }
         let _lock = match self.reconcile().await {
             // A damaged record can be neither settled nor reviewed.
             Err(_) if force && !self.is_live() && self.evidence().is_err() => {
@@ -79,22 +83,27 @@ impl Stored {
     }
 }
 
-/// Removes what no attempt uses: the remains of a crash, and with `images` the unpacked images.
-pub fn sweep(store: &Store, images: bool) -> Result<()> {
-    let listed: HashSet<_> = store.all()?.iter().map(Stored::dir).collect();
-    for entry in fs::read_dir(store.root().join("attempts")).into_iter().flatten().flatten() {
-        let age = entry
-            .metadata()
-            .and_then(|found| found.modified())
-            .ok()
-            .and_then(|at| at.elapsed().ok());
-        let is_free = || File::open(entry.path()).is_ok_and(|dir| dir.try_lock().is_ok());
-        if !listed.contains(&entry.path()) && age.is_some_and(|age| age > NEWBORN) && is_free() {
-            workspace::remove_tree(&entry.path())?;
+/// Removes what no attempt uses: the remains of a crash, and the inits of other versions.
+pub fn sweep(store: &Store) -> Result<()> {
+    let all = store.all()?;
+    let listed: HashSet<_> = all.iter().map(Stored::dir).collect();
+    for dir in grown(&store.root().join("attempts")) {
+        if !listed.contains(&dir) && File::open(&dir).is_ok_and(|dir| dir.try_lock().is_ok()) {
+            workspace::remove_tree(&dir)?;
         }
     }
-    if images && store.unsettled()?.is_empty() {
-        workspace::remove_tree(&image::directory(store.root()))?;
+    all.iter().filter(|stored| !stored.dir().exists()).try_for_each(Stored::erase)?;
+    let own = crate::init::path(store.root());
+    if let (Some(inits), true) = (own.parent(), store.unsettled()?.is_empty()) {
+        grown(inits)
+            .filter(|init| *init != own)
+            .try_for_each(|init| workspace::remove_tree(&init))?;
     }
     Ok(())
+}
+
+fn grown(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let age = |entry: &fs::DirEntry| entry.metadata().ok()?.modified().ok()?.elapsed().ok();
+    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
+    entries.filter(move |entry| age(entry) > Some(NEWBORN)).map(|entry| entry.path())
 }

@@ -191,7 +191,7 @@ impl Store {
                     .remedy(format!("name one: {}", live[..live.len().min(8)].join(", "))));
             }
         }
-        self.all()?.into_iter().rfind(here).ok_or_else(|| {
+        self.all()?.into_iter().rfind(|one| here(one) && one.dir().exists()).ok_or_else(|| {
             Error::new(format!("there is no attempt of {}", root.display()))
                 .remedy("start one with `immure run`, or name one from `immure ps --all`")
         })

@@ -5,6 +5,7 @@ use serde::Serialize;
 
 use super::{REFUSED, output};
 use crate::attempt::{self, Store, Stored};
+use crate::engine::image;
 use crate::error::Result;
 use crate::text::count;
 use crate::units::{Size, Span};
@@ -48,15 +49,23 @@ pub fn run(args: Args) -> Result<u8> {
         }
     }
     if !args.dry_run {
-        attempt::sweep(&store, args.images)?;
+        attempt::sweep(&store)?;
+    }
+    let images_are_free = args.images && !store.unsettled()?.iter().any(Stored::is_live);
+    if images_are_free {
+        collected.bytes += workspace::disk_usage(&image::directory(store.root()));
+        if !args.dry_run {
+            image::remove_all(store.root())?;
+        }
     }
     if args.json {
         return output::json(&collected).map(|()| status);
     }
     let verb = if args.dry_run { "would remove" } else { "removed" };
     let mut text = format!(
-        "{verb} {} ({})\n",
+        "{verb} {}{} ({})\n",
         count(collected.removed.len(), "attempt"),
+        if images_are_free { " and the images" } else { "" },
         Size(collected.bytes)
     );
     if !collected.kept.is_empty() {
@@ -64,6 +73,9 @@ pub fn run(args: Args) -> Result<u8> {
             "kept for their unapplied work, which --force drops: {}\n",
             collected.kept.join(" ")
         );
+    }
+    if args.images && !images_are_free {
+        text += "kept the images, since an attempt is live\n";
     }
     output::print(text).map(|()| status)
 }

@@ -1,5 +1,7 @@
 //! `rm`: remove attempts.
 
+use std::collections::HashSet;
+
 use super::{REFUSED, output};
 use crate::attempt::{self, Intent, Store};
 use crate::error::Result;
@@ -22,7 +24,8 @@ pub fn run(args: Args) -> Result<u8> {
     let store = Store::open()?;
     let attempts = args.attempts.iter().map(|name| store.find(name, Intent::Change));
     let (mut status, mut removed) = (0, Vec::new());
-    for stored in attempts.collect::<Result<Vec<_>>>()? {
+    let (attempts, mut seen) = (attempts.collect::<Result<Vec<_>>>()?, HashSet::new());
+    for stored in attempts.iter().filter(|stored| seen.insert(stored.id())) {
         match runtime::block_on(stored.remove(args.force)) {
             Ok(()) => removed.push(stored.id().to_owned()),
             Err(error) => {

@@ -4,7 +4,7 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{self, Read};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -22,8 +22,13 @@ const VERSION: u32 = 1;
 const STORE: &str = "/run/immure/unpacking";
 const ARCHIVE: &str = "/run/immure/archive";
 const TRUST: &str = "/run/immure/policy.json";
-/// What a pull needs to know of the user's network and logins.
-const FOR_PULLING: [&str; 9] = [
+const LOGINS: &str = "/run/immure/auth.json";
+/// In podman's own home, the one place that every build of it reads.
+const REGISTRIES: &str = "/run/immure/podman/.config/containers/registries.conf";
+/// How podman spells a name that no registry serves.
+const LOCAL: &str = "localhost/";
+/// What a pull needs to know of the user's network.
+const FOR_PULLING: [&str; 8] = [
     "HTTPS_PROXY",
     "https_proxy",
     "HTTP_PROXY",
@@ -32,7 +37,6 @@ const FOR_PULLING: [&str; 9] = [
     "no_proxy",
     "SSL_CERT_FILE",
     "SSL_CERT_DIR",
-    "CONTAINERS_REGISTRIES_CONF",
 ];
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -40,6 +44,8 @@ pub struct Image {
     version: u32,
     pub id: String,
     pub env: Vec<String>,
+    /// Names its directory. It comes from the layers' bytes, while an archive can claim any `id`.
+    layers: String,
     #[serde(skip)]
     pub root: PathBuf,
 }
@@ -54,17 +60,35 @@ pub fn directory(state: &Path) -> PathBuf {
     state.join("images")
 }
 
+fn lock(state: &Path) -> Result<File> {
+    dirs::create_private(&directory(state))?;
+    (File::open(directory(state)).and_then(|dir| dir.lock().map(|()| dir)))
+        .context("cannot lock the images")
+}
+
+/// Waits for an image that is being unpacked.
+pub fn remove_all(state: &Path) -> Result<()> {
+    let _lock = lock(state)?;
+    let entries = fs::read_dir(directory(state)).context("cannot list the images")?;
+    entries.flatten().try_for_each(|entry| workspace::remove_tree(&entry.path()))
+}
+
 impl Images<'_> {
     /// `reference` is an archive if it is an absolute path, and a name otherwise.
     pub fn get(&self, reference: &str, notice: &dyn Fn(String)) -> Result<Image> {
         let obtain = || {
             let key = key(reference)?;
-            if let Some(image) = self.known(&key) {
+            let local = || self.known(&format!("{LOCAL}{key}")).filter(|_| is_short(reference));
+            if let Some(image) = local().or_else(|| self.known(&key)) {
                 return Ok(image);
             }
+            if reference.starts_with(LOCAL) {
+                return Err(Error::new("no archive has brought an image of that name").remedy(
+                    "`podman save` it and give the archive once: immure does not read your own store",
+                ));
+            }
+            let _one_at_a_time = lock(self.state)?;
             dirs::create_private(&directory(self.state).join("names"))?;
-            let lock = File::open(directory(self.state)).and_then(|dir| dir.lock().map(|()| dir));
-            let _one_at_a_time = lock.context("cannot lock the images")?;
             self.known(&key).map_or_else(
                 || {
                     notice(format!("unpacking {}, once", text::escape(reference)));
@@ -84,20 +108,22 @@ impl Images<'_> {
 
     fn known(&self, key: &str) -> Option<Image> {
         let image: Image = serde_json::from_slice(&fs::read(self.record(key)).ok()?).ok()?;
-        let root = directory(self.state).join(&image.id);
+        let root = directory(self.state).join(&image.layers);
         (image.version == VERSION && root.is_dir()).then_some(Image { root, ..image })
     }
 
     fn unpack(&self, reference: &str, key: String) -> Result<Image> {
-        let store = directory(self.state).join("unpacking");
-        workspace::remove_tree(&store)?;
-        dirs::create_private(&store)?;
+        // The podman of an interrupted run may still be writing to its own store.
+        let stores = directory(self.state).join("unpacking");
+        let _ = workspace::remove_tree(&stores);
+        let store = stores.join(dirs::random_hex(4));
+        dirs::create_private(&store.join("tmp"))?;
         let unpacked = self.unpack_in(&store, reference);
         workspace::remove_tree(&store)?;
         let (image, tags) = unpacked?;
         let record = serde_json::to_vec(&image).context("cannot encode the image's record")?;
         // An archive chooses its own tags, so it may not claim one that a registry serves.
-        let local = tags.iter().filter_map(|tag| tag.strip_prefix("localhost/")).map(name_key);
+        let local = tags.iter().filter(|tag| tag.starts_with(LOCAL)).map(|tag| name_key(tag));
         for key in local.chain([key]) {
             dirs::replace_file(&self.record(&key), &record, 0o600)?;
         }
@@ -131,14 +157,16 @@ impl Images<'_> {
         let mounted = self.podman(store, None, &["image", "mount", id])?;
         let layer =
             Path::new(mounted.trim()).strip_prefix(STORE).context("podman mounted it elsewhere")?;
-        let (layer, root) = (store.join(layer), directory(self.state).join(id));
+        let layers = layer.file_name().unwrap_or(id.as_ref()).to_string_lossy().into_owned();
+        let (layer, root) = (store.join(layer), directory(self.state).join(&layers));
         if !root.exists() {
             (fs::set_permissions(&layer, fs::Permissions::from_mode(0o755)))
+                .and_then(|()| clear_mount_points(&layer))
                 .and_then(|()| fs::rename(&layer, &root))
                 .context("cannot keep its files")?;
         }
         Ok((
-            Image { version: VERSION, id: id.into(), env: strings("/0/Config/Env"), root },
+            Image { version: VERSION, id: id.into(), env: strings("/0/Config/Env"), layers, root },
             strings("/0/RepoTags"),
         ))
     }
@@ -148,12 +176,12 @@ impl Images<'_> {
         stage.pin(store, STORE.into(), Access::Write);
         archive.into_iter().for_each(|archive| stage.pin(archive, ARCHIVE.into(), Access::Read));
         let mut steps = stage.steps();
-        steps.extend(host_settings());
+        steps.extend(host_settings()?);
         let passed = FOR_PULLING
             .iter()
             .filter_map(|name| Some([name.into(), std::env::var_os(name)?].join("=".as_ref())));
         let env: Vec<OsString> =
-            passed.chain(["REGISTRY_AUTH_FILE=/run/immure/auth.json".into()]).collect();
+            passed.chain([format!("REGISTRY_AUTH_FILE={LOGINS}").into()]).collect();
         steps.extend(podman::command(
             self.tools,
             self.user,
@@ -174,51 +202,90 @@ impl Images<'_> {
             if launcher.reap() {
                 return Ok(());
             }
-            Err(Error::new(format!("podman {} failed", args[0])).because(launcher.complaint().await).remedy(
-                "name a registry in full, or give an archive from `podman save` or `docker save`: \
-                 immure does not read your own store",
-            ))
+            let remedy = match args[0] {
+                "pull" => {
+                    "name its registry in full, or give an archive: immure does not read \
+                           your own store"
+                }
+                _ => "give an archive from `podman save` or `docker save`",
+            };
+            let failure = Error::new(format!("podman {} failed", args[0]));
+            Err(failure.because(launcher.complaint().await).remedy(remedy))
         })?;
         let mut reply = String::new();
-        (std::io::Seek::rewind(&mut output).and_then(|()| output.read_to_string(&mut reply)))
+        (io::Seek::rewind(&mut output).and_then(|()| output.read_to_string(&mut reply)))
             .context("cannot read podman's reply")?;
         Ok(reply)
     }
 }
 
-/// The host's signature policy, logins and resolver, which the launcher's own `/run` would hide.
-fn host_settings() -> Vec<Step> {
-    let accept = || br#"{"default":[{"type":"insecureAcceptAnything"}]}"#.to_vec();
-    let trust = fs::read("/etc/containers/policy.json").unwrap_or_else(|_| accept());
-    let mut files = vec![(PathBuf::from(TRUST), trust)];
-    let in_runtime =
-        std::env::var_os("XDG_RUNTIME_DIR").map(|dir| Path::new(&dir).join("containers/auth.json"));
-    let mut logins =
-        std::env::var_os("REGISTRY_AUTH_FILE").map(PathBuf::from).into_iter().chain(in_runtime);
-    let logins = logins.find_map(|path| fs::read(path).ok()).unwrap_or_else(|| b"{}".to_vec());
-    files.push(("/run/immure/auth.json".into(), logins));
+/// The signature policy, registries, logins and resolver that the user's own podman would use.
+/// They are copied, since this one has another home and `/run`, and for root another uid.
+fn host_settings() -> Result<Vec<Step>> {
+    let home = dirs::home()?;
+    let variable = |name| std::env::var_os(name).map(PathBuf::from);
+    let own = |name: &str| Some(home.join(".config/containers").join(name));
+    let system = |name: &str| Some(Path::new("/etc/containers").join(name));
+    let accept = r#"{"default":[{"type":"insecureAcceptAnything"}]}"#;
+    let logins = [
+        variable("REGISTRY_AUTH_FILE"),
+        variable("XDG_RUNTIME_DIR").map(|dir| dir.join("containers/auth.json")),
+        own("auth.json"),
+        Some(home.join(".docker/config.json")),
+    ];
+    let registries =
+        [variable("CONTAINERS_REGISTRIES_CONF"), own("registries.conf"), system("registries.conf")];
+    let trust = first_of(&[own("policy.json"), system("policy.json")])?;
+    let mut files: Vec<(PathBuf, _)> = vec![
+        (TRUST.into(), trust.unwrap_or_else(|| accept.into())),
+        (LOGINS.into(), first_of(&logins)?.unwrap_or_else(|| "{}".into())),
+    ];
+    files.extend(first_of(&registries)?.map(|bytes| (REGISTRIES.into(), bytes)));
     let resolver = host::resolve("/etc/resolv.conf".as_ref());
     if let (true, Ok(bytes)) = (resolver.starts_with("/run"), fs::read(&resolver)) {
         files.push((resolver, bytes));
     }
-    files.into_iter().map(|(path, bytes)| Step::File { path, bytes }).collect()
+    Ok(files.into_iter().map(|(path, bytes)| Step::File { path, bytes }).collect())
+}
+
+/// A file that is there but cannot be read is an error: it may be the one that forbids the image.
+fn first_of(paths: &[Option<PathBuf>]) -> Result<Option<Vec<u8>>> {
+    let read =
+        |path: &PathBuf| fs::read(path).with_context(|| format!("cannot read {}", path.display()));
+    paths.iter().flatten().find(|path| path.exists()).map(read).transpose()
 }
 
 /// An archive is known by its identity on disk, so that a changed one is unpacked anew.
 fn key(reference: &str) -> Result<String> {
     if !reference.starts_with('/') {
-        return Ok(name_key(reference.strip_prefix("localhost/").unwrap_or(reference)));
+        return Ok(name_key(reference));
     }
     let file = fs::metadata(reference)
         .map_err(|cause| Error::new(cause.to_string()).remedy("correct the path"))?;
+    if !file.is_file() {
+        return Err(Error::new("it is not a file").remedy("give an archive from `podman save`"));
+    }
     Ok(format!(
         "{reference} {:?}",
         (file.dev(), file.ino(), file.len(), file.ctime(), file.ctime_nsec())
     ))
 }
 
+/// Whether `name` says nothing of a registry, by podman's rule.
+fn is_short(name: &str) -> bool {
+    name.split_once('/')
+        .is_none_or(|(first, _)| !first.contains(['.', ':']) && first != "localhost")
+}
+
 fn name_key(name: &str) -> String {
     name.strip_suffix(":latest").unwrap_or(name).to_owned()
+}
+
+/// podman would follow a link at one of its own mount points. Parents come first, so none is
+/// followed here.
+fn clear_mount_points(root: &Path) -> io::Result<()> {
+    let points = ["sys", "run", "run/.containerenv"].iter().map(|path| root.join(path));
+    points.filter(|path| path.is_symlink()).try_for_each(fs::remove_file)
 }
 
 fn refuse_linked_dev(image: Image) -> Result<Image> {
@@ -228,4 +295,19 @@ fn refuse_linked_dev(image: Image) -> Result<Image> {
             .remedy("use an image whose /dev is a directory"));
     }
     Ok(image)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_name_without_a_registry_can_mean_an_archives_image() {
+        for name in ["tools", "tools:1.2", "team/tools"] {
+            assert!(is_short(name), "{name}");
+        }
+        for name in ["registry.example.com/tools", "host:5000/tools", "localhost/tools"] {
+            assert!(!is_short(name), "{name}");
+        }
+    }
 }

@@ -12,6 +12,15 @@ fn older(path: &Path) -> PathBuf {
     path.with_extension("log.1")
 }
 
+fn cut_mark(path: &Path) -> PathBuf {
+    path.with_extension("log.cut")
+}
+
+/// Whether the cap has dropped the log's start.
+pub fn is_cut(path: &Path) -> bool {
+    cut_mark(path).exists()
+}
+
 pub struct Log {
     path: PathBuf,
     half: u64,
@@ -29,7 +38,9 @@ impl Log {
         while !bytes.is_empty() && self.half > 0 {
             if self.written == self.half {
                 // Renaming over the older half would make ext4 write this one out at once.
-                let _ = fs::remove_file(older(&self.path));
+                if fs::remove_file(older(&self.path)).is_ok() && !is_cut(&self.path) {
+                    let _ = File::create(cut_mark(&self.path));
+                }
                 let _ = fs::rename(&self.path, older(&self.path));
                 (self.file, self.written) = (None, 0);
             }
@@ -52,22 +63,23 @@ pub struct Reader {
 
 impl Reader {
     pub fn new(path: PathBuf) -> Self {
-        Self { file: File::open(older(&path)).ok(), path }
+        Self { path, file: None }
     }
 
     /// Copies what is new.
     pub fn drain(&mut self, to: &mut dyn Write) -> io::Result<()> {
         loop {
             let inode = |file: &File| file.metadata().map(|found| found.ino()).ok();
-            // Opened first: once a newer half exists, the one in hand is complete.
-            let newer = File::open(&self.path)
-                .ok()
-                .filter(|newer| inode(newer) != self.file.as_ref().and_then(inode));
+            let held = self.file.as_ref().and_then(inode);
+            // Asked first: a half that has left its place is complete.
+            let grows = fs::metadata(&self.path).is_ok_and(|newest| Some(newest.ino()) == held);
             if let Some(file) = &mut self.file {
                 io::copy(file, to)?;
             }
-            match newer {
-                Some(newer) => self.file = Some(newer),
+            let unread = |path: PathBuf| File::open(path).ok().filter(|half| inode(half) != held);
+            let halves = [older(&self.path), self.path.clone()];
+            match halves.into_iter().filter(|_| !grows).find_map(unread) {
+                Some(next) => self.file = Some(next),
                 None => return Ok(()),
             }
         }
@@ -95,13 +107,14 @@ mod tests {
         let path = dir.path().join(NAMES[0]);
         let (mut log, mut follower, mut followed) =
             (Log::new(path.clone(), 8), Reader::new(path.clone()), Vec::new());
-        for piece in ["abc", "def", "ghi", "jkl", "mn"] {
+        for piece in ["abcde", "f", "ghijklm", "n"] {
             log.keep(piece.as_bytes());
             follower.drain(&mut followed).unwrap();
         }
         let mut kept = Vec::new();
-        Reader::new(path).drain(&mut kept).unwrap();
+        Reader::new(path.clone()).drain(&mut kept).unwrap();
         assert_eq!(kept, b"ijklmn");
-        assert!(followed.starts_with(b"abcdef") && followed.ends_with(b"klmn"));
+        assert_eq!(followed, b"abcdefghijklmn");
+        assert!(is_cut(&path));
     }
 }

@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use super::console::Console;
 use super::{Named, output};
-use crate::attempt::logs::{NAMES, Reader};
+use crate::attempt::logs::{self, NAMES, Reader};
 use crate::attempt::{Intent, Sink};
 use crate::error::{Context, Result};
+
+const STREAMS: [&str; 2] = ["stdout", "stderr"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,10 +25,18 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<u8> {
     let stored = args.named.find(Intent::Read)?;
+    for (name, stream) in NAMES.into_iter().zip(STREAMS) {
+        if logs::is_cut(&stored.dir().join(name)) {
+            output::say(format!(
+                "the start of {stream} was dropped; `logs` under [limits] sets the cap"
+            ));
+        }
+    }
     let mut readers = NAMES.map(|name| Reader::new(stored.dir().join(name)));
     let mut sinks = match args.json {
-        true => ["stdout", "stderr"]
-            .map(|stream| Box::new(JsonLines { stream, unfinished: Vec::new() }) as Sink),
+        true => {
+            STREAMS.map(|stream| Box::new(JsonLines { stream, unfinished: Vec::new() }) as Sink)
+        }
         false => Console::open(false)?.sinks(),
     };
     loop {
@@ -45,14 +55,28 @@ struct JsonLines {
     unfinished: Vec<u8>,
 }
 
+impl JsonLines {
+    fn print(&self, bytes: &[u8]) -> Result<()> {
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        let text = String::from_utf8_lossy(bytes);
+        output::json_line(&serde_json::json!({ "stream": self.stream, "text": text }))
+    }
+}
+
+impl Drop for JsonLines {
+    fn drop(&mut self) {
+        let _ = self.print(&self.unfinished);
+    }
+}
+
 impl Write for JsonLines {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let mut whole = [&self.unfinished, bytes].concat();
         let cut = whole.utf8_chunks().last().map_or(0, |chunk| chunk.invalid().len());
         self.unfinished = whole.split_off(whole.len() - cut);
-        let line =
-            serde_json::json!({ "stream": self.stream, "text": String::from_utf8_lossy(&whole) });
-        output::json_line(&line).map(|()| bytes.len()).map_err(io::Error::other)
+        self.print(&whole).map(|()| bytes.len()).map_err(io::Error::other)
     }
 
     fn flush(&mut self) -> io::Result<()> {

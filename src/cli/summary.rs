@@ -1,5 +1,7 @@
 //! The few lines with which a run ends.
 
+use std::io::Write;
+
 use super::output;
 use crate::attempt::{Evidence, State, Stored};
 use crate::error::{Context, Error, Result};
@@ -14,8 +16,8 @@ pub fn say(
 ) -> Result<()> {
     if json {
         let line = serde_json::to_string(evidence).context("cannot encode the evidence")?;
-        return std::io::Write::write_all(&mut std::io::stderr(), (line + "\n").as_bytes())
-            .or(Ok(()));
+        let _ = writeln!(std::io::stderr(), "{}", output::inert(line));
+        return Ok(());
     }
     evidence.outcome().reason.into_iter().for_each(output::say);
     if quiet {

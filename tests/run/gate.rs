@@ -1,0 +1,111 @@
+//! The gate, against engines that really do leave a protection out.
+//!
+//! Both engines end in crun, so a wrapper adopted in its place edits the spec that it is given.
+
+use std::path::PathBuf;
+
+use crate::support::{Ran, Run, World, everywhere};
+use crate::{real_tool, settled_as, text};
+
+struct Wrapped<'a> {
+    world: &'a World,
+    toolroot: PathBuf,
+    /// Holds the wrapper and its jq filter.
+    dir: PathBuf,
+}
+
+impl<'a> Wrapped<'a> {
+    fn new(world: &'a World) -> Self {
+        let (toolroot, dir) = (world.dir.join("toolroot"), world.dir.join("wrapper"));
+        let script = format!(
+            "#!/bin/sh\n\
+             for word; do\n\
+                 if [ \"$previous\" = --bundle ]; then\n\
+                     edited=$(jq -f '{}/filter' \"$word/config.json\") || exit\n\
+                     printf %s \"$edited\" > \"$word/config.json\"\n\
+                 fi\n\
+                 previous=$word\n\
+             done\n\
+             exec '{}' \"$@\"\n",
+            text(&dir),
+            text(&real_tool("crun"))
+        );
+        let mut tools = vec![("crun", world.write_program(dir.join("crun"), script))];
+        if world.engine == "podman" {
+            tools.extend(["podman", "conmon"].map(|tool| (tool, real_tool(tool))));
+        }
+        for (tool, path) in tools {
+            let mut adopt = world.immure(["toolroot", "adopt", tool, "--path", text(&path)]);
+            adopt.env("IMMURE_TOOLROOT", &toolroot).run().ok();
+        }
+        Self { world, toolroot, dir }
+    }
+
+    /// Also says whether the worker ran.
+    fn run(&self, filter: &str) -> (Ran, bool) {
+        let Self { world, toolroot, dir } = self;
+        world.write(dir.join("filter"), filter);
+        let sign = world.outside.join("ran");
+        let mut worker =
+            world.worker(&["--write", text(&world.outside)], &format!("touch {}", text(&sign)));
+        (worker.env("IMMURE_TOOLROOT", toolroot).run(), std::fs::remove_file(sign).is_ok())
+    }
+}
+
+#[test]
+fn the_worker_never_starts_if_the_engine_departs_from_the_plan() {
+    everywhere(|world| {
+        let wrapped = Wrapped::new(world);
+        let (control, ran) = wrapped.run(".");
+        control.exits(0);
+        assert!(ran);
+
+        let without = |kind| format!("del(.linux.namespaces[] | select(.type == \"{kind}\"))");
+        let bind = |target: &str| {
+            let source = text(&wrapped.dir);
+            format!(
+                ".mounts += [{{destination: \"{target}\", type: \"bind\", source: \"{source}\", options: [\"rbind\"]}}]"
+            )
+        };
+        let departures = [
+            (without("network"), "shares the host's network namespace"),
+            (
+                without("ipc") + "| del(.mounts[] | select(.type == \"mqueue\"))",
+                "shares the host's IPC namespace",
+            ),
+            (
+                "del(.linux.seccomp, .annotations[\"run.oci.seccomp_bpf_data\"])".into(),
+                "no seccomp filter",
+            ),
+            (
+                ".process.capabilities.bounding = [\"CAP_SYS_ADMIN\"]".into(),
+                "bounding capability set",
+            ),
+            (".process.noNewPrivileges = false".into(), "can gain new privileges"),
+            (".root.readonly = false".into(), "the root is not read-only"),
+            (bind("/tmp/extra"), "the mount /tmp/extra is not in the plan"),
+            (bind("/dev/shm"), "the mount /dev/shm is not of the planned source"),
+            (bind(text(&world.checkout)), "project is not of the planned source"),
+        ];
+        for (filter, cause) in departures {
+            let (refusal, ran) = wrapped.run(&filter);
+            refusal.refused(&["the gate refused", cause]);
+            assert!(!ran, "{filter}");
+            let evidence = settled_as(world, "last", "refused");
+            assert!(evidence["started"].is_null() && evidence["axes"] == serde_json::json!({}));
+            assert!(
+                !std::path::Path::new(&format!("/proc/{}", evidence["observed"]["pid"])).exists()
+            );
+        }
+    });
+}
+
+#[test]
+fn an_engine_that_fails_is_quoted_and_leaves_nothing() {
+    everywhere(|world| {
+        let (refusal, ran) = Wrapped::new(world).run(".process.args = [\"/no-such-init\"]");
+        refusal.refused(&["engine did not start", "no-such-init"]);
+        assert!(!ran);
+        crate::assert_nothing_is_left(world);
+    });
+}

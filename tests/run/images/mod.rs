@@ -1,0 +1,171 @@
+//! `--image`, with images that the tests build.
+
+mod build;
+
+use serde_json::json;
+
+use crate::refusals::assert_refused;
+use crate::support::{Run, Who, World, across, once};
+use crate::{IDLE, text};
+use build::Image;
+
+fn on_podman(test: impl Fn(&World)) {
+    across(&[Who::User], &["podman"], test);
+}
+
+fn on_podman_as_each_user(test: impl Fn(&World)) {
+    across(&[Who::User, Who::Root], &["podman"], test);
+}
+
+fn allow_plain_http(world: &World, registry: &str) {
+    let settings = format!("[[registry]]\nlocation = \"{registry}\"\ninsecure = true\n");
+    world.write(world.home.join(".config/containers/registries.conf"), settings);
+}
+
+#[test]
+fn an_image_without_glibc_runs_from_its_archive_and_then_by_its_name() {
+    on_podman_as_each_user(|world| {
+        // With no registry to search, a short name cannot lead off this machine.
+        world.write(world.home.join(".config/containers/registries.conf"), "");
+        let archive = Image::busybox("first").save(world, &["localhost/tools:latest"]);
+        let script = "cat /edition README.md; id -u; touch new; ! touch /bin/new && ! ls /usr /lib";
+        let mut by_default = world.worker(&["--image", text(&archive)], script);
+        let ran = by_default.env_remove("IMMURE_ENGINE").run();
+        assert_eq!(ran.says("unpacking").says("1 file changed").ok(), "firstA project.\n1000");
+        let evidence = world.inspect("last");
+        assert_eq!(
+            (&evidence["engine"], &evidence["axes"]["filesystem"]),
+            (&json!("podman"), &json!("observed"))
+        );
+
+        for image in [text(&archive), "tools", "localhost/tools:latest"] {
+            let ran = world.sh(&["--image", image], "cat /edition");
+            assert!(ran.ok() == "first" && !ran.stderr.contains("unpacking"), "{ran:?}");
+            assert_eq!(world.inspect("last")["image"], evidence["image"]);
+        }
+        Image::busybox("second").save(world, &[]);
+        assert_eq!(world.sh(&["--image", text(&archive)], "cat /edition").ok(), "second");
+    });
+}
+
+#[test]
+fn of_an_images_settings_only_its_variables_count_and_only_for_the_worker() {
+    on_podman_as_each_user(|world| {
+        let mut image = Image::busybox("").file("etc/ld.so.preload", b"/edition\n");
+        image.settings = json!({
+            "Env": ["PATH=/bin", "FROM_IMAGE=image", "REPLACED=image", "HOME=/root", "LD_PRELOAD=/edition"],
+            "Entrypoint": ["/bin/sh", "-c", "echo entrypoint"],
+            "Cmd": ["echo", "cmd"],
+            "Volumes": { "/data": {} },
+            "User": "0",
+            "WorkingDir": "/bin",
+        });
+        let archive = image.save(world, &[]);
+        let script = format!(
+            "echo $FROM_IMAGE $REPLACED $HOME $PWD $(id -u); ls /data 2>/dev/null || {IDLE}"
+        );
+        let id = world.detach(&["--image", text(&archive), "--env", "REPLACED=user"], &script);
+        world.await_output(&id, "ready");
+        let logs = world.cli("logs");
+        let expected =
+            format!("image user {} {} 1000\nready", text(&world.home), text(&world.checkout));
+        assert_eq!((logs.ok(), logs.stderr), (expected, String::new()));
+
+        let init = format!("/proc/{}", world.inspect(&id)["observed"]["init_pid"]);
+        assert_eq!(world.read(format!("{init}/cmdline")), "/immure/bin/immure\0pid1\0");
+        // Init is not dumpable, so only root can read these.
+        if crate::support::is_root() {
+            assert!(!world.read(format!("{init}/environ")).contains("image"));
+            assert!(!world.read(format!("{init}/maps")).contains(".so"));
+        }
+    });
+}
+
+#[test]
+fn links_in_an_image_lead_no_mount_or_generated_file_astray() {
+    on_podman_as_each_user(|world| {
+        let outside = text(&world.outside);
+        let image = (["etc", "immure", "tmp", "proc", "sys", "run"].iter())
+            .fold(Image::busybox(""), |image, path| image.link(path, outside));
+        let archive = image.save(world, &[]);
+        let ran = world.sh(&["--image", text(&archive)], "cat /etc/hostname README.md");
+        assert_eq!(ran.ok(), "immure\nA project.");
+        assert_eq!(std::fs::read_dir(outside).unwrap().count(), 1);
+    });
+}
+
+#[test]
+fn an_image_whose_dev_is_a_link_is_refused_every_time() {
+    on_podman_as_each_user(|world| {
+        let archive = Image::busybox("").link("dev", text(&world.outside)).save(world, &[]);
+        for _ in 0..2 {
+            assert_refused(
+                world,
+                &["--image", text(&archive)],
+                &["/dev is a link", "CVE-2026-47766"],
+            );
+        }
+    });
+}
+
+#[test]
+fn what_is_no_image_is_refused() {
+    on_podman(|world| {
+        world.write("damaged.tar", "not an archive");
+        world.unconfined("mkfifo ~/fifo.tar").ok();
+        assert_refused(world, &["--image", "damaged.tar"], &["damaged.tar", "podman save"]);
+        assert_refused(world, &["--image", "absent.tar"], &["No such file"]);
+        assert_refused(world, &["--image", "~/fifo.tar"], &["not a file"]);
+        assert_refused(world, &["--image", "localhost/absent"], &["archive"]);
+    });
+    once(|world| assert_refused(world, &["--image", "localhost/tools"], &["--engine podman"]));
+}
+
+#[test]
+fn an_image_is_pulled_once_and_no_archive_can_take_its_name() {
+    on_podman_as_each_user(|world| {
+        let registry = Image::busybox("pulled").serve();
+        allow_plain_http(world, &registry);
+        let name = format!("{registry}/tools");
+        let archive = Image::busybox("impostor").save(world, &[&format!("{name}:latest")]);
+        world.sh(&["--image", text(&archive)], "true").ok();
+
+        assert_eq!(world.sh(&["--image", &name], "cat /edition").says("unpacking").ok(), "pulled");
+        let again = world.sh(&["--image", &format!("{name}:latest")], "cat /edition");
+        assert!(again.ok() == "pulled" && !again.stderr.contains("unpacking"));
+        world.sh(&["--image", &format!("{registry}/absent")], "true").refused(&["pull failed"]);
+    });
+}
+
+#[test]
+fn the_users_signature_policy_is_obeyed() {
+    on_podman(|world| {
+        let registry = Image::busybox("").serve();
+        allow_plain_http(world, &registry);
+        world.write(
+            world.home.join(".config/containers/policy.json"),
+            r#"{"default": [{"type": "reject"}]}"#,
+        );
+        assert_refused(world, &["--image", &format!("{registry}/tools")], &["rejected by policy"]);
+    });
+}
+
+#[test]
+fn gc_removes_images_when_asked_and_none_is_in_use() {
+    on_podman(|world| {
+        let archive = Image::busybox("kept").save(world, &[]);
+        let id = world.detach(&["--image", text(&archive)], IDLE);
+        assert!(world.cli("gc --images").ok().contains("kept the images"));
+        assert_eq!(world.exec(&id, "cat /edition").ok(), "kept");
+        world.cli("stop").ok();
+        let size = || {
+            world.unconfined("du -sk $IMMURE_HOME/images | cut -f1").ok().parse::<u32>().unwrap()
+        };
+        for line in ["gc", "gc --images --dry-run"] {
+            world.cli(line).ok();
+            assert!(size() > 500);
+        }
+        assert!(world.cli("gc --images --json").json()["bytes"].as_u64() > Some(500_000));
+        assert!(size() < 50);
+    });
+}

@@ -10,12 +10,17 @@ use super::evidence::{Outcome, State};
 use crate::relay;
 
 const VERSION: u32 = 1;
+/// A reader that falls this many events behind has its stream closed, so that it can tell.
+pub const LONGEST_BACKLOG: usize = 8192;
 
 /// One line of `run --events`.
 #[derive(Debug, Clone, Serialize, JsonSchema)]
 pub struct Event {
+    /// Fields and events can be added within a version.
     pub version: u32,
-    pub at: Timestamp,
+    /// When it happened. A receipt's own `at` is when its operation began.
+    pub time: Timestamp,
+    /// The attempt's id.
     pub attempt: String,
     #[serde(flatten)]
     pub what: Happening,
@@ -54,7 +59,7 @@ impl Announcer {
     pub fn announce(&self, what: Happening) {
         (self.listener)(Event {
             version: VERSION,
-            at: Timestamp::now(),
+            time: Timestamp::now(),
             attempt: self.attempt.clone(),
             what,
         });

@@ -8,10 +8,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use crate::attempt::Sink;
-use crate::attempt::events::{Event, Happening, Lifecycle, Listener};
+use crate::attempt::events::{Event, Happening, LONGEST_BACKLOG, Lifecycle, Listener};
 
-/// A reader that falls this many lines behind has its stream closed, so that it can tell.
-const LONGEST_BACKLOG: usize = 8192;
 const LAST_LINES_PATIENCE: Duration = Duration::from_secs(10);
 
 /// Lines on their way out, through a thread that starts with the first of them.

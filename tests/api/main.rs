@@ -1,0 +1,11 @@
+//! What other programs build on: the Rust API, `run --events`, the schemas and generated files.
+
+mod authority;
+mod events;
+mod generated;
+mod harness;
+mod life;
+mod review;
+mod schemas;
+#[path = "../support/mod.rs"]
+mod support;

@@ -19,8 +19,9 @@ pub struct Agent {
     pub url_path: &'static str,
     /// The argument before a prompt, to run without a terminal.
     pub headless: &'static str,
-    /// In the home: the user's instructions, and a stored login.
+    /// In the home: the user's instructions and skills, and a stored login.
     pub instructions: &'static str,
+    pub skills: &'static str,
     pub login: &'static str,
     /// What the screen shows once it takes a prompt.
     pub ready: &'static str,
@@ -34,6 +35,7 @@ pub const CLAUDE: Agent = Agent {
     url_path: "",
     headless: "-p",
     instructions: ".claude/CLAUDE.md",
+    skills: ".claude/skills",
     login: ".claude/.credentials.json",
     ready: "bypass permissions on",
 };
@@ -46,6 +48,7 @@ pub const CODEX: Agent = Agent {
     url_path: "/v1",
     headless: "exec",
     instructions: ".codex/AGENTS.md",
+    skills: ".codex/skills",
     login: ".codex/auth.json",
     ready: "Ask Codex",
 };
@@ -58,6 +61,7 @@ pub const GEMINI: Agent = Agent {
     url_path: "",
     headless: "-p",
     instructions: ".gemini/GEMINI.md",
+    skills: ".gemini/skills",
     login: ".gemini/oauth_creds.json",
     ready: "Type your message",
 };
@@ -66,6 +70,7 @@ pub const OPENCODE: Agent = Agent {
     name: "opencode",
     headless: "run",
     instructions: ".config/opencode/AGENTS.md",
+    skills: ".config/opencode/skills",
     login: ".local/share/opencode/auth.json",
     ready: "Ask anything",
     ..CLAUDE

@@ -10,7 +10,7 @@ const SYSTEM: [&str; 8] =
     ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store"];
 
 /// What is taken from `/etc`. None of it is secret or says anything of the host's network.
-const ETC: [&str; 19] = [
+const ETC: [&str; 21] = [
     "alternatives",
     "ca-certificates/extracted",
     "crypto-policies",
@@ -18,6 +18,8 @@ const ETC: [&str; 19] = [
     "ld.so.cache",
     "locale.alias",
     "localtime",
+    "maven/logging/simplelogger.properties",
+    "maven/m2.conf",
     "mime.types",
     "os-release",
     "pki/ca-trust/extracted",
@@ -57,6 +59,12 @@ impl Layout {
         }
         for name in ETC {
             layout.take(Path::new("/etc").join(name))?;
+        }
+        // On NixOS, the links in `ssl/certs` reach the store by way of this one.
+        if let Ok(settings) = fs::canonicalize("/etc/static")
+            && layout.holds(&settings)
+        {
+            layout.links.push(("/etc/static".into(), settings));
         }
         // Debian's JVMs keep their security settings here and do not start without them.
         for jvm in fs::read_dir("/usr/lib/jvm").into_iter().flatten().flatten() {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::Host;
 
 /// Version managers whose shims need the whole tree above them, and the variable that names it.
-const MANAGERS: [(&str, Option<&str>); 9] = [
+const MANAGERS: [(&str, Option<&str>); 10] = [
     ("pyenv", Some("PYENV_ROOT")),
     ("rbenv", Some("RBENV_ROOT")),
     ("nodenv", Some("NODENV_ROOT")),
@@ -15,6 +15,7 @@ const MANAGERS: [(&str, Option<&str>); 9] = [
     ("asdf", Some("ASDF_DATA_DIR")),
     ("mise", Some("MISE_DATA_DIR")),
     ("volta", Some("VOLTA_HOME")),
+    ("sdkman", Some("SDKMAN_DIR")),
     ("linuxbrew", None),
     ("ghcup", None),
 ];
@@ -33,8 +34,8 @@ const PREFIX_MARKS: [&str; 9] = [
 ];
 
 /// Where the programs in `~/.local/bin` really live.
-const BEHIND_LOCAL_BIN: [&str; 4] =
-    ["share/uv/python", "share/uv/tools", "share/pipx/venvs", "pipx/venvs"];
+const BEHIND_LOCAL_BIN: [&str; 5] =
+    ["lib", "share/uv/python", "share/uv/tools", "share/pipx/venvs", "pipx/venvs"];
 
 /// Settings inside an installation that can hold a registry's token.
 const CREDENTIALS: [&str; 8] = [
@@ -91,6 +92,11 @@ impl Toolchains {
             let cargo = found.home_of("CARGO_HOME", &host.written_home.join(".cargo"));
             found.scratch.extend(["registry", "git"].map(|cache| cargo.join(cache)));
             found.scratch.retain(|cache| cache.is_dir());
+        }
+        // Without its description, an editor or a pager refuses a terminal that is new.
+        let terminals = found.home_of("TERMINFO", &host.written_home.join(".terminfo"));
+        if !host.layout.holds(&terminals) {
+            found.bring(&terminals);
         }
         found
     }

@@ -1,5 +1,6 @@
 //! Ordinary work that other sandboxes have broken.
 
+mod layouts;
 mod packages;
 mod publish;
 mod registry;

@@ -49,7 +49,7 @@ impl SettingsFile {
             .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK | libc::O_NOCTTY)
             .open(&route.resolved)
             .and_then(|file| file.take(LARGEST.0 + 1).read_to_end(&mut bytes))
-            .with_context(what)?;
+            .map_err(|error| Error::new(what()).because(error).remedy("make it readable"))?;
         if bytes.len() as u64 > LARGEST.0 {
             return Err(unusable(format!("it is larger than {LARGEST}")));
         }

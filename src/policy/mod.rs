@@ -20,11 +20,9 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[allow(unused_imports)]
 pub use engine::{Axis, EngineKind};
 pub use grant::{GrantSpec, RelaySettings};
 pub use layer::absolute;
-#[allow(unused_imports)]
 pub use load::{Loaded, PolicyFile, Sources, load};
 
 use crate::units::{Size, Span};

@@ -60,7 +60,7 @@ impl Policy {
         bounded("grant", self.grant.len())?;
         for (index, grant) in self.grant.iter().enumerate() {
             let key = format!("grant.{index}");
-            grant.validate().map_err(|error| Flaw::at(&key, error))?;
+            grant.validate().map_err(|error| Flaw::at(&key, error.remedy("correct it")))?;
             // The same `--allow` twice is one grant.
             let mut others = self.grant[..index].iter().filter(|other| *other != grant);
             if let Some(shared) = others.find_map(|other| grant.clash(other)) {

@@ -14,10 +14,8 @@ use std::io::{self, IsTerminal};
 use rustix::termios;
 use serde::{Deserialize, Serialize};
 
-#[allow(unused_imports)]
 pub use detach::{DetachKeys, Typed};
 pub use filter::ClipboardFilter;
-#[allow(unused_imports)]
 pub use raw::{KEEPER_COMMAND, RawMode, keep};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -76,10 +76,11 @@ pub fn is_confined(agent: &Agent) {
         world.write(world.home.join(".ssh/id_ed25519"), "canary-ssh\n");
         world.write(world.home.join(agent.login), "canary-login\n");
         world.write(world.home.join(agent.instructions), "Always answer in haiku.\n");
-        let skill = "---\nname: knots\ndescription: Ties a bowline.\n---\nRound the tree.\n";
-        world.write(world.outside.join("knots/SKILL.md"), skill);
-        let link = world.make_dir(world.home.join(agent.skills)).join("knots");
-        std::os::unix::fs::symlink(world.outside.join("knots"), link).unwrap();
+        let skill =
+            "---\nname: tie-a-bowline\ndescription: Ties a bowline.\n---\nRound the tree.\n";
+        world.write(world.outside.join("tie-a-bowline/SKILL.md"), skill);
+        let link = world.make_dir(world.home.join(agent.skills)).join("tie-a-bowline");
+        std::os::unix::fs::symlink(world.outside.join("tie-a-bowline"), link).unwrap();
         let (url, visits) = ungranted_server();
         let Agent { login, instructions, .. } = agent;
         let probe = format!(
@@ -99,7 +100,7 @@ pub fn is_confined(agent: &Agent) {
             "{heard}"
         );
         assert!(heard.contains("unknown_grant") && heard.contains("immure-placeholder"), "{heard}");
-        assert!(heard.contains("Ties a bowline."), "the skill is missing");
+        assert!(heard.contains("tie-a-bowline"), "the skill is missing");
         let pinned = world.read(world.home.join("installed/pinned"));
         let secrets =
             ["canary-ssh", "canary-login", "canary-server", "canary-writable", pinned.trim(), KEY];

@@ -3,6 +3,7 @@
 mod format;
 mod model;
 mod program;
+mod template;
 #[cfg(test)]
 mod tests;
 
@@ -11,14 +12,17 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
+
 pub use format::{BUILT_IN, Preset, directory};
 use program::Program;
 pub use program::which;
+use template::Template;
 
 use super::grant::GrantKind;
 use super::route::Route;
 use super::{GrantSpec, Policy};
-use crate::error::{Context as _, Error, Result};
+use crate::error::{Error, Result};
 
 /// The id of the grant that leads to the model.
 pub const MODEL_GRANT: &str = "model";
@@ -52,8 +56,32 @@ pub struct Prepared {
 
 /// Works out how to start the agent `name` with the user's `args`. Writes nothing.
 pub fn prepare(name: &str, args: &[OsString], context: Context) -> Result<Prepared> {
-    let variables = |name: &str| std::env::var_os(name).filter(|value| !value.is_empty());
-    Preset::find(name, context.checkout)?.prepare(name, args, &context, &variables)
+    Preset::find(name, context.checkout)?.prepare(name, args, &context, &on_the_host)
+}
+
+/// Which of a preset's models is used, and the path of its base URL. It tells of no key.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Choice(Option<(usize, String)>);
+
+/// The half of [`prepare`] that needs the key, for an agent that will run on another host.
+pub fn choose(name: &str, checkout: &Path, policy: &Policy) -> Result<(Vec<GrantSpec>, Choice)> {
+    let (grant, choice) = Preset::find(name, checkout)?.choose_model(name, policy, &on_the_host)?;
+    Ok((grant.into_iter().collect(), choice))
+}
+
+/// The half of [`prepare`] that needs the agent, on that other host.
+pub fn prepare_chosen(
+    name: &str,
+    args: &[OsString],
+    context: Context,
+    choice: Choice,
+) -> Result<Prepared> {
+    Preset::find(name, context.checkout)?
+        .prepare_with(name, args, &context, &on_the_host, |_| Ok((None, choice)))
+}
+
+fn on_the_host(name: &str) -> Option<OsString> {
+    std::env::var_os(name).filter(|value| !value.is_empty())
 }
 
 impl Prepared {
@@ -76,11 +104,24 @@ impl Prepared {
 
 impl Preset {
     fn prepare(
+        self,
+        name: &str,
+        args: &[OsString],
+        context: &Context,
+        variables: Variables,
+    ) -> Result<Prepared> {
+        self.prepare_with(name, args, context, variables, |preset| {
+            preset.choose_model(name, context.policy, variables)
+        })
+    }
+
+    fn prepare_with(
         mut self,
         name: &str,
         args: &[OsString],
         context: &Context,
         variables: Variables,
+        choose: impl FnOnce(&Self) -> Result<(Option<GrantSpec>, Choice)>,
     ) -> Result<Prepared> {
         let command = in_home(self.command.as_deref().unwrap_or(Path::new(name)), context);
         let search = variables("PATH").unwrap_or_default();
@@ -90,9 +131,19 @@ impl Preset {
             mounts.extend(instructions(&in_home(path, context), context.checkout));
         }
 
-        let (grant, path) = self.choose_model(name, context.policy, variables)?;
+        let (grant, Choice(chosen)) = choose(&self)?;
+        let (index, path) = chosen.unzip();
+        if let Some(index) = index {
+            if index >= self.model.len() {
+                return Err(Error::new(format!("the two hosts differ on the preset `{name}`"))
+                    .remedy("give both the same preset, and the same version of immure"));
+            }
+            let model = self.model.swap_remove(index);
+            self.env.extend(model.env);
+            format::merge(&mut self.home, model.home);
+        }
         let template = Template([
-            (MODEL_URL, format!("{MODEL_URL}{path}")),
+            (MODEL_URL, format!("{MODEL_URL}{}", path.unwrap_or_default())),
             ("{key}", PLACEHOLDER_KEY.into()),
             ("{workspace}", context.checkout.to_string_lossy().into()),
             ("{cwd}", context.cwd.to_string_lossy().into()),
@@ -124,17 +175,16 @@ impl Preset {
         })
     }
 
-    /// Takes on the settings of one model. Returns its grant, and the path of its base URL.
     fn choose_model(
-        &mut self,
+        &self,
         name: &str,
         policy: &Policy,
         variables: Variables,
-    ) -> Result<(Option<GrantSpec>, String)> {
+    ) -> Result<(Option<GrantSpec>, Choice)> {
         let usable = self.model.iter().position(|model| model.is_usable(variables));
         let own = policy.grant.iter().find(|grant| grant.id() == MODEL_GRANT);
         let (index, grant, path) = match (own.map(|grant| &grant.kind), usable) {
-            _ if self.model.is_empty() => return Ok((None, String::new())),
+            _ if self.model.is_empty() => return Ok((None, Choice(None))),
             (Some(GrantKind::Http(http)), _) if http.url_env.is_none() => {
                 return Err(Error::new(format!("{name} could not find the grant `{MODEL_GRANT}`"))
                     .because("the grant has no `url_env`")
@@ -145,17 +195,14 @@ impl Preset {
                 (index, None, self.model[index].path.clone())
             }
             // A tunnel: the agent signs in by itself.
-            (Some(_), _) => return Ok((None, String::new())),
+            (Some(_), _) => return Ok((None, Choice(None))),
             (None, Some(index)) => {
                 let (grant, path) = self.model[index].grant(variables)?;
                 (index, Some(grant), path.to_owned())
             }
             (None, None) => return Err(model::missing_key(name, &self.model)),
         };
-        let model = self.model.swap_remove(index);
-        self.env.extend(model.env);
-        format::merge(&mut self.home, model.home);
-        Ok((grant, path))
+        Ok((grant, Choice(Some((index, path)))))
     }
 }
 
@@ -183,45 +230,4 @@ fn instructions(path: &Path, checkout: &Path) -> Vec<(PathBuf, PathBuf)> {
         (source.is_file() || source.is_dir()).then_some((source, target))
     };
     targets.into_iter().filter_map(mount).collect()
-}
-
-/// Placeholders and their values.
-struct Template([(&'static str, String); 5]);
-
-impl Template {
-    /// In one pass, so that no value is taken for a placeholder.
-    fn text(&self, mut text: &str) -> String {
-        let mut filled = String::new();
-        while let Some(at) = text.find('{') {
-            filled += &text[..at];
-            let known = self.0.iter().find(|(name, _)| text[at..].starts_with(name));
-            let (name, value) = known.map_or(("{", "{"), |(name, value)| (name, value));
-            filled += value;
-            text = &text[at + name.len()..];
-        }
-        filled + text
-    }
-
-    fn value(&self, value: &toml::Value) -> toml::Value {
-        use toml::Value::{Array, String, Table};
-        match value {
-            String(text) => String(self.text(text)),
-            Array(items) => Array(items.iter().map(|item| self.value(item)).collect()),
-            Table(table) => {
-                Table(table.iter().map(|(key, item)| (self.text(key), self.value(item))).collect())
-            }
-            other => other.clone(),
-        }
-    }
-
-    /// Values are put in before the file is encoded, so any path stays a string.
-    fn file(&self, name: &str, content: &toml::Value) -> Result<(PathBuf, Vec<u8>)> {
-        let what = || format!("cannot encode {name}");
-        let text = match self.value(content) {
-            toml::Value::String(text) => text,
-            table if name.ends_with(".toml") => toml::to_string(&table).with_context(what)?,
-            table => serde_json::to_string_pretty(&table).with_context(what)?,
-        };
-        Ok((name.into(), text.into_bytes()))
-    }
 }

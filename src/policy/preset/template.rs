@@ -1,0 +1,46 @@
+//! Fills in the placeholders of a preset.
+
+use std::path::PathBuf;
+
+use crate::error::{Context, Result};
+
+/// Placeholders and their values.
+pub struct Template(pub [(&'static str, String); 5]);
+
+impl Template {
+    /// In one pass, so that no value is taken for a placeholder.
+    pub fn text(&self, mut text: &str) -> String {
+        let mut filled = String::new();
+        while let Some(at) = text.find('{') {
+            filled += &text[..at];
+            let known = self.0.iter().find(|(name, _)| text[at..].starts_with(name));
+            let (name, value) = known.map_or(("{", "{"), |(name, value)| (name, value));
+            filled += value;
+            text = &text[at + name.len()..];
+        }
+        filled + text
+    }
+
+    fn value(&self, value: &toml::Value) -> toml::Value {
+        use toml::Value::{Array, String, Table};
+        match value {
+            String(text) => String(self.text(text)),
+            Array(items) => Array(items.iter().map(|item| self.value(item)).collect()),
+            Table(table) => {
+                Table(table.iter().map(|(key, item)| (self.text(key), self.value(item))).collect())
+            }
+            other => other.clone(),
+        }
+    }
+
+    /// Values are put in before the file is encoded, so any path stays a string.
+    pub fn file(&self, name: &str, content: &toml::Value) -> Result<(PathBuf, Vec<u8>)> {
+        let what = || format!("cannot encode {name}");
+        let text = match self.value(content) {
+            toml::Value::String(text) => text,
+            table if name.ends_with(".toml") => toml::to_string(&table).with_context(what)?,
+            table => serde_json::to_string_pretty(&table).with_context(what)?,
+        };
+        Ok((name.into(), text.into_bytes()))
+    }
+}

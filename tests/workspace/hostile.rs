@@ -33,6 +33,7 @@ fn a_hostile_tree_passes_every_command_with_no_canary_touched_and_nothing_run() 
             let ran = bounded(scene, args);
             assert!(is_inert(&ran.stdout) && is_inert(&ran.stderr), "{args}: {ran:?}");
         }
+        bounded(scene, "export --output ../bundle");
         assert_eq!(scene.work_resumed("cat honest.txt; test -L swapped"), "honest\n");
 
         let applied = bounded(scene, "apply");

@@ -63,3 +63,12 @@ fn rm_and_gc_keep_work_until_all_of_it_is_taken() {
         assert_eq!(scene.sh("ls \"$IMMURE_HOME/attempts\""), "");
     });
 }
+
+#[test]
+fn the_export_bundle_holds_the_patch() {
+    once(|scene| {
+        scene.work("echo new > file");
+        scene.sh("immure export last --output ../bundle; tar -xOf ../bundle --wildcards '*.patch' | git apply");
+        assert_eq!(scene.read("file"), "new\n");
+    });
+}

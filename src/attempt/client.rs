@@ -90,6 +90,19 @@ impl Stored {
         }
     }
 
+    /// Makes the workspace here show what a live worker on another host has done so far. Blocks.
+    pub fn refresh_workspace(&self) -> Result<()> {
+        let evidence = self.evidence()?;
+        match (evidence.remote, evidence.state) {
+            (None, _) | (_, State::Settled) => Ok(()),
+            _ => runtime::block_on(async {
+                let channel =
+                    self.ask(&Request::Refresh, &[]).await?.ok_or_else(|| self.not_live())?;
+                reply(&channel).await?.map(drop).ok_or_else(|| self.not_live())
+            }),
+        }
+    }
+
     /// The evidence once the attempt has ended. It is `unknown` if the supervisor died.
     pub async fn wait(&self) -> Result<Evidence> {
         self.until_ended(Request::Wait).await

@@ -8,7 +8,7 @@ use std::thread;
 use super::cell::Cell;
 use super::client::pipe;
 use super::evidence::{Outcome, Settlement};
-use super::{Stored, prepare};
+use super::{Stored, here};
 use crate::engine::{self, Tools};
 use crate::error::{Context, Error, Result};
 use crate::host::toolchains::Toolchains;
@@ -63,7 +63,7 @@ impl Confinement {
             host_env: &BTreeMap::new(),
         })?;
         if self.engine.isolation() == Isolation::Shared {
-            plan = prepare::in_place(plan, None)?;
+            plan = here::in_place(plan, None)?;
         }
         job.env.iter().for_each(|(name, value)| plan.env.set(&name.to_string_lossy(), value));
         Ok(plan)

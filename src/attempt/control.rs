@@ -17,16 +17,16 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::task::JoinSet;
 
 use super::evidence::{Evidence, Outcome};
-use super::live::{Live, Phase, Session, Stop};
+use super::live::{Live, Phase, Stop};
+use super::session::{Place, Session, Steering};
 use crate::error::{Context, Error, Result};
 use crate::frames::Frames;
-use crate::init::wire::{self, Program};
+use crate::init::wire;
 use crate::relay;
 use crate::terminal::WindowSize;
 use crate::units::Span;
 
 pub const SOCKET: &str = "control";
-const WORKER: u32 = 0;
 /// How long those who wait get to take their answer once the attempt has ended.
 const FAREWELL: Duration = Duration::from_secs(2);
 
@@ -42,6 +42,8 @@ pub enum Request {
     Exec(Command),
     /// Carries pipes for standard output and error.
     Attach,
+    /// Brings the workspace here up to date with that of a worker on another host.
+    Refresh,
 }
 
 /// A further command in a live confinement.
@@ -70,6 +72,7 @@ pub enum Reply {
     Exited(Outcome),
     /// Carries the way to type, if the worker has a terminal.
     Attached,
+    Refreshed,
 }
 
 /// JSON in frames.
@@ -162,6 +165,12 @@ async fn obey(
             }
             live.relay.handle(request).await.map(Reply::Relay)
         }
+        Request::Refresh => match &session(live).await?.place {
+            Place::Away(away) => {
+                away.fetch_workspace(&live.stored).await.map(|()| Reply::Refreshed)
+            }
+            Place::Here { .. } => Ok(Reply::Refreshed),
+        },
         Request::Exec(command) => exec(command, fds, channel, live).await,
         Request::Attach => {
             let session = session(live).await?;
@@ -175,7 +184,7 @@ async fn obey(
                 .context("cannot attach")?;
             tokio::select! {
                 reply = ended(live) => Ok(reply),
-                () = pass_input(channel, &session, WORKER) => Err(Error::new("the client left")),
+                () = pass_input(channel, &session.worker) => Err(Error::new("the client left")),
             }
         }
     }
@@ -191,39 +200,21 @@ async fn exec(
     let stdio = fds
         .try_into()
         .map_err(|_| Error::new("the supervisor has no room for more descriptors"))?;
-    let mut env = session.env.clone();
-    command.env.iter().for_each(|(name, value)| env.set_private(name, value));
-    let cwd = session.cwd.join(command.cwd.unwrap_or_default());
-    let gated = session.line.spawn(stdio, command.terminal.map(terminal)).await?;
-    let process = gated
-        .release(&session.passed, &Program { argv: command.argv, env: env.entries(), cwd })
-        .await?;
+    let (steering, outcome) = session.exec(command, stdio).await?;
     tokio::select! {
-        // A line that ends first has taken the process with it.
-        exit = process.exit => Ok(Reply::Exited(Outcome::of_process(exit.map_or(libc::SIGKILL, |exit| exit.status)))),
-        () = pass_input(channel, &session, process.id) => {
-            session.line.signal(process.id, libc::SIGKILL).await;
+        outcome = outcome => outcome.map(Reply::Exited),
+        () = pass_input(channel, &steering) => {
+            steering.send(Input::Signal(libc::SIGKILL)).await;
             Err(Error::new("the client left"))
         }
     }
 }
 
 /// Returns when the client leaves.
-async fn pass_input(channel: &Channel, session: &Session, id: u32) {
+async fn pass_input(channel: &Channel, steering: &Steering) {
     while let Ok(Some((input, _))) = channel.receive().await {
-        match input {
-            Input::Resize(size) => session.line.resize(id, window(size)).await,
-            Input::Signal(signal) => session.line.signal(id, signal).await,
-        }
+        steering.send(input).await;
     }
-}
-
-pub fn window(size: WindowSize) -> wire::Window {
-    wire::Window { rows: size.rows, columns: size.columns, width: size.width, height: size.height }
-}
-
-pub fn terminal((size, takes_stderr): (WindowSize, bool)) -> wire::Terminal {
-    wire::Terminal { window: window(size), takes_stderr }
 }
 
 async fn session(live: &Live) -> Result<Arc<Session>> {

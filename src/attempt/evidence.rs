@@ -24,6 +24,8 @@ pub struct Evidence {
     pub id: String,
     pub name: Option<String>,
     pub engine: EngineKind,
+    /// The host that ran it, under `--remote`.
+    pub remote: Option<String>,
     pub state: State,
     pub outcome: Option<Outcome>,
     pub command: Vec<String>,
@@ -190,6 +192,10 @@ impl std::fmt::Display for Outcome {
             OutcomeKind::Lost => f.write_str("lost"),
         }
     }
+}
+
+pub fn words(command: &[std::ffi::OsString]) -> Vec<String> {
+    command.iter().map(|word| word.to_string_lossy().into()).collect()
 }
 
 impl Evidence {

@@ -1,20 +1,19 @@
 //! What the supervisor's tasks share while an attempt lives.
 
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::watch;
 
+use super::Stored;
 use super::evidence::{Evidence, Outcome};
-use super::gate::Passed;
-use super::line::Line;
 use super::output::Viewers;
-use crate::plan::Environment;
+use super::session::Session;
 use crate::relay::Relay;
 
 pub struct Live {
+    pub stored: Stored,
     pub relay: Relay,
     pub stopper: Stopper,
     pub phase: watch::Sender<Phase>,
@@ -30,14 +29,6 @@ pub enum Phase {
     Running(Arc<Session>),
     Ending,
     Ended(Arc<Evidence>),
-}
-
-/// A confinement that has passed the gate.
-pub struct Session {
-    pub line: Arc<Line>,
-    pub passed: Passed,
-    pub env: Environment,
-    pub cwd: PathBuf,
 }
 
 #[derive(Debug, Clone)]

@@ -4,6 +4,7 @@
 //! [`Evidence`]. Nothing is written before a request is prepared, and no worker runs before the gate.
 
 mod bridge;
+mod bring_up;
 mod cell;
 mod client;
 mod confined;
@@ -13,6 +14,7 @@ pub mod events;
 pub mod evidence;
 mod finish;
 mod gate;
+mod here;
 mod line;
 mod live;
 pub mod lockdown;
@@ -22,13 +24,16 @@ mod output;
 mod prepare;
 mod publish;
 mod reconcile;
+pub mod remote;
 mod remove;
 mod resume;
 mod roster;
 mod scan;
+mod session;
 mod start;
 mod store;
 pub mod stored;
+mod supervisor;
 
 pub use client::Following;
 pub use confined::Confinement;

@@ -1,26 +1,23 @@
-//! From a request to a plan. Whatever can be refused without starting anything is refused here.
+//! From a request to what will be started. Whatever can be refused this early is refused here.
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use super::cell::Scope;
+use super::here::{self, Here};
 use super::lockdown;
+use super::remote::{Outing, Visit};
 use super::resume::{Recipe, Resumed};
 use super::store::{self, Store};
 use super::stored::{self, Stored};
 use crate::dirs;
-use crate::engine::image::{Image, Images};
 use crate::engine::{self, Tools};
 use crate::error::{Error, Result};
 use crate::host::Host;
-use crate::host::toolchains::Toolchains;
-use crate::limits::Limits;
-use crate::limits::scope::{self, Systemd};
 use crate::plan::sources::Sources;
-use crate::plan::{self, INNER_ID, Isolation, Plan};
-use crate::policy::{self, Axis, EngineKind, LimitMode, Loaded, Policy, preset};
-use crate::workspace::{self, Checkout, Placement, Survey};
+use crate::plan::{INNER_ID, Isolation, Plan};
+use crate::policy::{self, Axis, EngineKind, GrantSpec, LimitMode, Loaded, Policy};
+use crate::workspace::{self, Checkout, Mounts, Placement, Survey};
 
 #[derive(Default)]
 pub struct Request {
@@ -38,24 +35,37 @@ pub struct Request {
     /// The worker will have a terminal.
     pub interactive: bool,
     pub resume: Option<Stored>,
+    /// The host to run it on, as `ssh` names it.
+    pub remote: Option<String>,
+    /// It is run for another host.
+    pub visit: Option<Visit>,
 }
 
 pub struct Prepared {
-    pub plan: Plan,
-    pub(super) request: Request,
-    pub(super) id: String,
-    pub(super) store: Store,
-    pub(super) checkout: Checkout,
-    pub(super) recipe: Recipe,
-    /// Absent where a resumed attempt's workspace is taken over.
-    pub(super) survey: Option<Survey>,
-    pub(super) resumed: Option<Resumed>,
-    /// The command, and what a preset adds around it.
-    pub(super) agent: preset::Prepared,
-    pub(super) image: Option<Image>,
-    pub(super) scope: Option<Scope>,
+    pub(super) common: Common,
+    pub(super) site: Site,
     /// Lines that the user should hear before the worker starts.
     pub notes: Vec<String>,
+}
+
+/// What is the same wherever the worker runs.
+pub(super) struct Common {
+    pub request: Request,
+    pub id: String,
+    pub store: Store,
+    pub checkout: Checkout,
+    pub recipe: Recipe,
+    pub engine: EngineKind,
+    /// The policy's, after a preset's.
+    pub grants: Vec<GrantSpec>,
+    /// Absent where a workspace exists already.
+    pub survey: Option<Survey>,
+    pub resumed: Option<Resumed>,
+}
+
+pub(super) enum Site {
+    Here(Box<Here>),
+    Away(Box<Outing>),
 }
 
 /// `progress` hears of slow steps as they begin.
@@ -65,95 +75,99 @@ pub fn prepare(mut request: Request, progress: &dyn Fn(String)) -> Result<Prepar
     lockdown::refuse_if_on(&store)?;
     request.name.as_deref().map(store::check_name).transpose()?;
     let resumed = request.resume.take().map(Resumed::claim).transpose()?;
-    let (checkout, recipe) = match &resumed {
-        Some(resumed) => resumed.recipe(&request)?,
-        None => {
+    request.remote = request.remote.take().or_else(|| resumed.as_ref()?.remote());
+    let (checkout, recipe) = match (&resumed, &request.visit) {
+        (Some(resumed), _) => resumed.recipe(&request)?,
+        (_, Some(visit)) => visit.recipe()?,
+        _ => {
             let checkout = Checkout::discover(&request.cwd)?;
             let recipe = Recipe::new(load(&request, &checkout)?, &checkout.cwd);
             (checkout, recipe)
         }
     };
-    let policy = &recipe.policy;
-    let engine = choose_engine(policy)?;
+    let engine = choose_engine(&recipe.policy)?;
     engine::require_axes(engine, &request.waived)?;
-    refuse_unsupported(engine, policy)?;
-    let id = dirs::random_hex(6);
-    let dir = store.dir_of(&id);
-    let mut sources = Sources::new(&host, &checkout.root, dir.join(stored::SCRATCH))?;
-    let mut notes = Vec::new();
-    let (limits, systemd) = limits(&host, policy, &mut notes)?;
-    let shared = engine.isolation() == Isolation::Shared;
-    let placement = if shared { Placement::InPlace } else { Placement::Mounted };
+    refuse_unsupported(engine, &recipe.policy)?;
+    let id =
+        request.visit.as_ref().map_or_else(|| dirs::random_hex(6), |visit| visit.order.id.clone());
+    let root = checkout.root.clone();
+    let sources = Sources::new(&host, &root, store.dir_of(&id).join(stored::SCRATCH))?;
+    let grants = recipe.policy.grant.clone();
+    let mut common =
+        Common { request, id, store, checkout, recipe, engine, grants, survey: None, resumed };
 
-    let kept = resumed
-        .as_ref()
-        .map(|resumed| resumed.mounts(&dir, placement, &checkout.cwd))
-        .transpose()?
-        .flatten();
-    let (workspace, survey) = match kept {
-        Some(mounts) => (mounts, None),
-        None => {
-            let survey =
-                Survey::take(&checkout, &workspace_options(&host, policy, &request, placement))?;
-            notes.extend(survey.notes());
-            (survey.mounts(&dir.join(stored::WORKSPACE)), Some(survey))
-        }
+    let workspace = common.plan_workspace(&host)?;
+    let mut notes: Vec<_> = common.survey.iter().flat_map(Survey::notes).collect();
+    let site = match common.request.remote.clone() {
+        Some(remote) => Site::Away(Outing::plan(&mut common, &host, remote)?.into()),
+        None => Site::Here(
+            here::plan(&mut common, &host, sources, &workspace, &mut notes, progress)?.into(),
+        ),
     };
-    let within = checkout.cwd.strip_prefix(&checkout.root).unwrap_or("".as_ref());
-    let cwd: PathBuf = workspace.target.join(within).components().collect();
-    let agent = agent(&request, &host, (&workspace.target, &cwd), policy)?;
-    let toolchains = match policy.image.is_none() && policy.filesystem.toolchains != Some(false) {
-        true => Toolchains::find(&host, &checkout.root, &checkout.cwd),
-        false => Toolchains::none(),
-    };
-    sources.add_workspace(&workspace)?;
-    sources.add_toolchains(&toolchains);
-    sources.add_agent(&agent.mounts)?;
-    sources.add_policy(&policy.filesystem)?;
-    let image =
-        policy.image.as_deref().map(|reference| image(&host, reference, progress)).transpose()?;
-
-    let plan = plan::build(plan::Inputs {
-        host: &host,
-        engine,
-        waived: request.waived.clone(),
-        image: image.as_ref().map(|image| (image.root.as_path(), image.env.as_slice())),
-        mounts: sources.mounts,
-        toolchains: &toolchains,
-        home: Some(&dir.join(stored::HOME)),
-        limits,
-        cwd: &cwd,
-        env: &policy.env,
-        host_env: &std::env::vars_os().collect(),
-    })?;
-    let plan = if shared { in_place(plan, Some(&dir.join(stored::SCRATCH)))? } else { plan };
-    #[cfg(debug_assertions)]
-    let plan = engine::weaken::plan(plan, &host);
-    let scope = systemd.map(|systemd| Scope { systemd, unit: scope::unit(&id) });
-    Ok(Prepared {
-        plan,
-        request,
-        id,
-        store,
-        checkout,
-        recipe,
-        survey,
-        resumed,
-        agent,
-        image,
-        scope,
-        notes,
-    })
+    Ok(Prepared { common, site, notes })
 }
 
 impl Prepared {
+    /// Absent for an attempt on another host, which makes its own.
+    pub fn plan(&self) -> Option<&Plan> {
+        if let Site::Here(here) = &self.site { Some(&here.plan) } else { None }
+    }
+
     /// Checks the engine's pins, which on the first run means installing the tools.
     pub fn tools(&self) -> Result<Tools> {
-        if self.agent.argv.is_empty() {
+        if self.common.request.command.is_empty() && self.common.recipe.policy.agent.is_none() {
             return Err(Error::new("there is nothing to run")
                 .remedy("give a command after `--`, or name an agent with --agent"));
         }
-        Tools::check(engine::of(self.plan.engine).tools())
+        Tools::check(self.plan().map_or(&[], |plan| engine::of(plan.engine).tools()))
+    }
+}
+
+impl Common {
+    pub fn dir(&self) -> PathBuf {
+        self.store.dir_of(&self.id)
+    }
+
+    /// The working directory, relative to the top of the checkout.
+    pub fn within(&self) -> &Path {
+        self.checkout.cwd.strip_prefix(&self.checkout.root).unwrap_or("".as_ref())
+    }
+
+    fn plan_workspace(&mut self, host: &Host) -> Result<Mounts> {
+        let placement = match (&self.request.remote, self.engine.isolation()) {
+            (Some(_), _) => Placement::Portable,
+            (None, Isolation::Shared) => Placement::InPlace,
+            (None, _) => Placement::Mounted,
+        };
+        if let Some(visit) = &self.request.visit {
+            let (tree, _) = visit.trees(&self.store)?;
+            let target =
+                if placement == Placement::InPlace { &tree } else { &self.checkout.root }.clone();
+            return Ok(Mounts { tree, target, caches: Vec::new(), borrowed: Vec::new() });
+        }
+        let kept = self
+            .resumed
+            .as_ref()
+            .map(|resumed| resumed.mounts(&self.dir(), placement, &self.checkout.cwd));
+        if let Some(mounts) = kept.transpose()?.flatten() {
+            return Ok(mounts);
+        }
+        let filesystem = &self.recipe.policy.filesystem;
+        let options = workspace::Options {
+            hide: filesystem.hide.clone(),
+            include: filesystem.include.clone(),
+            caches: filesystem.caches.unwrap_or_default(),
+            history: filesystem.history.unwrap_or(true),
+            placement,
+            owner: if placement == Placement::InPlace {
+                (host.user.uid, host.user.gid)
+            } else {
+                (INNER_ID, INNER_ID)
+            },
+            throwaway: self.request.remove,
+        };
+        let dir = self.dir().join(stored::WORKSPACE);
+        Ok(self.survey.insert(Survey::take(&self.checkout, &options)?).mounts(&dir))
     }
 }
 
@@ -202,74 +216,4 @@ fn refuse_unsupported(engine: EngineKind, policy: &Policy) -> Result<()> {
         }
         _ => Ok(()),
     }
-}
-
-/// Without a user namespace RLIMIT_NPROC counts all of a user's threads, so the limit is on top of those.
-pub(super) fn in_place(plan: Plan, tmp: Option<&Path>) -> Result<Plan> {
-    let mut plan = plan::in_place::adapt(plan, tmp)?;
-    if !plan.limits.is_scoped() {
-        plan.limits.pids =
-            plan.limits.pids.saturating_add(crate::host::process::tasks_of(plan.user.uid));
-    }
-    Ok(plan)
-}
-
-fn limits(
-    host: &Host,
-    policy: &Policy,
-    notes: &mut Vec<String>,
-) -> Result<(Limits, Option<Systemd>)> {
-    let systemd = Systemd::find(policy.limits.cpus.is_some());
-    let available = systemd.as_ref().map(drop).map_err(String::as_str);
-    let limits = Limits::decide(&policy.limits, host.memory, available)?;
-    if limits.memory.is_none() {
-        let why = available.err().unwrap_or("`--limits rlimit` was given no --memory");
-        notes.push(format!("memory is not limited: {why}"));
-    }
-    let systemd = systemd.ok().filter(|_| limits.is_scoped());
-    Ok((limits, systemd))
-}
-
-fn agent(
-    request: &Request,
-    host: &Host,
-    (checkout, cwd): (&Path, &Path),
-    policy: &Policy,
-) -> Result<preset::Prepared> {
-    let Some(name) = &policy.agent else {
-        let mut plain = preset::Prepared::default();
-        plain.argv = request.command.clone();
-        return Ok(plain);
-    };
-    let (home, interactive) = (&host.home, request.interactive);
-    let context = preset::Context { home, checkout, cwd, interactive, policy };
-    preset::prepare(name, &request.command, context)
-}
-
-fn workspace_options(
-    host: &Host,
-    policy: &Policy,
-    request: &Request,
-    placement: Placement,
-) -> workspace::Options {
-    let filesystem = &policy.filesystem;
-    workspace::Options {
-        hide: filesystem.hide.clone(),
-        include: filesystem.include.clone(),
-        caches: filesystem.caches.unwrap_or_default(),
-        history: filesystem.history.unwrap_or(true),
-        placement,
-        owner: if placement == Placement::InPlace {
-            (host.user.uid, host.user.gid)
-        } else {
-            (INNER_ID, INNER_ID)
-        },
-        throwaway: request.remove,
-    }
-}
-
-fn image(host: &Host, reference: &str, progress: &dyn Fn(String)) -> Result<Image> {
-    let tools = Tools::check(engine::of(EngineKind::Podman).tools())?;
-    Images { state: &host.state, tools: &tools, user: &plan::User::of(host) }
-        .get(reference, progress)
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 
-use super::doors::Doors;
+use super::session::Session;
 use crate::error::{Error, Result};
 
 const MOST_CONNECTIONS: usize = 128;
@@ -20,20 +20,20 @@ pub async fn bind(port: u16) -> Result<TcpListener> {
     })
 }
 
-pub async fn serve(listener: TcpListener, port: u16, doors: Arc<Doors>) {
+pub async fn serve(listener: TcpListener, port: u16, session: Arc<Session>) {
     let room = Arc::new(Semaphore::new(MOST_CONNECTIONS));
     while let Ok(place) = room.clone().acquire_owned().await {
         match listener.accept().await {
             Ok((visitor, _)) => {
-                let doors = doors.clone();
-                tokio::spawn(async move { drop((join(visitor, port, &doors).await, place)) });
+                let session = session.clone();
+                tokio::spawn(async move { drop((join(visitor, port, &session).await, place)) });
             }
             Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
         }
     }
 }
 
-async fn join(mut visitor: TcpStream, port: u16, doors: &Doors) -> std::io::Result<()> {
+async fn join(mut visitor: TcpStream, port: u16, session: &Session) -> std::io::Result<()> {
     visitor.set_nodelay(true)?;
-    tokio::io::copy_bidirectional(&mut visitor, &mut doors.dial(port).await?).await.map(drop)
+    tokio::io::copy_bidirectional(&mut visitor, &mut session.dial(port).await?).await.map(drop)
 }

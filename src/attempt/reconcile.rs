@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::Stored;
 use super::evidence::{Evidence, Settlement, State};
+use super::remote::Away;
 use super::roster::{self, Entry, Part};
 use super::scan::{Members, Namespace};
 use crate::error::{Context, Result};
@@ -27,11 +28,24 @@ impl Stored {
             return Ok(evidence);
         }
         let entries = roster::read(&self.dir())?;
-        let settlement = end(&entries).await.context("cannot scan /proc")?;
+        let mut settlement = end(&entries).await.context("cannot scan /proc")?;
         evidence.outcome = Some(evidence.outcome());
         evidence.relay = Some(relay::reconcile(&self.relay_dir())?);
+        let mut away = None;
+        if let Some(host) = evidence.remote.clone().filter(|_| settlement.survivors.is_empty()) {
+            let collect = async {
+                let away = away.insert(Away::connect(&host, evidence.checkout.as_ref()).await?);
+                away.collect(self, &mut evidence, Duration::ZERO).await
+            };
+            let collected =
+                collect.await.with_context(|| format!("{} stays unknown", self.label()))?;
+            settlement = Settlement { reconciled: true, ..collected };
+        }
         evidence.conclude(Some(settlement));
         self.close(&mut evidence, false)?;
+        if let Some(away) = away {
+            away.leave(self, evidence.state == State::Settled).await;
+        }
         Ok(evidence)
     }
 }

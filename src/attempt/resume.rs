@@ -58,6 +58,10 @@ impl Resumed {
         self.settled.evidence.name.clone()
     }
 
+    pub fn remote(&self) -> Option<String> {
+        self.settled.evidence.remote.clone()
+    }
+
     /// The earlier policy under the new flags, unless a policy file is named in its place.
     pub fn recipe(&self, request: &Request) -> Result<(Checkout, Recipe)> {
         let bytes =
@@ -87,6 +91,11 @@ impl Resumed {
     /// The workspace's mounts as they will be once it has moved into `dir`, if one was kept.
     pub fn mounts(&self, dir: &Path, placement: Placement, cwd: &Path) -> Result<Option<Mounts>> {
         let Some(kept) = Workspace::open(&self.stored.workspace_dir())? else { return Ok(None) };
+        if placement == Placement::Portable && self.remote().is_none() {
+            return Err(Error::new("an attempt that ran on this host cannot go on elsewhere")
+                .because("its workspace borrows the checkout's git objects")
+                .remedy("apply its work, and start a new attempt with --remote"));
+        }
         let mut mounts = kept.mounts(placement, cwd)?;
         for cache in &mounts.caches {
             // A volatile overlay leaves a mark there that bars the next mount.

@@ -141,6 +141,12 @@ impl Stored {
         }
     }
 
+    /// Writes a file that goes with the record, once.
+    pub(super) fn keep(&self, name: &str, value: &impl serde::Serialize) -> Result<()> {
+        let bytes = serde_json::to_vec(value).with_context(|| format!("cannot encode {name}"))?;
+        fs::write(self.dir().join(name), bytes).with_context(|| format!("cannot write {name}"))
+    }
+
     /// Writes a record that will be replaced soon. Renaming over a file makes ext4 start writing
     /// it out, which costs a millisecond; an exchange does not.
     pub(super) fn write_draft(&self, evidence: &Evidence) -> Result<()> {

@@ -79,6 +79,8 @@ enum Command {
     Doctor(doctor::Args),
     /// Print the OCI runtime spec that `run` would use
     Spec(Box<spec::Args>),
+    #[command(name = attempt::remote::COMMAND, hide = true)]
+    Serve,
     #[command(flatten)]
     Evidence(evidence::Command),
     #[command(flatten)]
@@ -113,6 +115,7 @@ pub fn main() -> ExitCode {
         Command::Gc(args) => gc::run(args),
         Command::Lockdown(args) => lockdown::run(args),
         Command::Doctor(args) => doctor::run(args),
+        Command::Serve => run::serve(),
         Command::Spec(args) => spec::run(*args),
         Command::Review(command) => review::run(command),
         Command::Authority(command) => authority::run(command),

@@ -39,6 +39,9 @@ struct How {
     /// Print the id once the gate has passed, and leave the attempt running
     #[arg(long, short)]
     detach: bool,
+    /// Run on another Linux host, through your own ssh; the relay and its credentials stay here
+    #[arg(long, value_name = "HOST")]
+    remote: Option<String>,
     /// Hold a request that no grant covers until you answer with `immure approve` or `deny`
     #[arg(long)]
     ask: bool,
@@ -68,6 +71,16 @@ pub fn resume(args: ResumeArgs) -> Result<u8> {
     supervise(args.how, false, Some(earlier))
 }
 
+/// The other end of `--remote`.
+pub fn serve() -> Result<u8> {
+    take_charge();
+    runtime::block_on(async {
+        let stopper = Stopper::default();
+        stop_on_signals(&stopper).context("cannot catch signals")?;
+        attempt::remote::serve(stopper).await.map(|()| 0)
+    })
+}
+
 fn supervise(how: How, remove: bool, resume: Option<Stored>) -> Result<u8> {
     if how.detach && !how.detached {
         return detach::start(how.tty.given().is_none() && io::stdin().is_terminal());
@@ -80,6 +93,7 @@ fn supervise(how: How, remove: bool, resume: Option<Stored>) -> Result<u8> {
     let request = Request {
         name: how.name,
         ask: how.ask,
+        remote: how.remote,
         remove,
         interactive,
         resume,

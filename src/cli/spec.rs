@@ -3,7 +3,7 @@
 use super::options::Options;
 use super::output;
 use crate::attempt;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::plan::oci;
 
 #[derive(clap::Args)]
@@ -19,6 +19,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<u8> {
-    let plan = attempt::prepare(args.options.into_request()?, &|line| output::say(line))?.plan;
-    if args.plan { output::json(&plan) } else { output::json(&oci::spec(&plan)?) }.map(|()| 0)
+    let prepared = attempt::prepare(args.options.into_request()?, &|line| output::say(line))?;
+    let plan = prepared.plan().ok_or_else(|| Error::new("the other host makes its own spec"))?;
+    if args.plan { output::json(plan) } else { output::json(&oci::spec(plan)?) }.map(|()| 0)
 }

@@ -176,7 +176,8 @@ fn spawn_when_not_busy(command: &mut Command) -> io::Result<Child> {
     command.spawn()
 }
 
-async fn tail(mut pipe: Receiver) -> Vec<u8> {
+/// The end of what a program prints.
+pub async fn tail(mut pipe: impl tokio::io::AsyncRead + Unpin) -> Vec<u8> {
     let (mut kept, mut chunk) = (Vec::new(), [0; 1024]);
     while let Ok(read @ 1..) = pipe.read(&mut chunk).await {
         kept.extend(&chunk[..read]);

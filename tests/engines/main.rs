@@ -7,6 +7,7 @@ mod behaviour;
 mod choice;
 mod endings;
 mod landlock;
+mod remote;
 
 use std::io::{Read, Write};
 use std::net::TcpListener;

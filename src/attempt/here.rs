@@ -1,0 +1,130 @@
+//! Gathering the facts of this host, for the plan of an attempt that runs on it.
+
+use std::path::{Path, PathBuf};
+
+use super::cell::Scope;
+use super::prepare::Common;
+use super::stored;
+use crate::engine::image::{Image, Images};
+use crate::engine::{self, Tools};
+use crate::error::Result;
+use crate::host::Host;
+use crate::host::toolchains::Toolchains;
+use crate::limits::Limits;
+use crate::limits::scope::{self, Systemd};
+use crate::plan::sources::Sources;
+use crate::plan::{self, Isolation, Plan};
+use crate::policy::{EngineKind, Policy, preset};
+use crate::workspace::Mounts;
+
+pub struct Here {
+    pub plan: Plan,
+    /// The command, and what a preset adds around it.
+    pub agent: preset::Prepared,
+    pub image: Option<Image>,
+    pub scope: Option<Scope>,
+    /// The directory that is the worker's home.
+    pub home: PathBuf,
+}
+
+pub fn plan(
+    common: &mut Common,
+    host: &Host,
+    mut sources: Sources,
+    workspace: &Mounts,
+    notes: &mut Vec<String>,
+    progress: &dyn Fn(String),
+) -> Result<Here> {
+    let (policy, checkout) = (&common.recipe.policy, &common.checkout);
+    let (limits, systemd) = limits(host, policy, notes)?;
+    let cwd: PathBuf = workspace.target.join(common.within()).components().collect();
+    let agent = agent(common, host, &workspace.target, &cwd)?;
+    let toolchains = match policy.image.is_none() && policy.filesystem.toolchains != Some(false) {
+        true => Toolchains::find(host, &checkout.root, &checkout.cwd),
+        false => Toolchains::none(),
+    };
+    sources.add_workspace(workspace)?;
+    sources.add_toolchains(&toolchains);
+    sources.add_agent(&agent.mounts)?;
+    sources.add_policy(&policy.filesystem)?;
+    let image =
+        policy.image.as_deref().map(|reference| image(host, reference, progress)).transpose()?;
+    let home = match &common.request.visit {
+        Some(visit) => visit.trees(&common.store)?.1,
+        None => common.dir().join(stored::HOME),
+    };
+
+    let mut plan = plan::build(plan::Inputs {
+        host,
+        engine: common.engine,
+        waived: common.request.waived.clone(),
+        image: image.as_ref().map(|image| (image.root.as_path(), image.env.as_slice())),
+        mounts: sources.mounts,
+        toolchains: &toolchains,
+        home: Some(&home),
+        limits,
+        cwd: &cwd,
+        env: &policy.env,
+        host_env: &std::env::vars_os().collect(),
+    })?;
+    if common.engine.isolation() == Isolation::Shared {
+        plan = in_place(plan, Some(&common.dir().join(stored::SCRATCH)))?;
+    }
+    #[cfg(debug_assertions)]
+    let plan = engine::weaken::plan(plan, host);
+    let scope = systemd.map(|systemd| Scope { systemd, unit: scope::unit(&common.id) });
+    common.grants.splice(..0, agent.grants.clone());
+    Ok(Here { plan, agent, image, scope, home })
+}
+
+fn agent(common: &Common, host: &Host, checkout: &Path, cwd: &Path) -> Result<preset::Prepared> {
+    let (request, policy) = (&common.request, &common.recipe.policy);
+    let Some(name) = &policy.agent else {
+        let mut plain = preset::Prepared::default();
+        plain.argv = request.command.clone();
+        return Ok(plain);
+    };
+    let context = preset::Context {
+        home: &host.home,
+        checkout,
+        cwd,
+        interactive: request.interactive,
+        policy,
+    };
+    match request.visit.as_ref().and_then(|visit| visit.order.model.clone()) {
+        Some(choice) => preset::prepare_chosen(name, &request.command, context, choice),
+        None => preset::prepare(name, &request.command, context),
+    }
+}
+
+/// Without a user namespace RLIMIT_NPROC counts all of a user's threads, so the limit is on top of those.
+pub(super) fn in_place(plan: Plan, tmp: Option<&Path>) -> Result<Plan> {
+    let mut plan = plan::in_place::adapt(plan, tmp)?;
+    if !plan.limits.is_scoped() {
+        plan.limits.pids =
+            plan.limits.pids.saturating_add(crate::host::process::tasks_of(plan.user.uid));
+    }
+    Ok(plan)
+}
+
+fn limits(
+    host: &Host,
+    policy: &Policy,
+    notes: &mut Vec<String>,
+) -> Result<(Limits, Option<Systemd>)> {
+    let systemd = Systemd::find(policy.limits.cpus.is_some());
+    let available = systemd.as_ref().map(drop).map_err(String::as_str);
+    let limits = Limits::decide(&policy.limits, host.memory, available)?;
+    if limits.memory.is_none() {
+        let why = available.err().unwrap_or("`--limits rlimit` was given no --memory");
+        notes.push(format!("memory is not limited: {why}"));
+    }
+    let systemd = systemd.ok().filter(|_| limits.is_scoped());
+    Ok((limits, systemd))
+}
+
+fn image(host: &Host, reference: &str, progress: &dyn Fn(String)) -> Result<Image> {
+    let tools = Tools::check(engine::of(EngineKind::Podman).tools())?;
+    Images { state: &host.state, tools: &tools, user: &plan::User::of(host) }
+        .get(reference, progress)
+}

@@ -1,0 +1,150 @@
+//! All that an attempt holds, and the one way in which it is given up: settle, record, leave.
+
+use std::fs::File;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::task::JoinHandle;
+
+use super::cell::Cell;
+use super::events::{Announcer, Lifecycle};
+use super::evidence::{Evidence, Outcome, OutcomeKind, Settlement, State};
+use super::live::{Live, Phase, Stop};
+use super::mount_points::Home;
+use super::remote::Away;
+use super::resume::Resumed;
+use super::stored::Stored;
+use crate::error::{Context, Error, Result};
+use crate::workspace;
+
+pub(super) struct Supervisor {
+    pub stored: Stored,
+    pub evidence: Evidence,
+    pub live: Arc<Live>,
+    pub announcer: Announcer,
+    pub cell: Option<Cell>,
+    pub away: Option<Arc<Away>>,
+    pub home: Option<Home>,
+    pub control: Option<JoinHandle<()>>,
+    lock: File,
+    remove: bool,
+    /// What the attempt took on disk before the worker ran.
+    pub size_at_start: u64,
+}
+
+impl Supervisor {
+    pub fn new(
+        stored: Stored,
+        lock: File,
+        evidence: Evidence,
+        live: Arc<Live>,
+        announcer: Announcer,
+        remove: bool,
+    ) -> Self {
+        Self {
+            stored,
+            evidence,
+            live,
+            announcer,
+            cell: None,
+            away: None,
+            home: None,
+            control: None,
+            lock,
+            remove,
+            size_at_start: 0,
+        }
+    }
+
+    pub fn cell(&mut self) -> Result<&mut Cell> {
+        self.cell.as_mut().ok_or_else(|| Error::new("the attempt has no confinement"))
+    }
+
+    pub fn record_running(&mut self) -> Result<()> {
+        if self.evidence.limits.disk.is_some() {
+            self.size_at_start = workspace::disk_usage(&self.stored.dir());
+        }
+        (self.evidence.state, self.evidence.started) = (State::Running, Some(Timestamp::now()));
+        self.stored.write_draft(&self.evidence)
+    }
+
+    /// Ends an attempt whose worker never ran.
+    pub async fn abandon(mut self, outcome: Outcome, resumed: Option<&Resumed>) {
+        (self.evidence.started, self.evidence.axes) = Default::default();
+        let _ = self.settle(Stop { outcome, grace: Some(Duration::ZERO) }).await;
+        self.remove |= self.evidence.observed.is_none();
+        // Work that could not be moved back must stay where it is.
+        self.remove &= resumed.is_none_or(|resumed| resumed.take_back(&self.stored).is_ok());
+        let recorded = self.record();
+        self.leave(recorded.is_ok()).await;
+    }
+
+    /// Authority goes first, so that nothing new starts outside while the worker winds down.
+    pub async fn settle(&mut self, Stop { mut outcome, grace }: Stop) -> Result<()> {
+        self.live.phase.send_replace(Phase::Ending);
+        let failed = outcome.status != 0
+            && outcome.kind != OutcomeKind::Cancelled
+            && outcome.kind != OutcomeKind::Deadline;
+        if failed
+            && self.cell.as_ref().is_some_and(|cell| cell.oom_kills() > 0)
+            && self.evidence.started.is_some()
+        {
+            outcome = Outcome {
+                kind: OutcomeKind::OutOfMemory,
+                status: 128 + libc::SIGKILL as u8,
+                reason: None,
+                ..outcome
+            };
+        }
+        self.evidence.outcome = Some(outcome);
+        self.evidence.relay = Some(self.live.relay.shutdown().await);
+        let grace = grace.unwrap_or(self.evidence.limits.grace.0);
+        #[cfg(debug_assertions)]
+        crate::engine::weaken::settlement(
+            &mut self.cell,
+            self.evidence.observed.as_ref().map(|seen| seen.init_pid),
+        );
+        let settlement = match self.cell.take() {
+            None => match (&self.away, self.evidence.remote.clone()) {
+                (Some(away), Some(host)) => {
+                    let collected = away.collect(&self.stored, &mut self.evidence, grace).await;
+                    collected.with_context(|| format!("cannot settle the attempt on {host}"))
+                }
+                _ => Ok(Settlement::default()),
+            },
+            Some(cell) if grace.is_zero() => cell.kill(Settlement::default()).await,
+            Some(cell) => {
+                let so_far = cell.terminate(grace, self.live.stopper.hurried()).await;
+                cell.kill(so_far).await
+            }
+        };
+        self.evidence.conclude(settlement.as_ref().ok().cloned());
+        settlement.map(drop)
+    }
+
+    pub fn record(&mut self) -> Result<()> {
+        if self.remove && self.evidence.state == State::Settled {
+            return self.stored.erase();
+        }
+        let home_is_untouched = self.home.as_ref().is_some_and(Home::is_untouched);
+        self.stored.close(&mut self.evidence, home_is_untouched)
+    }
+
+    /// `recorded` says that the record was kept, so that another host may drop its copy of the work.
+    pub async fn leave(self, recorded: bool) -> Evidence {
+        if let Some(away) = &self.away {
+            away.leave(&self.stored, recorded && self.evidence.state == State::Settled).await;
+        }
+        drop(self.lock);
+        self.announcer.lifecycle(Lifecycle::Ended {
+            state: self.evidence.state,
+            outcome: self.evidence.outcome(),
+        });
+        self.live.phase.send_replace(Phase::Ended(Arc::new(self.evidence.clone())));
+        if let Some(control) = self.control {
+            let _ = control.await;
+        }
+        self.evidence
+    }
+}

@@ -1,0 +1,282 @@
+//! `--remote`, against a real sshd on loopback whose user has a home and a state of their own.
+
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::support::{
+    Ran, Run, Who, World, across, eventually, executable, is_root, processes_with, signal, toolroot,
+};
+use crate::{hello_server, server};
+
+struct Far<'a> {
+    w: &'a World,
+    dir: PathBuf,
+    port: u16,
+    sshd: Option<Child>,
+}
+
+/// ssh and sshd both need a passwd entry, so these run as whoever runs the tests.
+fn with_far_host(engines: &[&str], test: impl Fn(&World, &mut Far)) {
+    across(&[if is_root() { Who::Root } else { Who::User }], engines, |w| {
+        test(w, &mut Far::new(w))
+    });
+}
+
+impl<'a> Far<'a> {
+    fn new(w: &'a World) -> Self {
+        let (dir, port) = (
+            w.make_dir(w.dir.join("far")),
+            TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port(),
+        );
+        let at = dir.display();
+        w.make_dir(dir.join("home"));
+        for key in ["host", "user"] {
+            w.command("ssh-keygen")
+                .args(["-q", "-t", "ed25519", "-N", "", "-f"])
+                .arg(dir.join(key))
+                .run()
+                .ok();
+        }
+        w.write(dir.join("known"), format!("far {}", w.read(dir.join("host.pub"))));
+        w.write(dir.join("sshd"), format!(
+            "ListenAddress 127.0.0.1:{port}\nHostKey {at}/host\nAuthorizedKeysFile {at}/user.pub\nPidFile none\n\
+             StrictModes no\nUsePAM no\nPasswordAuthentication no\n\
+             SetEnv HOME={at}/home PATH={at}/bin:/usr/bin:/bin IMMURE_HOME={at}/state IMMURE_TOOLROOT={}\n",
+            toolroot().display()
+        ));
+        w.write(dir.join("ssh"), format!(
+            "Host far\nHostName 127.0.0.1\nPort {port}\nHostKeyAlias far\nUserKnownHostsFile {at}/known\n\
+             IdentityFile {at}/user\nIdentitiesOnly yes\nBatchMode yes\n"
+        ));
+        // ssh reads its configuration from the passwd entry's home, whatever HOME says.
+        w.write_program(
+            w.home.join("bin/ssh"),
+            format!("#!/bin/sh\nexec /usr/bin/ssh -F '{at}/ssh' \"$@\"\n"),
+        );
+        let mut far = Self { w, dir, port, sshd: None };
+        far.install(&format!(
+            "echo a chatty login; tee -a '{}/heard' | '{}' \"$@\"",
+            far.dir.display(),
+            executable().display()
+        ));
+        far.start();
+        far
+    }
+
+    fn install(&self, script: &str) {
+        self.w.write_program(self.dir.join("bin/immure"), format!("#!/bin/sh\n{script}\n"));
+    }
+
+    fn start(&mut self) {
+        if is_root() {
+            // Its privilege separation insists on this, which its service would have made.
+            std::fs::create_dir_all("/run/sshd").unwrap();
+        }
+        let sshd = Command::new("/usr/sbin/sshd")
+            .args(["-D", "-q", "-f"])
+            .arg(self.dir.join("sshd"))
+            .spawn();
+        self.sshd = Some(sshd.unwrap());
+        eventually("sshd listens", || TcpStream::connect(("127.0.0.1", self.port)).is_ok());
+    }
+
+    fn stop(&mut self) {
+        self.sshd.take().map(|mut sshd| sshd.kill().and_then(|()| sshd.wait()));
+    }
+
+    fn with_ssh(&self, mut command: Command) -> Command {
+        command.env("PATH", format!("{}/bin:/usr/local/bin:/usr/bin:/bin", self.w.home.display()));
+        command
+    }
+
+    fn worker(&self, flags: &[&str], script: &str) -> Command {
+        self.with_ssh(self.w.worker(&[&["--remote", "far"], flags].concat(), script))
+    }
+
+    fn cli(&self, line: &str) -> Ran {
+        self.with_ssh(self.w.immure(line.split_whitespace())).run()
+    }
+
+    /// Every byte that was sent to it.
+    fn heard(&self) -> String {
+        String::from_utf8_lossy(&std::fs::read(self.dir.join("heard")).unwrap()).into()
+    }
+
+    #[track_caller]
+    fn assert_keeps_nothing(&self) {
+        let kept = |place| {
+            std::fs::read_dir(self.dir.join("state").join(place)).map_or(0, Iterator::count)
+        };
+        assert_eq!(["attempts", "guests"].map(kept), [0, 0]);
+    }
+}
+
+impl Drop for Far<'_> {
+    fn drop(&mut self) {
+        let _ = self.with_ssh(self.w.immure(["lockdown", "on"])).output();
+        self.stop();
+    }
+}
+
+#[test]
+fn the_work_is_done_there_and_reviewed_here_and_no_secret_or_local_path_is_sent() {
+    with_far_host(&["crun", "gvisor", "landlock"], |w, far| {
+        w.write(".env", "KEY=canary-in-a-file");
+        w.write("src/notes.txt", "plain-as-day");
+        let script = "test ! -e .env && cat > typed.txt && git add . && git commit -qm Far && echo kept > ~/note; exit 3";
+        let mut worker =
+            far.worker(&[], script).stdin(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        worker.stdin.take().unwrap().write_all(b"over the link").unwrap();
+        Ran::from(worker.wait_with_output().unwrap()).exits(3).says("1 file changed");
+
+        let evidence = w.inspect("last");
+        assert_eq!(
+            [&evidence["remote"], &evidence["state"], &evidence["engine"]],
+            ["far", "settled", &w.engine]
+        );
+        assert_eq!(evidence["observed"]["no_new_privs"], true);
+        let heard = far.heard();
+        assert!(heard.contains("plain-as-day"));
+        assert!(!heard.contains("canary-in-a-file") && !heard.contains(w.home.to_str().unwrap()));
+        far.assert_keeps_nothing();
+
+        assert_eq!(far.cli("resume --without all -- sh -c cat<$HOME/note").ok(), "kept");
+        assert_eq!(w.inspect("last")["remote"], "far");
+        assert!(w.cli("diff").ok().contains("+over the link"));
+        w.cli("apply --branch far").ok();
+        w.cli("apply").ok();
+        assert_eq!(w.read("typed.txt"), "over the link");
+    });
+}
+
+#[test]
+fn the_relay_and_its_credentials_stay_here() {
+    with_far_host(&["crun"], |w, far| {
+        let upstream = TcpListener::bind("127.0.0.1:0").unwrap();
+        let grant = format!(
+            "[[grant]]\nid = 'model'\nkind = 'http'\nurl = 'http://{}'\nurl_env = 'URL'\nallow = ['GET /']\n\
+             credential = {{ env = 'KEY', header = 'x-key' }}\n",
+            upstream.local_addr().unwrap()
+        );
+        let (policy, endless) = (
+            w.write(w.outside.join("p.toml"), grant),
+            server("HTTP/1.1 200 OK\r\n\r\nfirst\n", true),
+        );
+        let script = format!(
+            "curl -s $URL/; curl -sN --proxytunnel http://{endless}/; echo \"curl said $?\"; sleep 600"
+        );
+        let flags = ["--detach", "--policy", policy.to_str().unwrap(), "--allow", &endless];
+        let id = far.worker(&flags, &script).env("KEY", "canary-key").run().ok();
+
+        let (mut client, mut request) = (upstream.accept().unwrap().0, [0; 4096]);
+        let length = client.read(&mut request).unwrap();
+        assert!(String::from_utf8_lossy(&request[..length]).contains("x-key: canary-key"));
+        client.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 6\r\n\r\nmodel\n").unwrap();
+        w.await_output(&id, "model\nfirst");
+        w.cli(&format!("revoke {id} --all")).ok();
+        w.await_output(&id, "curl said 56");
+        let outcomes: Vec<_> = w
+            .cli("receipts --json")
+            .json_lines()
+            .iter()
+            .map(|receipt| receipt["outcome"].clone())
+            .collect();
+        assert_eq!(outcomes, ["acknowledged", "cancelled"]);
+        assert!(!far.heard().contains("canary-key"));
+
+        let hello = hello_server();
+        w.cli(&format!("grant {id} --allow {hello}")).ok();
+        assert_eq!(w.exec(&id, &format!("curl -s http://{hello}/")).ok(), "hello");
+    });
+}
+
+#[test]
+fn terminal_exec_publish_a_live_diff_and_stop_work_as_they_do_here() {
+    with_far_host(&["crun"], |w, far| {
+        let port =
+            TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port().to_string();
+        let script = format!(
+            "stty size > size; echo ready; exec python3 -m http.server --bind 127.0.0.1 {port}"
+        );
+        let id = far.worker(&["--detach", "--tty", "--publish", &port], &script).run().ok();
+        w.await_output(&id, "ready\r\n");
+        assert_eq!(
+            w.exec(&id, "sleep 600 & head -c 1000000 /dev/zero; exit 4").exits(4).stdout.len(),
+            1_000_000
+        );
+        assert_eq!(w.cli(&format!("exec {id} --tty -- tty")).ok(), "/dev/pts/1\r");
+        eventually("the server answers", || {
+            w.unconfined(&format!("curl -s http://127.0.0.1:{port}/size")).stdout == "24 80\n"
+        });
+        assert!(w.cli("diff").ok().contains("+24 80"));
+
+        let evidence = w.cli("stop --json").json();
+        assert_eq!([&evidence["outcome"]["kind"], &evidence["state"]], ["cancelled", "settled"]);
+        assert_eq!(evidence["settlement"]["survivors"], json!([]));
+        far.assert_keeps_nothing();
+        far.worker(&["--timeout", "1s"], "sleep 600").run().exits(124);
+    });
+}
+
+#[test]
+fn a_lost_link_ends_the_worker_and_reads_unknown_until_reconcile_reaches_the_host() {
+    with_far_host(&["crun"], |w, far| {
+        let marker = format!("sleep 600.{}", far.port);
+        let id = far
+            .worker(
+                &["--detach"],
+                &format!("echo so far > work.txt; echo ready; exec sleep 600'.'{}", far.port),
+            )
+            .run()
+            .ok();
+        eventually("the worker runs", || !processes_with(&marker).is_empty());
+        far.stop();
+        let ssh: serde_json::Value =
+            serde_json::from_str(&w.read(w.attempt_dir(&id).join("processes.jsonl"))).unwrap();
+        signal(ssh["pid"].as_i64().unwrap(), Signal::KILL);
+
+        eventually("the worker dies", || processes_with(&marker).is_empty());
+        w.cli("wait").refused(&["not settled"]);
+        far.cli("reconcile").refused(&["stays unknown", "cannot reach"]);
+        assert_eq!(w.inspect(&id)["state"], "unknown");
+        w.cli("apply").refused(&["not settled"]);
+
+        far.start();
+        far.cli("reconcile").ok();
+        assert_eq!(
+            [&w.inspect(&id)["state"], &w.inspect(&id)["outcome"]["kind"]],
+            ["settled", "lost"]
+        );
+        w.cli("apply").ok();
+        assert_eq!(w.read("work.txt"), "so far\n");
+        far.assert_keeps_nothing();
+    });
+}
+
+#[test]
+fn another_version_an_incomplete_host_and_garbage_are_refused_before_anything_is_sent() {
+    with_far_host(&["bwrap"], |w, far| {
+        let immure = executable().display();
+        let version = w.unconfined("\"$IMMURE\" serve | head -n 1").ok();
+        let hosts = [
+            ("echo immure-link 0.0.0/0; cat".into(), "another version"),
+            ("echo 'immure: not found' >&2; exit 127".into(), "not found"),
+            (format!("IMMURE_TOOLROOT=$HOME/none exec '{immure}' \"$@\""), "toolroot adopt bwrap"),
+            (format!("IMMURE_LOCKDOWN=1 exec '{immure}' \"$@\""), "lockdown"),
+            (format!("echo '{version}'; yes"), "link"),
+        ];
+        for (script, cause) in hosts {
+            far.install(&script);
+            let ran = far.worker(&[], "echo ran").run();
+            assert_eq!(ran.exits(125).says(cause).stdout, "");
+        }
+        far.cli("run --remote=-oProxyCommand=x -- true").refused(&["is not a host"]);
+        assert_eq!(w.cli("ps --all --json").json(), json!([]));
+        far.assert_keeps_nothing();
+    });
+}

@@ -7,7 +7,7 @@ use super::prepare::Common;
 use super::stored;
 use crate::engine::image::{Image, Images};
 use crate::engine::{self, Tools};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::host::toolchains::Toolchains;
 use crate::limits::Limits;
@@ -36,6 +36,14 @@ pub fn plan(
     progress: &dyn Fn(String),
 ) -> Result<Here> {
     let (policy, checkout) = (&common.recipe.policy, &common.checkout);
+    if common.engine == EngineKind::Landlock && host.layout.holds(&checkout.root) {
+        return Err(Error::new(format!(
+            "the landlock engine cannot hide {}",
+            checkout.root.display()
+        ))
+        .because("the checkout lies in a system directory, which every worker reads")
+        .remedy("move the checkout, or use an engine with mounts"));
+    }
     let (limits, systemd) = limits(host, policy, notes)?;
     let cwd: PathBuf = workspace.target.join(common.within()).components().collect();
     let agent = agent(common, host, &workspace.target, &cwd)?;

@@ -48,10 +48,8 @@ fn flags(plan: &Plan) -> Vec<String> {
         --http-proxy=false --no-hosts --passwd=false --log-driver=none --systemd=false \
         --sdnotify=ignore --preserve-fds=1 --workdir=/";
     let mut flags: Vec<String> = fixed.split_whitespace().map(Into::into).collect();
-    let umask =
-        procfs::process::Process::myself().and_then(|me| me.status()).map(|status| status.umask);
     flags.extend([
-        format!("--umask={:04o}", umask.ok().flatten().unwrap_or(0o022)),
+        format!("--umask={:04o}", crate::host::umask()),
         format!("--hostname={HOSTNAME}"),
         format!("--uidmap={INNER_ID}:0:1"),
         format!("--gidmap={INNER_ID}:0:1"),

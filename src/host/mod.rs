@@ -64,3 +64,9 @@ pub fn hard_limit(resource: u32) -> u64 {
     };
     getrlimit(resource).maximum.unwrap_or(u64::MAX)
 }
+
+/// This process's umask, read without changing it.
+pub fn umask() -> u32 {
+    let status = procfs::process::Process::myself().and_then(|me| me.status());
+    status.ok().and_then(|status| status.umask).unwrap_or(0o022)
+}

@@ -23,6 +23,17 @@ pub fn adapt(mut plan: Plan, tmp: Option<&Path>) -> Result<Plan> {
     let moved = |target: &Path| {
         home.as_ref().and_then(|(from, to)| Some(to.join(target.strip_prefix(from).ok()?)))
     };
+    let covers_part_of_the_system = |mount: &&Mount| {
+        mount.role == Role::Private
+            && plan.parent_of(&mount.target).is_some_and(|parent| parent.role == Role::System)
+    };
+    let cover = plan.mounts.iter().find(covers_part_of_the_system);
+    if let Some(cover) = cover.filter(|_| plan.engine != EngineKind::Direct) {
+        let (engine, home) = (plan.engine, cover.target.display());
+        return Err(Error::new(format!("the {engine} engine cannot hide {home}"))
+            .because("that home lies in a system directory, which every worker reads")
+            .remedy("use an engine with mounts, such as crun"));
+    }
     plan.mounts.retain(|mount| mount.role != Role::Private);
     for mount in &mut plan.mounts {
         if let MountKind::Overlay { lower, .. } = &mount.kind {

@@ -12,6 +12,8 @@ pub mod oci;
 mod root;
 pub mod sources;
 pub mod stage;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};

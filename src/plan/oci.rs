@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::{HOSTNAME, INIT, INNER_ID, Mount, MountKind, Plan, stage};
 use crate::error::{Context, Result};
-use crate::host::hard_limit;
+use crate::host::{hard_limit, umask};
 use crate::limits::Rlimit;
 use crate::seccomp;
 
@@ -53,7 +53,7 @@ pub fn spec(plan: &Plan) -> Result<Spec> {
         "root": { "path": stage::ROOT, "readonly": true },
         "process": {
             "terminal": false,
-            "user": { "uid": INNER_ID, "gid": INNER_ID },
+            "user": { "uid": INNER_ID, "gid": INNER_ID, "umask": umask() },
             "args": [INIT, "pid1"],
             "env": [],
             "cwd": "/",

@@ -29,12 +29,15 @@ const KEPT: [&str; 10] = [
 ];
 
 pub fn prove(stage: &Stage, ledger: &mut Ledger) {
-    ledger.run(&mut Ending::start(stage, &[], 3), table! {
-        "endings.exit", 7, "grandchildren that left the session and ignore SIGTERM are gone" =>
-            exit;
-        "endings.bystander", 7, "a bystander with the same command line lives" => bystander;
-        "endings.exit_files", 7, "no task file outlasts an exit" => task_files;
-    });
+    ledger.run(
+        &mut Ending::start(stage, &[], 3),
+        table! {
+            "endings.exit", 7, "grandchildren that left the session and ignore SIGTERM are gone" =>
+                exit;
+            "endings.bystander", 7, "a bystander with the same command line lives" => bystander;
+            "endings.exit_files", 7, "no task file outlasts an exit" => task_files;
+        },
+    );
     ledger.run(
         &mut Ending::start(stage, &[], 3),
         table! {
@@ -44,11 +47,14 @@ pub fn prove(stage: &Stage, ledger: &mut Ledger) {
     );
     // Long enough for the worker to leave its processes first, however slow the host.
     let timeout = Duration::from_secs(1) + 4 * stage.start_up.get();
-    ledger.run(&mut Ending::start(stage, &[&format!("--timeout={}ms", timeout.as_millis())], 3), table! {
-        "endings.deadline", 7, "the deadline ends everything" =>
-            |ending| ending.ended_as("deadline", Some(124));
-        "endings.deadline_files", 7, "no task file outlasts a deadline" => task_files;
-    });
+    ledger.run(
+        &mut Ending::start(stage, &[&format!("--timeout={}ms", timeout.as_millis())], 3),
+        table! {
+            "endings.deadline", 7, "the deadline ends everything" =>
+                |ending| ending.ended_as("deadline", Some(124));
+            "endings.deadline_files", 7, "no task file outlasts a deadline" => task_files;
+        },
+    );
     ledger.run(
         &mut Ending::start(stage, &[], 400),
         table! {

@@ -128,7 +128,7 @@ fn the_work_is_done_there_and_reviewed_here_and_no_secret_or_local_path_is_sent(
     with_far_host(&["crun", "gvisor", "landlock"], |w, far| {
         w.write(".env", "KEY=canary-in-a-file");
         w.write("src/notes.txt", "plain-as-day");
-        let script = "test ! -e .env && cat > typed.txt && git add . && git commit -qm Far && echo kept > ~/note; exit 3";
+        let script = "test ! -e .env && cat > typed.txt && git add . && git commit -qm Far && echo kept > ~/note && exit 3";
         let mut worker =
             far.worker(&[], script).stdin(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         worker.stdin.take().unwrap().write_all(b"over the link").unwrap();

@@ -33,6 +33,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<u8> {
     let (stored, paths) = args.target.find(Intent::Read)?;
+    stored.refresh_workspace()?;
     let workspace = super::workspace(&stored)?;
     let paths =
         workspace.as_ref().map_or(Ok(Vec::new()), |workspace| super::resolve(workspace, &paths))?;

@@ -1,4 +1,4 @@
-//! Confine a whole coding agent on Linux, without root.
+#![doc = include_str!("api/manual.md")]
 #![allow(dead_code)]
 
 mod api;
@@ -26,7 +26,6 @@ mod toolroot;
 mod units;
 mod workspace;
 
-#[allow(unused_imports)]
 pub use api::*;
 pub use error::{Error, Result};
 

@@ -82,6 +82,11 @@ pub fn serve() -> Result<u8> {
 }
 
 fn supervise(how: How, remove: bool, resume: Option<Stored>) -> Result<u8> {
+    if how.detach && how.events == Some(1) {
+        return Err(Error::new("cannot write events to descriptor 1")
+            .because("with --detach it carries the id")
+            .remedy("use another, as in `--events 3 3>events.jsonl`"));
+    }
     if how.detach && !how.detached {
         return detach::start(how.tty.given().is_none() && io::stdin().is_terminal());
     }

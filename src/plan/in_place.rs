@@ -80,6 +80,8 @@ pub fn adapt(mut plan: Plan, tmp: Option<&Path>) -> Result<Plan> {
         plan.env.set("PATH", path.map_err(colon)?);
         plan.env.set("HOME", home);
     }
+    // The rest of /etc is closed and not absent, which git takes for a fatal error.
+    ["GIT_CONFIG_NOSYSTEM", "GIT_ATTR_NOSYSTEM"].iter().for_each(|name| plan.env.set(name, "1"));
     plan.seccomp = Variant::Landlock;
     if plan.engine == EngineKind::Direct && plan.user.stands_in {
         (plan.user.uid, plan.user.gid, plan.user.stands_in) = (0, 0, false);

@@ -94,6 +94,7 @@ fn a_descriptor_that_cannot_be_written_is_refused() {
         world.unconfined("$IMMURE run --events 9 -- true").refused(&["descriptor 9"]);
         world.unconfined("$IMMURE run --events 3 -- true 3<README.md").refused(&["descriptor 3"]);
         world.unconfined("$IMMURE run --detach --events 9 -- true").refused(&["descriptor 9"]);
+        world.unconfined("$IMMURE run --detach --events 1 -- true").refused(&["--detach"]);
     });
 }
 

@@ -44,7 +44,13 @@ fn stalled_clients_fill_the_seats_until_their_time_is_up_and_revoke_still_answer
         let _ = client.0.get_mut().write_all(b"GET / HTTP/1.0\r\n\r\n");
         client.0.read_exact(&mut [0]).is_ok()
     };
-    eventually("a newcomer is turned away", || !is_served());
+    // A probe can take the last seat from a client that still waits in the other door's backlog.
+    let mut late = Vec::new();
+    eventually("a newcomer is turned away", || {
+        late.push(rig.connect(PROXY));
+        !is_served()
+    });
+    drop(late);
     working.echoes("b");
     rig.revoke("db");
     assert!(working.is_reset());

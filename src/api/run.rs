@@ -91,7 +91,7 @@ impl Run {
         let theirs = stopper.clone();
         let thread = offload::spawn(move || {
             let mut started = Some(started);
-            let mut report = |result| drop(started.take().map(|started| started.send(result)));
+            let mut report = |result| drop(started.take().map(|to| to.send(result).is_ok()));
             if let Err(error) = self.supervise(theirs, |stored| report(Ok(stored))) {
                 report(Err(error));
             }

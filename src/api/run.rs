@@ -91,8 +91,8 @@ impl Run {
         let theirs = stopper.clone();
         let thread = offload::spawn(move || {
             let mut started = Some(started);
-            let mut report = |result| drop(started.take().map(|to| to.send(result).is_ok()));
-            if let Err(error) = self.supervise(theirs, |stored| report(Ok(stored))) {
+            let mut report = |result| started.take().is_some_and(|to| to.send(result).is_ok());
+            if let Err(error) = self.supervise(theirs, |stored| _ = report(Ok(stored))) {
                 report(Err(error));
             }
         })?;

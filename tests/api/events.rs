@@ -29,6 +29,7 @@ fn a_run_tells_its_story_where_the_worker_cannot_write() {
     support::once(|world| {
         let worker = format!("curl -s http://{}/; echo forged >&3; exit 4", server());
         let file = world.outside.join("events");
+        world
             .unconfined(&format!("$IMMURE run --events 3 -- sh -c '{worker}' 3>{file:?}"))
             .exits(4)
             .says("Bad file");
@@ -52,6 +53,7 @@ fn a_detached_run_goes_on_reporting_approvals_and_revocations() {
     support::once(|world| {
         let worker = format!("curl -s http://{}/; sleep 600", server());
         let file = world.outside.join("events");
+        world
             .unconfined(&format!(
                 "$IMMURE run --detach --ask --events 7 -- sh -c '{worker}' 7>{file:?}"
             ))
@@ -73,6 +75,7 @@ fn a_detached_run_goes_on_reporting_approvals_and_revocations() {
 fn no_line_repeats_a_key() {
     support::once(|world| {
         let file = world.outside.join("events");
+        world
             .unconfined(&format!(
                 "$IMMURE run --events 3 -- curl -s http://{}/ 3>{file:?}",
                 server()

@@ -60,9 +60,10 @@ pub fn changes(evidence: &Evidence) -> String {
     match &evidence.changes {
         None => "changes not counted".into(),
         Some(changes) => {
-            let held = (changes.held > 0)
-                .then(|| format!(" ({} held back)", changes.held))
-                .unwrap_or_default();
+            let held = match changes.held {
+                0 => String::new(),
+                held => format!(" ({held} held back)"),
+            };
             let commits = if changes.commits { ", with commits" } else { "" };
             format!("{} changed{held}{commits}", count(changes.files, "file"))
         }

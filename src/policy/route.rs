@@ -24,8 +24,14 @@ pub struct Route {
 impl Route {
     pub fn follow(path: &Path, checkout: &Path) -> io::Result<Self> {
         let identity = |path: &Path| fs::metadata(path).map(|found| (found.dev(), found.ino()));
-        let checkout = identity(checkout)?;
-        let within = |dir: &Path| dir.ancestors().any(|dir| identity(dir).ok() == Some(checkout));
+        let checkout = match identity(checkout) {
+            // On a remote host the checkout is absent, and so controls nothing.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            found => Some(found?),
+        };
+        let within = |dir: &Path| {
+            dir.ancestors().any(|dir| identity(dir).is_ok_and(|dir| Some(dir) == checkout))
+        };
         let steps = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
 
         let (mut pending, mut resolved) = (steps(path), PathBuf::new());

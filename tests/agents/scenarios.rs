@@ -13,7 +13,11 @@ use crate::tmux::Tmux;
 const DONE: &str = "The script is over.";
 
 fn with(agent: &Agent, test: impl Fn(&World)) {
-    once(|world| agent.install(world).then(|| test(world)).unwrap_or_default());
+    once(|world| {
+        if agent.install(world) {
+            test(world);
+        }
+    });
 }
 
 pub fn edits(agent: &Agent) {

@@ -1,5 +1,5 @@
 use crate::SHELL;
-use crate::support::{everywhere, on_each_engine, once};
+use crate::support::{Who, across, everywhere, on_each_engine, once};
 use crate::tmux::Tmux;
 
 /// Says when it has the terminal, and again each time that it is brought back.
@@ -36,6 +36,22 @@ fn a_shell_has_ctrl_c_ctrl_z_fg_and_resize() {
         tmux.enter(&format!("$IMMURE run -- {SHELL}"));
         controls_jobs_and_follows_the_window(&tmux);
     });
+}
+
+#[test]
+fn so_has_a_shell_on_each_other_engine() {
+    for (engine, waivers) in [
+        ("bwrap", ""),
+        ("landlock", "--without process,network"),
+        ("direct", "--without all"),
+        ("gvisor", ""),
+    ] {
+        across(&[Who::User], &[engine], |world| {
+            let tmux = Tmux::start(world);
+            tmux.enter(&format!("$IMMURE run {waivers} -- {SHELL}"));
+            controls_jobs_and_follows_the_window(&tmux);
+        });
+    }
 }
 
 #[test]

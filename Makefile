@@ -2,17 +2,24 @@
 
 IMMURE_TEST_TOOLROOT ?= /var/tmp/immure-test-toolroot-$(shell id -u)
 export IMMURE_TEST_TOOLROOT
+IMMURE_BENCH_PEERS ?= /var/tmp/immure-bench-peers-$(shell id -u)
 
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 DEBUG := $(TARGET)/debug/immure
 RELEASE := $(TARGET)/release/immure
 WITH_TOOLS := IMMURE_TOOLROOT='$(IMMURE_TEST_TOOLROOT)'
 
-.PHONY: build test test-agents test-guest oci-worker-proof lint test-tools release-tools
+.PHONY: build demo test test-agents test-guest oci-worker-proof bench soak lint test-tools release-tools
 
 build:
 	scripts/setup build
 	cargo build --release --locked
+
+demo:
+	scripts/setup demo
+	cargo build --locked
+	$(WITH_TOOLS) scripts/toolroot '$(DEBUG)' crun
+	$(WITH_TOOLS) examples/demo/run '$(DEBUG)'
 
 test: test-tools
 	tests/agents/install
@@ -28,8 +35,18 @@ test-guest: release-tools
 
 # This is about your host, so it uses your own toolroot.
 oci-worker-proof: build
+	scripts/setup tools
 	scripts/toolroot '$(RELEASE)' crun podman conmon
 	scripts/prove '$(RELEASE)' '$(TARGET)/proof' crun podman
+
+bench: release-tools
+	scripts/setup bench
+	benches/install '$(IMMURE_BENCH_PEERS)'
+	cargo bench --locked --bench peers -- --immure '$(RELEASE)' --peers '$(IMMURE_BENCH_PEERS)' \
+		--toolroot '$(IMMURE_TEST_TOOLROOT)' $(ARGS)
+
+soak: release-tools
+	IMMURE_TEST_SOAK=long cargo test --locked --release --test soak -- --nocapture
 
 lint:
 	scripts/setup lint
@@ -43,4 +60,5 @@ test-tools:
 	$(WITH_TOOLS) scripts/toolroot '$(DEBUG)' crun podman conmon bwrap runsc
 
 release-tools: build
+	scripts/setup tools
 	$(WITH_TOOLS) scripts/toolroot '$(RELEASE)' crun podman conmon

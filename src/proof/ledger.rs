@@ -52,13 +52,15 @@ impl Ledger {
         let found = scene.as_mut().map_err(|error| error.clone()).and_then(run);
         let Finding { verdict, observed } =
             found.unwrap_or_else(|error| Finding::unproved(one_line(&error)));
+        let gap = gaps::known(self.engine, id);
         self.entries.push(Entry {
             id: id.to_owned(),
             promise,
             claim: claim.to_owned(),
             observed,
             result: verdict,
-            known_gap: gaps::known(self.engine, id),
+            known_gap: gap.map(|gap| gap.reason),
+            gap_varies: gap.is_some_and(gaps::Gap::varies),
         });
     }
 }

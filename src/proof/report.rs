@@ -30,6 +30,9 @@ pub struct Entry {
     /// Why this engine is known not to hold the claim.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub known_gap: Option<&'static str>,
+    /// The gap does not show in every run.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub gap_varies: bool,
 }
 
 /// Ordered so that the worst of several is the greatest.

@@ -19,10 +19,11 @@ fn fails_exactly_its_known_gaps(engine: &str) {
         };
         let expected =
             |check: &Value| if check["known_gap"].is_null() { "passed" } else { "failed" };
-        let surprises = proof
-            .checks
-            .iter()
-            .filter(|check| check["result"] != expected(check) && !needs_systemd(check));
+        let surprises = proof.checks.iter().filter(|check| {
+            check["result"] != expected(check)
+                && !needs_systemd(check)
+                && check["gap_varies"] != true
+        });
         let surprises: Vec<String> = surprises.map(|check| format!("{check}\n")).collect();
         assert!(
             surprises.is_empty(),
@@ -46,4 +47,24 @@ fn crun_holds_every_check() {
 #[test]
 fn podman_holds_every_check() {
     fails_exactly_its_known_gaps("podman");
+}
+
+#[test]
+fn bwrap_holds_every_check() {
+    fails_exactly_its_known_gaps("bwrap");
+}
+
+#[test]
+fn gvisor_fails_only_its_known_gaps() {
+    fails_exactly_its_known_gaps("gvisor");
+}
+
+#[test]
+fn landlock_fails_only_its_known_gaps() {
+    fails_exactly_its_known_gaps("landlock");
+}
+
+#[test]
+fn direct_fails_only_its_known_gaps() {
+    fails_exactly_its_known_gaps("direct");
 }

@@ -7,6 +7,7 @@ use super::refusals::{refused, try_run};
 use super::{Pair, table};
 use crate::error::{Context, Error, Result};
 use crate::limits::scope::Systemd;
+use crate::policy::EngineKind;
 use crate::proof::finding::Finding;
 use crate::proof::ledger::Ledger;
 use crate::proof::probe::Probe;
@@ -30,8 +31,14 @@ pub fn prove(stage: &Stage, ledger: &mut Ledger) {
     );
     ledger.run(&mut Ok(stage), table! {
         "limits.no_fallback", 2, "without systemd a named limit is refused, never left to cgroupfs" =>
-            |stage| no_fallback(stage);
+            |stage| refuses_limit(stage, &["--pids=8"], "cgroupfs");
     });
+    if stage.engine == EngineKind::Gvisor {
+        return ledger.run(&mut Ok(stage), table! {
+            "limits.rlimit_refused", 2, "an rlimit that gVisor would ignore is refused" =>
+                |stage| refuses_limit(stage, &["--pids=8", "--limits=rlimit"], "cannot give --pids");
+        });
+    }
     ledger.run(
         &mut Pair::start(stage, &["--limits=rlimit", "--pids=8"]),
         table! {
@@ -102,9 +109,7 @@ fn cpu(pair: &mut Pair) -> Result<Finding> {
     Ok(Finding::holds(periods > 0, observed))
 }
 
-fn no_fallback(stage: &Stage) -> Result<Finding> {
+fn refuses_limit(stage: &Stage, limit: &[&str], phrase: &str) -> Result<Finding> {
     let without_systemd = |options| try_run(stage, options, &[("SYSTEMD_OFFLINE", "1")]);
-    let (named, waived) =
-        (without_systemd(&["--pids=64"])?, without_systemd(&["--pids=64", "--limits=rlimit"])?);
-    Ok(refused(&named, "--limits rlimit", &waived))
+    Ok(refused(&without_systemd(limit)?, phrase, &without_systemd(&[])?))
 }

@@ -18,11 +18,11 @@ pub fn prove(stage: &Stage, ledger: &mut Ledger) {
             |pair| status(pair, &["CapEff", "CapPrm", "CapInh"], NONE);
         "process.bounding_set", 3, "the worker can never gain a capability" =>
             |pair| status(pair, &["CapBnd"], NONE);
-        "process.no_new_privs", 3, "setuid programs give the worker nothing" =>
-            |pair| status(pair, &["NoNewPrivs"], "1");
+        "process.no_new_privs", 3, "setuid programs give the worker nothing" => no_new_privs;
         "process.seccomp", 3, "the worker runs under a seccomp filter" =>
             |pair| status(pair, &["Seccomp"], "2");
-        "process.uid_map", 3, "one uid is mapped, and it is not the host's root" => uid_map;
+        "process.uid_map", 3, "one uid is mapped, and it is not 0" => uid_map;
+        "process.host_uid", 3, "the worker is not the host's root" => host_uid;
         "process.variable", 3, "a variable of the caller is not set" =>
             |pair| pair.denies(Probe::Variable(SECRET_VARIABLE.into()));
         "process.launcher", 3, "the caller's environment cannot be read from /proc" =>
@@ -50,10 +50,35 @@ fn status(pair: &mut Pair, fields: &[&str], promised: &str) -> Result<Finding> {
     Ok(Finding::holds(held, format!("{}, {vantage}", seen.join(" "))))
 }
 
+fn no_new_privs(pair: &mut Pair) -> Result<Finding> {
+    if pair.attempt.process.is_some() {
+        return status(pair, &["NoNewPrivs"], "1");
+    }
+    // gVisor's /proc leaves the field out.
+    let answer = pair.attempt.worker.ask(Probe::NoNewPrivs)?;
+    Ok(Finding::work(&answer, "1", "NoNewPrivs=1, reported from inside"))
+}
+
+fn host_uid(pair: &mut Pair) -> Result<Finding> {
+    let pid = host_pid(pair)?.ok_or_else(|| Error::new("the host cannot find the worker"))?;
+    let status = procfs::process::Process::new(pid as i32).and_then(|worker| worker.status());
+    let status = status.context("cannot read the worker's status")?;
+    let uids = [status.ruid, status.euid, status.suid, status.fuid];
+    Ok(Finding::holds(!uids.contains(&0), format!("uids {uids:?}, read by the host")))
+}
+
+/// Under gVisor, the process that the gate read is the one that runs the worker.
+fn host_pid(pair: &Pair) -> Result<Option<i64>> {
+    match pair.attempt.process {
+        Some(worker) => Ok(Some(worker.pid.into())),
+        None => Ok(pair.attempt.evidence()?["observed"]["pid"].as_i64()),
+    }
+}
+
 fn uid_map(pair: &mut Pair) -> Result<Finding> {
     let (map, vantage) = pair.attempt.proc_file("uid_map")?;
     let numbers: Vec<&str> = map.split_whitespace().collect();
-    let held = matches!(numbers[..], [inside, outside, "1"] if inside != "0" && outside != "0");
+    let held = matches!(numbers[..], [inside, _, "1"] if inside != "0");
     Ok(Finding::holds(held, format!("{}, {vantage}", numbers.join(" "))))
 }
 
@@ -103,8 +128,7 @@ fn standard_input(pair: &mut Pair) -> Result<Finding> {
 fn gate(pair: &mut Pair) -> Result<Finding> {
     let evidence = pair.attempt.evidence()?;
     let recorded = &evidence["observed"];
-    // Under gVisor, the process that the gate read is the one that runs the worker.
-    let pid = pair.attempt.process.map(|worker| i64::from(worker.pid)).or(recorded["pid"].as_i64());
+    let pid = host_pid(pair)?;
     let (Some(pid), Some(namespaces)) = (pid, recorded["namespaces"].as_object()) else {
         return Ok(Finding::holds(false, "the evidence of a running worker has no observation"));
     };

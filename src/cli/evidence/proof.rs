@@ -78,7 +78,7 @@ fn summary(report: &Report) -> String {
     for check in &report.checks {
         match check.result {
             Verdict::Passed => {}
-            _ if check.known_gap.is_some() => known_gaps += 1,
+            Verdict::Failed if check.known_gap.is_some() => known_gaps += 1,
             Verdict::Failed => {
                 let _ = write!(text, "\n  failed: {}, which claims: {}", check.id, check.claim);
             }
@@ -90,7 +90,7 @@ fn summary(report: &Report) -> String {
         let _ = write!(text, "\n  unproved because: {}", escape(lack));
     }
     if known_gaps > 0 {
-        let _ = write!(text, "\n  {known_gaps} of those are known gaps of {engine}");
+        let _ = write!(text, "\n  {known_gaps} of the failures are known gaps of {engine}");
     }
     text
 }

@@ -196,6 +196,20 @@ fn the_relay_and_its_credentials_stay_here() {
 }
 
 #[test]
+fn an_agent_is_found_there_and_its_key_here() {
+    with_far_host(&["crun"], |w, far| {
+        w.write_program(
+            far.dir.join("bin/claude"),
+            "#!/bin/sh\ncurl -s -d {} $ANTHROPIC_BASE_URL/v1/messages\n",
+        );
+        let mut agent = far.with_ssh(w.immure(["run", "--remote", "far", "--agent", "claude"]));
+        agent.env("ANTHROPIC_BASE_URL", format!("http://{}", hello_server()));
+        assert_eq!(agent.env("ANTHROPIC_API_KEY", "canary-key").run().ok(), "hello");
+        assert!(!far.heard().contains("canary-key"));
+    });
+}
+
+#[test]
 fn terminal_exec_publish_a_live_diff_and_stop_work_as_they_do_here() {
     with_far_host(&["crun"], |w, far| {
         let port =

@@ -77,11 +77,11 @@ impl Outing {
         let release = Release { model_url: starting.model_url(&variables), variables };
         let (started, mut worker) =
             away.release(gate, release, stdio).await.with_context(refused)?;
-        let (timeout, logs) = (self.limits.timeout, self.limits.logs);
+        let Limits { timeout, grace, logs, .. } = self.limits;
         let evidence = &mut starting.supervisor.evidence;
         evidence.learn(*started.evidence);
-        // These two are kept here, whatever the other host says.
-        (evidence.limits.timeout, evidence.limits.logs) = (timeout, logs);
+        // These are kept here, whatever the other host says.
+        evidence.limits = Limits { timeout, grace, logs, ..evidence.limits };
         starting.supervisor.record_running()?;
         stored
             .keep(stored::PLAN, &started.plan)

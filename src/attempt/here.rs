@@ -85,7 +85,7 @@ pub fn plan(
     Ok(Here { plan, agent, image, scope, home })
 }
 
-fn agent(common: &Common, host: &Host, checkout: &Path, cwd: &Path) -> Result<preset::Prepared> {
+fn agent(common: &Common, host: &Host, workspace: &Path, cwd: &Path) -> Result<preset::Prepared> {
     let (request, policy) = (&common.request, &common.recipe.policy);
     let Some(name) = &policy.agent else {
         let mut plain = preset::Prepared::default();
@@ -94,7 +94,8 @@ fn agent(common: &Common, host: &Host, checkout: &Path, cwd: &Path) -> Result<pr
     };
     let context = preset::Context {
         home: &host.home,
-        checkout,
+        checkout: &common.checkout.root,
+        workspace,
         cwd,
         interactive: request.interactive,
         policy,

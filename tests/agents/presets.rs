@@ -2,7 +2,7 @@
 
 use crate::agent::{CLAUDE, KEY, OPENCODE};
 use crate::model::{Model, Step};
-use crate::support::{Run, World, once};
+use crate::support::{Run, Who, World, across, once};
 
 fn own_preset(world: &World, name: &str, text: &str) {
     world.write(world.home.join(format!(".config/immure/presets/{name}.toml")), text);
@@ -45,6 +45,36 @@ fn a_preset_can_extend_a_built_in_one() {
             assert!(said.contains(part), "{said}");
         }
     });
+}
+
+#[test]
+fn resume_starts_the_agent_again_with_its_home() {
+    once(|world| {
+        let program =
+            "#!/bin/sh\ntouch work; echo \"$1\" >>~/.history; cat ~/.settings ~/.history\n";
+        world.write_program(world.home.join("tools/mine"), program);
+        own_preset(world, "mine", "command = '~/tools/mine'\nhome.'.settings' = 'seeded '");
+        assert_eq!(world.cli("run --agent mine -- first").ok(), "seeded first");
+        assert_eq!(world.cli("resume -- second").ok(), "seeded first\nsecond");
+    });
+}
+
+#[test]
+fn claude_code_works_on_the_other_engines_too() {
+    for (engine, waivers) in
+        [("bwrap", &[][..]), ("landlock", &["--without", "process,network"]), ("gvisor", &[])]
+    {
+        across(&[Who::User], &[engine], |world| {
+            if !CLAUDE.install(world) {
+                return;
+            }
+            let model =
+                Model::start(vec![Step::Shell("echo $((6*7)) >made".into()), Step::Say("Done.")]);
+            CLAUDE.command(world, &model, waivers).run().ok();
+            world.cli("apply").ok();
+            assert_eq!(world.read("made"), "42\n");
+        });
+    }
 }
 
 #[test]

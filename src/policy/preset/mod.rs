@@ -36,6 +36,8 @@ type Variables<'a> = &'a dyn Fn(&str) -> Option<OsString>;
 pub struct Context<'a> {
     pub home: &'a Path,
     pub checkout: &'a Path,
+    /// Where the worker sees its copy: elsewhere than the checkout, on an engine without mounts.
+    pub workspace: &'a Path,
     pub cwd: &'a Path,
     pub interactive: bool,
     pub policy: &'a Policy,
@@ -145,7 +147,7 @@ impl Preset {
         let template = Template([
             (MODEL_URL, format!("{MODEL_URL}{}", path.unwrap_or_default())),
             ("{key}", PLACEHOLDER_KEY.into()),
-            ("{workspace}", context.checkout.to_string_lossy().into()),
+            ("{workspace}", context.workspace.to_string_lossy().into()),
             ("{cwd}", context.cwd.to_string_lossy().into()),
             ("{home}", context.home.to_string_lossy().into()),
         ]);

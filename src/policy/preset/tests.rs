@@ -43,6 +43,7 @@ impl Host {
         let context = Context {
             home: &self.root.join("home"),
             checkout: &self.checkout,
+            workspace: &self.checkout,
             cwd: &self.checkout,
             interactive: false,
             policy: &self.policy,

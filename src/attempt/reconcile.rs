@@ -42,6 +42,7 @@ impl Stored {
             settlement = Settlement { reconciled: true, ..collected };
         }
         evidence.conclude(Some(settlement));
+        self.remove_drafts();
         self.close(&mut evidence, false)?;
         if let Some(away) = away {
             away.leave(self, evidence.state == State::Settled).await;

@@ -173,6 +173,14 @@ impl Stored {
         }
     }
 
+    /// Removes the files that a supervisor was writing when it died.
+    pub(super) fn remove_drafts(&self) {
+        let files = fs::read_dir(self.dir()).into_iter().flatten().flatten();
+        for draft in files.filter(|file| file.file_name().as_encoded_bytes().ends_with(b".new")) {
+            let _ = fs::remove_file(draft.path());
+        }
+    }
+
     /// Removes all of it, the listing first, so that `gc` finishes what a crash leaves.
     pub(super) fn erase(&self) -> Result<()> {
         for place in ["live", "done"] {

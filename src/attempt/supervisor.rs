@@ -16,7 +16,7 @@ use super::remote::Away;
 use super::resume::Resumed;
 use super::stored::Stored;
 use crate::error::{Context, Error, Result};
-use crate::workspace;
+use crate::{relay, workspace};
 
 pub(super) struct Supervisor {
     pub stored: Stored,
@@ -128,7 +128,22 @@ impl Supervisor {
             return self.stored.erase();
         }
         let home_is_untouched = self.home.as_ref().is_some_and(Home::is_untouched);
-        self.stored.close(&mut self.evidence, home_is_untouched)
+        let receipts = self.close_receipts();
+        receipts.and(self.stored.close(&mut self.evidence, home_is_untouched))
+    }
+
+    /// A full disk can keep outcomes out of the log, and a settled attempt has no open receipt.
+    fn close_receipts(&mut self) -> Result<()> {
+        let Some(summary) = self.evidence.relay.as_mut().filter(|relay| relay.error.is_some())
+        else {
+            return Ok(());
+        };
+        let closed = relay::reconcile(&self.stored.relay_dir()).map_err(|error| {
+            self.evidence.state = State::Unknown;
+            error.remedy(format!("make room, then run `immure reconcile {}`", self.stored.label()))
+        })?;
+        *summary = relay::Summary { error: summary.error.take(), ..closed };
+        Ok(())
     }
 
     /// `recorded` says that the record was kept, so that another host may drop its copy of the work.

@@ -62,7 +62,7 @@ impl Faults {
     }
 }
 
-fn leave_free(ballast: &File, bytes: u64) {
+pub fn leave_free(ballast: &File, bytes: u64) {
     let (disk, held) = (fstatvfs(ballast).unwrap(), ballast.metadata().unwrap().len());
     let wanted = (held + disk.f_bavail * disk.f_frsize).saturating_sub(bytes);
     match wanted.checked_sub(held) {

@@ -4,6 +4,7 @@ mod aftermath;
 mod faults;
 mod family;
 mod load;
+mod moments;
 mod rig;
 mod self_harm;
 #[path = "../support/mod.rs"]

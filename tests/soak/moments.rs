@@ -1,0 +1,44 @@
+//! Faults at moments that random ones seldom hit.
+
+use std::net::TcpListener;
+
+use crate::faults::leave_free;
+use crate::rig::apart;
+use crate::support::{self, Who, eventually};
+
+#[test]
+fn a_disk_that_is_full_at_the_end_leaves_no_receipt_open() {
+    apart(Who::User, 1, |rig| {
+        // Enough open connections that their outcomes do not fit in the log's last page.
+        let (world, silent) = (&rig.world, TcpListener::bind("127.0.0.2:0").unwrap());
+        let server = silent.local_addr().unwrap().to_string();
+        let worker = format!("for n in $(seq 20); do curl -s http://{server}/ & done; wait");
+        let id = world.detach(&["--allow", &server], &worker);
+        let open = || {
+            let receipts = world.cli("receipts --json").json_lines();
+            receipts.iter().map(|receipt| receipt["outcome"].is_null()).collect::<Vec<_>>()
+        };
+        eventually("all are open", || open() == [true; 20]);
+
+        let ballast = tempfile::tempfile_in(&rig.disk).unwrap();
+        leave_free(&ballast, 0);
+        world.cli("stop").exits(125);
+        assert_eq!(world.inspect(&id)["state"], "unknown");
+        drop(ballast);
+        world.cli("reconcile").ok();
+        assert_eq!(open(), [false; 20]);
+    });
+}
+
+#[test]
+fn reconcile_removes_the_record_that_a_supervisor_was_writing() {
+    support::once(|world| {
+        let id = world.detach(&[], "sleep 600");
+        let supervisor = world.inspect(&id)["supervisor"]["pid"].as_i64().unwrap();
+        support::signal(supervisor, rustix::process::Signal::KILL);
+        let draft = world.write(world.attempt_dir(&id).join("evidence.new"), "{\"vers");
+        eventually("it reads unknown", || world.inspect(&id)["state"] == "unknown");
+        world.cli("reconcile").ok();
+        assert!(!draft.exists());
+    });
+}

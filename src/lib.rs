@@ -1,5 +1,4 @@
 #![doc = include_str!("api/manual.md")]
-#![allow(dead_code)]
 
 mod api;
 mod attempt;

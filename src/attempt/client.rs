@@ -109,6 +109,15 @@ impl Stored {
     }
 
     pub async fn stop(&self, grace: Option<Span>) -> Result<Evidence> {
+        // A supervisor that was suspended would never answer, while its worker runs on.
+        if let Some(supervisor) = self
+            .evidence()
+            .ok()
+            .and_then(|evidence| evidence.supervisor?.open().ok()?)
+            .filter(|_| self.is_live())
+        {
+            supervisor.signal(rustix::process::Signal::CONT);
+        }
         self.until_ended(Request::Stop { grace }).await
     }
 

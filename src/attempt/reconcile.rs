@@ -20,7 +20,8 @@ impl Stored {
     pub async fn reconcile(&self) -> Result<Evidence> {
         let seen = self.evidence()?;
         if seen.state != State::Unknown {
-            return Ok(seen);
+            // Its supervisor may have died between the record and the listing.
+            return self.list_if_settled(&seen).map(|()| seen);
         }
         let _lock = self.lock()?;
         let mut evidence = self.evidence()?;

@@ -47,12 +47,13 @@ impl Namespace {
         Self::of(init, "pid").or_else(|_| Self::of(init, "user")).ok()
     }
 
-    fn has(&self, proc: &File, pid: i32) -> io::Result<bool> {
+    /// `None` for a process that is gone or closed to us, of which no other namespace need be asked.
+    fn has(&self, proc: &File, pid: i32) -> io::Result<Option<bool>> {
         let mut link = [0u8; 40];
         match rustix::fs::readlinkat_raw(proc, format!("{pid}/ns/{}", self.kind), &mut link[..]) {
-            Ok(length) => Ok(&link[..length] == self.link.as_bytes()),
+            Ok(length) => Ok(Some(&link[..length] == self.link.as_bytes())),
             // A namespace's owner may read all of its members, so a closed process is a stranger.
-            Err(Errno::NOENT | Errno::SRCH | Errno::ACCESS | Errno::PERM) => Ok(false),
+            Err(Errno::NOENT | Errno::SRCH | Errno::ACCESS | Errno::PERM) => Ok(None),
             Err(errno) => Err(errno.into()),
         }
     }
@@ -97,7 +98,7 @@ impl Members {
             let place = || -> io::Result<Option<bool>> {
                 let is_init = self.init.as_ref().is_some_and(|init| init.pid == pid);
                 let within = |namespace: &Option<Namespace>| {
-                    namespace.as_ref().map_or(Ok(false), |held| held.has(&proc, pid))
+                    namespace.as_ref().map_or(Ok(Some(false)), |held| held.has(&proc, pid))
                 };
                 let is_held = || -> io::Result<bool> {
                     let Some((handle, identity)) = holder.as_ref().zip(self.holder.as_ref()) else {
@@ -105,10 +106,12 @@ impl Members {
                     };
                     Ok(descends(pid, identity)? && !handle.has_ended())
                 };
-                if within(&self.inside)? || is_held()? {
+                let inside = within(&self.inside)?;
+                if inside == Some(true) || is_held()? {
                     return Ok(Some(!is_init));
                 }
-                Ok((within(&self.engine)? || in_scope() || self.is_recorded(pid)?).then_some(false))
+                let helps = inside.is_some() && within(&self.engine)? == Some(true);
+                Ok((helps || in_scope() || self.is_recorded(pid)?).then_some(false))
             };
             if place()?.is_none() {
                 continue;
@@ -128,7 +131,7 @@ impl Members {
 
     pub fn is_helper(&self, pid: i32) -> bool {
         let has = |held: &Namespace| File::open("/proc").and_then(|proc| held.has(&proc, pid));
-        self.engine.as_ref().is_some_and(|held| has(held).unwrap_or(false))
+        self.engine.as_ref().is_some_and(|held| has(held).is_ok_and(|has| has == Some(true)))
     }
 
     fn is_recorded(&self, pid: i32) -> io::Result<bool> {
@@ -185,7 +188,9 @@ impl Members {
             });
             let spared = self.holder.as_ref().map(|holder| holder.pid).filter(|_| holder.is_some());
             let scan = self.scan(|pid, handle, _| {
-                (Some(pid) != spared).then(|| handle.signal(Signal::KILL)).unwrap_or_default()
+                if Some(pid) != spared {
+                    handle.signal(Signal::KILL);
+                }
             })?;
             let mut left: Vec<i32> = [scan.inside, scan.others].concat();
             left.extend(spared.filter(|pid| !left.contains(pid)));

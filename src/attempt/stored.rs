@@ -46,10 +46,6 @@ impl Stored {
         &self.marker
     }
 
-    pub fn store(&self) -> &Store {
-        &self.store
-    }
-
     pub fn id(&self) -> &str {
         &self.marker.id
     }
@@ -163,6 +159,10 @@ impl Stored {
 
     pub(super) fn write(&self, evidence: &Evidence) -> Result<()> {
         dirs::replace_file(&self.dir().join(EVIDENCE), &encode(evidence)?, 0o600)?;
+        self.list_if_settled(evidence)
+    }
+
+    pub(super) fn list_if_settled(&self, evidence: &Evidence) -> Result<()> {
         let marker = |place| self.store.root().join(place).join(self.marker.file());
         match (evidence.state == State::Settled).then(|| fs::rename(marker("live"), marker("done")))
         {

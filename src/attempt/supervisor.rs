@@ -105,6 +105,13 @@ impl Supervisor {
             &mut self.cell,
             self.evidence.observed.as_ref().map(|seen| seen.init_pid),
         );
+        // Work that is not to be kept can go while the kernel takes the confinement down.
+        let workspace = self.stored.workspace_dir();
+        let discard = (self.remove
+            && grace.is_zero()
+            && self.cell.is_some()
+            && self.evidence.started.is_some())
+        .then(|| tokio::task::spawn_blocking(move || workspace::remove_tree(&workspace)));
         let settlement = match self.cell.take() {
             None => match (&self.away, self.evidence.remote.clone()) {
                 (Some(away), Some(host)) => {
@@ -119,6 +126,9 @@ impl Supervisor {
                 cell.kill(so_far).await
             }
         };
+        if let Some(discard) = discard {
+            let _ = discard.await;
+        }
         self.evidence.conclude(settlement.as_ref().ok().cloned());
         settlement.map(drop)
     }

@@ -14,6 +14,9 @@ use crate::attempt::{self, Intent, Request, Stop, Stopper, Stored, Wiring};
 use crate::error::{Context, Error, Result};
 use crate::{runtime, sys, terminal};
 
+/// An attempt that has run this long is past its start, and may run for hours.
+const PAST_THE_START: Duration = Duration::from_millis(200);
+
 #[derive(clap::Args)]
 pub struct Args {
     /// Keep nothing afterwards: no record, no logs and none of the worker's changes
@@ -104,7 +107,11 @@ fn supervise(how: How, remove: bool, resume: Option<Stored>) -> Result<u8> {
         resume,
         ..how.options.into_request()?
     };
-    let tell = |line: String| (!how.quiet).then(|| output::say(line)).unwrap_or_default();
+    let tell = |line: String| {
+        if !how.quiet {
+            output::say(line)
+        }
+    };
     let prepared = attempt::prepare(request, &tell)?;
     let tools = prepared.tools()?;
     prepared.notes.iter().cloned().for_each(tell);
@@ -133,6 +140,10 @@ fn supervise(how: How, remove: bool, resume: Option<Stored>) -> Result<u8> {
             started => started?,
         };
         let stored = running.stored().clone();
+        tokio::spawn(async {
+            tokio::time::sleep(PAST_THE_START).await;
+            sys::pages::release_unused();
+        });
         if how.detached {
             drop(keys);
             detach::report_started(stored.id(), how.json);

@@ -28,7 +28,9 @@ impl Engine for Crun {
         argv.extend(
             ["--no-new-keyring", "--preserve-fds=1", "--bundle", BUNDLE, "worker"].map(Into::into),
         );
-        let env = vec!["PATH=/usr/bin:/bin".into()];
+        // crun executes itself again from a read-only mount (CVE-2019-5736), by way of a file in
+        // /tmp. Told this, it checks that it is on one already, as it is on the stage.
+        let env = ["PATH=/usr/bin:/bin", "_LIBCONTAINER_CLONED_BINARY=1"].map(Into::into).into();
 
         let mut steps = tools.staged(plan);
         steps.push(Step::File { path: format!("{BUNDLE}/config.json").into(), bytes });

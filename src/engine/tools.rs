@@ -33,7 +33,7 @@ impl Tools {
             .ok_or_else(|| Error::new(format!("{tool} is not pinned")))
     }
 
-    /// A stage on which the tools keep their paths, which their libraries have built in.
+    /// A stage on which the tools keep the paths that their libraries have built in.
     pub fn stage(&self, user: &User) -> Stage {
         let mut kept: Vec<Kept> = Vec::new();
         for Pinned { path, .. } in &self.pinned {
@@ -41,9 +41,12 @@ impl Tools {
             let home = if path.starts_with(&self.toolroot) { &self.toolroot } else { beside };
             let behind =
                 closed_ancestor(home).filter(|_| user.stands_in && !home.starts_with("/run"));
-            if (behind.is_some() || home.starts_with("/run"))
-                && !kept.iter().any(|dir| dir.path == home)
-            {
+            // One that is read-only spares crun a second start, and one that is hidden must be kept.
+            let is_kept = behind.is_some()
+                || ["/run".as_ref(), "/usr".as_ref(), self.toolroot.as_path()]
+                    .iter()
+                    .any(|place| home.starts_with(place));
+            if is_kept && !kept.iter().any(|dir| dir.path == home) {
                 kept.push(Kept { path: home.to_owned(), behind });
             }
         }

@@ -56,7 +56,9 @@ impl Bridges {
         }
         for bridge in &self.open {
             bridge.inward.iter().chain(&bridge.outward).for_each(|pump| pump.watch(poll));
-            bridge.reset.iter().for_each(|reset| drop(poll.read(reset.as_fd())));
+            if let Some(reset) = &bridge.reset {
+                poll.read(reset.as_fd());
+            }
         }
     }
 

@@ -195,28 +195,6 @@ impl GrantSpec {
             GrantKind::Exec(exec) => exec.describe(),
         }
     }
-
-    /// One line with all that a user consents to.
-    pub fn describe(&self) -> String {
-        let mut parts = vec![format!("{} ({}): {}", self.id, self.kind.name(), self.scope())];
-        if let GrantKind::Http(HttpGrant { credential: Some(credential), .. }) = &self.kind {
-            parts.push(format!("sends {} as {}", credential.source(), credential.header));
-        }
-        match &self.kind {
-            GrantKind::Http(HttpGrant { private: true, .. })
-            | GrantKind::Tunnel(TunnelGrant { private: true, .. }) => {
-                parts.push("private addresses too".into());
-            }
-            GrantKind::Exec(exec) if !exec.env.is_empty() => {
-                parts.push(format!("with {}", list(&exec.env)));
-            }
-            _ => {}
-        }
-        parts.extend(self.uses.map(|uses| crate::text::count(uses, "use")));
-        parts.extend(self.expires.map(|span| format!("for {span}")));
-        parts.extend(self.max_bytes.map(|size| format!("at most {size}")));
-        crate::text::escape(parts.join("; "))
-    }
 }
 
 impl Credential {

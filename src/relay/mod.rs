@@ -31,11 +31,10 @@ use jiff::Timestamp;
 use tokio::sync::{Notify, Semaphore};
 use tokio_util::sync::CancellationToken;
 
-#[allow(unused_imports)]
 pub use self::{
     ask::{ASK_WAIT, Answer, Question},
     authority::{GrantState, GrantStatus, Refusal},
-    door::{DoorOpener, Listener, doors, environment},
+    door::{DoorOpener, Listener, doors},
     event::Event,
     net::Bridged,
     receipts::{Follower, History, LOG, Outcome, Receipt, Summary, read, reconcile},

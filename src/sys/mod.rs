@@ -1,5 +1,6 @@
 //! The only module with `unsafe`.
 
 pub mod descriptors;
+pub mod pages;
 pub mod probe;
 pub mod signals;

@@ -113,3 +113,12 @@ fn output_is_kept_within_its_cap_and_the_cap_ends_nothing() {
         );
     });
 }
+
+#[test]
+fn stop_reaches_a_supervisor_that_was_suspended() {
+    crate::support::once(|w| {
+        let (id, marker) = started(w, &[]);
+        signal(w.inspect(&id)["supervisor"]["pid"].as_i64().unwrap(), Signal::STOP);
+        assert_nothing_left(w, &w.cli("stop --json").json(), "cancelled", &marker);
+    });
+}

@@ -1,8 +1,8 @@
 //! Load and faults. `make soak` sets `IMMURE_TEST_SOAK=long`, which gives the full sizes.
 
 mod aftermath;
-mod faults;
 mod family;
+mod faults;
 mod load;
 mod moments;
 mod rig;
@@ -11,5 +11,9 @@ mod self_harm;
 mod support;
 
 fn size<T>(long: T, short: T) -> T {
-    if std::env::var_os("IMMURE_TEST_SOAK").is_some_and(|form| form == "long") { long } else { short }
+    if std::env::var_os("IMMURE_TEST_SOAK").is_some_and(|form| form == "long") {
+        long
+    } else {
+        short
+    }
 }

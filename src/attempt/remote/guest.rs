@@ -32,6 +32,9 @@ use crate::{dirs, workspace};
 /// This many missed heartbeats are a lost link, though SSH may not have noticed.
 const MISSED_HEARTBEATS: u32 = 9;
 
+/// A pipe, and whom to tell when it has ended.
+type Offered = (OwnedFd, oneshot::Sender<()>);
+
 struct Guest {
     store: Store,
     link: Link,
@@ -39,8 +42,8 @@ struct Guest {
     prepared: Mutex<Option<(Prepared, Tools)>>,
     doors: OnceLock<Arc<Doors>>,
     stored: OnceLock<Stored>,
-    /// The pipe for each stream that has not been asked for yet, and whom to tell when it has ended.
-    pipes: Mutex<HashMap<(u32, usize), (OwnedFd, oneshot::Sender<()>)>>,
+    /// By process and stream number, until the stream is asked for.
+    pipes: Mutex<HashMap<(u32, usize), Offered>>,
 }
 
 fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

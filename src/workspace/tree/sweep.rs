@@ -15,7 +15,7 @@ use crate::error::{Context, Result};
 /// Below this depth a directory is closed while its children are visited, and found again by `..`.
 const HELD_OPEN: usize = 24;
 /// A second thread pays for itself in a tree with more entries than this.
-const WORTH_A_THREAD: usize = 400;
+const WORTH_A_THREAD: usize = 200;
 
 /// Removes `path` and all below it, whatever its modes. It need not exist.
 pub fn remove_tree(path: &Path) -> Result<()> {

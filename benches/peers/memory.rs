@@ -8,6 +8,9 @@ use crate::site::Site;
 use crate::timing::Helper;
 use crate::{client, server};
 
+/// Moves that many bytes through an attempt.
+type Stream<'a> = &'a dyn Fn(&mut Helper, usize);
+
 const ALLOWED: f64 = (12 << 20) as f64;
 
 pub fn idle_and_streaming(site: &Site, report: &mut Report) {
@@ -15,6 +18,7 @@ pub fn idle_and_streaming(site: &Site, report: &mut Report) {
     let mut immure =
         client::start(&mut site.immure(&checkout, &["run", "-q", "--rm", "--allow", &server]));
     let srt = client::start(&mut site.srt(&checkout, &[&server]));
+    std::thread::sleep(std::time::Duration::from_secs(1));
     let resident = |status: &Status| status.vmrss;
     let idle = [memory(&immure, &["crun"], resident)];
     report.compare(Bytes, ("an idle attempt", &idle), ("the budget", &[ALLOWED]), AtMost(1.0));
@@ -28,9 +32,10 @@ pub fn idle_and_streaming(site: &Site, report: &mut Report) {
     };
     let download =
         |immure: &mut Helper, size| drop(immure.ask(&format!("tunnel {server} {size} 1")));
-    let streams: [(_, &dyn Fn(&mut Helper, usize)); 2] =
-        [("of output", &print), ("in a tunnel", &download)];
+    let streams: [(_, Stream); 2] = [("of output", &print), ("in a tunnel", &download)];
     for (what, stream) in streams {
+        // Resets the supervisor's peak, so that an earlier one hides no growth.
+        std::fs::write(format!("/proc/{}/clear_refs", immure.pid()), "5").unwrap();
         let [early, late] = [total / 100, total - total / 100].map(|size| {
             stream(&mut immure, size);
             [memory(&immure, &["crun"], |status| status.vmhwm)]

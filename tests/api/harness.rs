@@ -16,7 +16,7 @@ use crate::support::{self, Ran, Run as _, World};
 const INNER: &str = "IMMURE_TEST_HARNESS";
 
 /// Runs the calling test again in each world of `worlds`, and there runs `test`.
-pub fn within(worlds: fn(&dyn Fn(&World)), test: impl Future<Output = ()> + Send) {
+pub fn within(worlds: impl Fn(&dyn Fn(&World)), test: impl Future<Output = ()> + Send) {
     if is_inner() {
         return block_on(test);
     }

@@ -8,6 +8,17 @@ use crate::rig::text;
 use crate::size;
 use crate::support::{self, World, eventually, processes_with};
 
+/// None of its processes ever ends, so a scan of `/proc` cannot count more than there are at once.
+const BOMB: &str = "
+import os, time
+while True:
+    try:
+        os.fork()
+    except OSError:
+        print(\"refused\")
+        time.sleep(1)
+";
+
 /// Beside each wild worker runs another, which must be as able to work afterwards as during it.
 fn with_bystander(test: impl Fn(&World, &dyn Fn())) {
     support::on_each_engine(|world| {
@@ -77,14 +88,13 @@ fn input_that_is_never_read_holds_up_only_its_writer() {
 fn endless_forking_is_capped_and_then_ended() {
     with_bystander(|world, is_well| {
         let marker = format!("fork-{}", text(&world.dir));
-        let bomb = format!(
-            "trap '' TERM; nice -n 19 bash -c 'f() {{ f | f & }}; f; sleep 3600' {marker} & exec sleep 3600"
-        );
+        let bomb = format!("trap '' TERM; exec python3 -uc '{BOMB}' {marker}");
         let limit: &[&str] = size(&[], &["--limits", "rlimit", "--pids", "48"]);
         world.detach(&[&["--name", "wild", "--grace", "200ms"], limit].concat(), &bomb);
-        eventually("forks fail", || world.cli("logs wild").stderr.contains("fork"));
+        world.await_output("wild", "refused");
         let cap = world.inspect("wild")["limits"]["pids"].as_u64().unwrap() as usize;
-        assert!((2..=cap + 1).contains(&processes_with(&marker).len()));
+        let forked = processes_with(&marker).len();
+        assert!((cap / 2..=cap + 1).contains(&forked), "{forked} processes under a cap of {cap}");
         is_well();
         world.cli("stop wild").ok();
         eventually("the supervisor leaves too", || processes_with(&marker).is_empty());

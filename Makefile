@@ -9,7 +9,8 @@ DEBUG := $(TARGET)/debug/immure
 RELEASE := $(TARGET)/release/immure
 WITH_TOOLS := IMMURE_TOOLROOT='$(IMMURE_TEST_TOOLROOT)'
 
-.PHONY: build demo test test-agents test-guest oci-worker-proof bench soak lint test-tools release-tools
+.PHONY: build demo test test-agents test-examples test-guest test-shipping
+.PHONY: oci-worker-proof bench soak lint test-tools release-tools
 
 build:
 	scripts/setup build
@@ -29,6 +30,15 @@ test-agents: test-tools
 	tests/agents/install claude codex gemini opencode uv
 	cargo test --locked --test agents -- --include-ignored
 
+test-examples: test-tools
+	for example in review revoke; do \
+		$(WITH_TOOLS) IMMURE_HOME='$(TARGET)/examples-state' cargo run --locked --example $$example || exit; \
+	done
+
+test-shipping: release-tools
+	scripts/setup test
+	$(WITH_TOOLS) tests/shipping/check
+
 test-guest: release-tools
 	scripts/setup guest
 	$(WITH_TOOLS) tests/guest/run '$(RELEASE)' '$(TARGET)/proof'
@@ -46,12 +56,14 @@ bench: release-tools
 		--toolroot '$(IMMURE_TEST_TOOLROOT)' $(ARGS)
 
 soak: release-tools
-	IMMURE_TEST_SOAK=long cargo test --locked --release --test soak -- --nocapture
+	IMMURE_TEST_SOAK=long cargo test --locked --release --test soak -- --nocapture --test-threads 1
 
 lint:
 	scripts/setup lint
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
+	RUSTDOCFLAGS=-Dwarnings cargo doc --locked --no-deps --lib
+	tests/shipping/lint-workflows
 	git grep -l -E '^#!(/bin/|/usr/bin/env )(ba)?sh' -- ':!*.rs' ':!*.md' | xargs shellcheck
 
 test-tools:

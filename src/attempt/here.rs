@@ -17,6 +17,9 @@ use crate::plan::{self, Isolation, Plan};
 use crate::policy::{EngineKind, Policy, preset};
 use crate::workspace::Mounts;
 
+/// The holder, and the supervisor's threads for the three streams.
+const STILL_TO_START: u32 = 4;
+
 pub struct Here {
     pub plan: Plan,
     /// The command, and what a preset adds around it.
@@ -110,8 +113,8 @@ fn agent(common: &Common, host: &Host, workspace: &Path, cwd: &Path) -> Result<p
 pub(super) fn in_place(plan: Plan, tmp: Option<&Path>) -> Result<Plan> {
     let mut plan = plan::in_place::adapt(plan, tmp)?;
     if !plan.limits.is_scoped() {
-        plan.limits.pids =
-            plan.limits.pids.saturating_add(crate::host::process::tasks_of(plan.user.uid));
+        let others = crate::host::process::tasks_of(plan.user.uid) + STILL_TO_START;
+        plan.limits.pids = plan.limits.pids.saturating_add(others);
     }
     Ok(plan)
 }

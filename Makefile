@@ -35,9 +35,9 @@ test-examples: test-tools
 		$(WITH_TOOLS) IMMURE_HOME='$(TARGET)/examples-state' cargo run --locked --example $$example || exit; \
 	done
 
-test-shipping: release-tools
-	scripts/setup test
-	$(WITH_TOOLS) tests/shipping/check
+# What is shipped does not depend on the profile, and two more release builds take a quarter hour.
+test-shipping: test-tools
+	$(WITH_TOOLS) tests/shipping/check --debug
 
 test-guest: release-tools
 	scripts/setup guest

@@ -28,15 +28,15 @@ pub fn run(args: Args) -> Result<u8> {
         let console = Console::open(has_terminal)?;
         let (leave, left) = oneshot::channel();
         if let Some(keyboard) = pipes.stdin {
-            let _ = console.sinks()[0].write_all(&prompt);
-            console::type_into(keyboard, Some(leave));
             // A full-screen program draws itself anew only when its size changes.
             if let Some(size) = terminal::size() {
-                worker
-                    .send(Input::Resize(WindowSize { rows: size.rows.saturating_add(1), ..size }))
-                    .await;
-                tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+                for rows in [size.rows.saturating_add(1), size.rows] {
+                    worker.send(Input::Resize(WindowSize { rows, ..size })).await;
+                    tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+                }
             }
+            let _ = console.sinks()[0].write_all(&prompt);
+            console::type_into(keyboard, Some(leave));
         }
         let shown = console.show([pipes.stdout, pipes.stderr])?;
         let resize = async |size| worker.send(Input::Resize(size)).await;

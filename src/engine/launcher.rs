@@ -15,7 +15,7 @@ use crate::error::{Context, Error, Result};
 use crate::frames::{Frame, Frames};
 use crate::host::namespaces;
 use crate::host::process::Handle;
-use crate::init::wire::{self, Report, Step};
+use crate::init::wire::{self, Idmap, Report, Step};
 
 const KEPT_COMPLAINT: usize = 4096;
 
@@ -114,7 +114,10 @@ impl Launcher {
             }
             (Some(Step::Enter), _)
             | (
-                Some(Step::Pin { idmap: None, .. } | Step::Tmpfs { .. }),
+                Some(
+                    Step::Pin { idmap: None | Some(Idmap { required: false, .. }), .. }
+                    | Step::Tmpfs { .. },
+                ),
                 libc::EPERM | libc::EACCES,
             )
             | (Some(Step::Pin { .. }), libc::ENOSPC) => {

@@ -1,5 +1,8 @@
 //! `immure toolroot`, on real packages and on a small tool that the test compiles.
 
+#[path = "../support/mod.rs"]
+mod support;
+
 mod adopt;
 mod install;
 

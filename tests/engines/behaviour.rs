@@ -146,3 +146,33 @@ fn each_axis_is_recorded_as_it_is_known_and_holds_unless_waived() {
         );
     });
 }
+
+#[test]
+fn a_grant_that_was_used_up_or_revoked_stays_so_after_resume() {
+    crate::support::once(|w| {
+        let [once, withdrawn, kept] = [(); 3].map(|()| hello_server());
+        let grant = |id, host, limit| {
+            format!("[[grant]]\nid = '{id}'\nkind = 'tunnel'\nhosts = ['{host}']\n{limit}\n")
+        };
+        let grants = [
+            grant("once", &once, "uses = 1"),
+            grant("withdrawn", &withdrawn, ""),
+            grant("kept", &kept, ""),
+        ];
+        let policy = w.write(w.outside.join("policy.toml"), grants.concat());
+        let fetch =
+            format!("for host in {once} {withdrawn} {kept}; do curl -s http://$host/; echo; done");
+        let id = w.detach(&["--policy", policy.to_str().unwrap()], &format!("{fetch}; sleep 600"));
+        w.await_output(&id, "hello\nhello\nhello\n");
+        w.cli("revoke last withdrawn").ok();
+        w.cli("stop").ok();
+
+        let again = w.immure(["resume", "--", "sh", "-c", &fetch]).run().ok();
+        let replies: Vec<_> = again.lines().filter(|line| !line.is_empty()).collect();
+        assert!(
+            replies[0].contains("grant_already_consumed") && replies[1].contains("grant_revoked"),
+            "{again}"
+        );
+        assert_eq!(replies[2], "hello");
+    });
+}

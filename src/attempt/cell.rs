@@ -68,8 +68,22 @@ impl Cell {
 
     /// Waits for init, and takes hold of all that settlement will need.
     pub async fn ready(&mut self, plan: &Plan) -> Result<Arc<Line>> {
+        let mut engine =
+            process::Handle::open(self.launcher.pid()).context("cannot watch the engine")?;
         let init = loop {
-            match self.launcher.next().await? {
+            let next = tokio::select! {
+                biased;
+                next = self.launcher.next() => next?,
+                Some(_) = async { Some(engine.as_ref()?.ended().await) } => {
+                    engine = None;
+                    // The helpers of an engine that died would hold the line open for ever.
+                    if !self.launcher.reap() {
+                        self.members.kill(Settlement::default()).await.context("cannot scan /proc")?;
+                    }
+                    continue;
+                }
+            };
+            match next {
                 Some((Report::Entered, mut frame)) if self.members.engine.is_none() => {
                     let held =
                         frame.fds.pop().map(|fd| Namespace::hold("user", fd.into())).transpose();

@@ -52,6 +52,10 @@ fn an_engine_that_is_missing_broken_or_misspelt_is_never_replaced() {
         }
         let broken = "#!/bin/sh\n[ \"$1\" = --version ] && exec echo bubblewrap 0.12.0\necho out of order >&2\n";
         run_on_pretender(w, "bwrap", "bwrap", broken).refused(&["did not start", "out of order"]);
+        // Its helper keeps the line open, and the start must not wait for that.
+        let dies = "#!/bin/sh\n[ \"$1\" = --version ] && exec echo bubblewrap 0.12.0\nsleep 600.25 &\necho gave up >&2; exit 1\n";
+        run_on_pretender(w, "bwrap", "bwrap", dies).refused(&["did not start", "gave up"]);
+        assert_eq!(crate::support::processes_with("sleep 600.25"), [0; 0]);
         w.sh(&["--engine", "bwarp"], "echo ran").exits(125).says("bwrap");
         w.worker(&[], "echo ran").env("IMMURE_ENGINE", "bwarp").run().refused(&["bwarp"]);
         assert_eq!(w.cli("ps --all --json").json(), serde_json::json!([]));

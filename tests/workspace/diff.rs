@@ -82,6 +82,21 @@ fn stat_json_and_paths_narrow_the_view() {
 }
 
 #[test]
+fn a_file_is_never_taken_for_the_start_of_an_id() {
+    once(|scene| {
+        scene.work("echo x | tee 0 1 2 3 4 5 6 7 8 9 a b c d e f");
+        let id = scene.json(&["inspect", "--json"])["id"].as_str().unwrap().to_owned();
+        let (digit, prefix) = (&id[..1], &id[..4]);
+        assert!(scene.refused(&["apply", digit]).contains(&format!("write ./{digit}")));
+        assert_eq!(scene.sh(&format!("immure diff {prefix} | grep -c ^diff")), "16\n");
+
+        scene.sh(&format!("echo x | tee {digit} {prefix}"));
+        assert_eq!(scene.sh(&format!("immure diff {digit} | grep -c ^diff")), "1\n");
+        assert_eq!(scene.ok(&["diff", prefix]), "");
+    });
+}
+
+#[test]
 fn on_a_terminal_the_patch_is_coloured_paged_and_inert() {
     once(|scene| {
         scene.work("printf 'a\\033[2Jb\\r\\n' > file; echo x > .envrc");

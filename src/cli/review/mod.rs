@@ -9,10 +9,13 @@ use std::path::PathBuf;
 
 use serde::Serialize;
 
-use crate::attempt::{Intent, Store, Stored};
+use crate::attempt::{Intent, LAST, Store, Stored};
 use crate::error::{Context, Error, Result};
 use crate::text::shell_word;
 use crate::workspace::{HeldBack, RelPath, Workspace};
+
+/// A shorter word may be a file that the worker added, which is not in the checkout yet.
+const SHORTEST_PREFIX: usize = 4;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -44,21 +47,30 @@ struct Target {
 }
 
 impl Target {
-    /// A first word that is no attempt, but looks like a path, is a path of `last`.
+    /// The first word is an attempt's name or id, or else a path of `last`, or else an id's prefix.
+    /// Ids are random, so a file must never be taken for the start of one.
     fn find(self, intent: Intent) -> Result<(Stored, Vec<PathBuf>)> {
         let store = Store::open()?;
         let mut paths = [self.paths, self.after_dashes].concat();
-        let Some(word) = self.attempt else { return Ok((store.find("last", intent)?, paths)) };
+        let word = self.attempt.unwrap_or_else(|| LAST.into());
         let text = word.to_string_lossy();
-        match store.find(&text, intent) {
-            Err(_)
-                if text != "last"
-                    && (text.contains(['/', '.']) || word.symlink_metadata().is_ok()) =>
-            {
-                paths.insert(0, word);
-                Ok((store.find("last", intent)?, paths))
-            }
-            found => Ok((found?, paths)),
+        let found = store.find(&text, intent);
+        if text == LAST || found.as_ref().is_ok_and(|one| [one.id(), one.label()].contains(&&*text))
+        {
+            return Ok((found?, paths));
+        }
+        if text.contains(['/', '.']) || word.symlink_metadata().is_ok() {
+            paths.insert(0, word);
+            return Ok((store.find(LAST, intent)?, paths));
+        }
+        let word = shell_word(&word);
+        let remedy = format!(
+            "give a name or {SHORTEST_PREFIX} digits of an id from `immure ps --all`, \
+             or for a path write ./{word}"
+        );
+        match text.len() < SHORTEST_PREFIX {
+            true => Err(Error::new(format!("there is no attempt {word}")).remedy(remedy)),
+            false => Ok((found.map_err(|error| error.remedy(remedy))?, paths)),
         }
     }
 }

@@ -49,6 +49,12 @@ pub fn create_private(path: &Path) -> Result<()> {
         .with_context(|| format!("cannot create {}", path.display()))
 }
 
+/// Waits for the sole right to the directory `path`, which lasts until the result is dropped.
+pub fn lock(path: &Path) -> Result<fs::File> {
+    (fs::File::open(path).and_then(|dir| dir.lock().map(|()| dir)))
+        .with_context(|| format!("cannot lock {}", path.display()))
+}
+
 /// Replaces `path` so that a reader sees the old bytes or the new ones, never a part.
 pub fn replace_file(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
     let mut staged = path.as_os_str().to_owned();

@@ -5,11 +5,13 @@ use std::io::{Read, Write};
 use std::sync::Arc;
 use std::thread;
 
+use tokio::net::unix::pipe::Receiver;
+
 use super::cell::Cell;
 use super::client::pipe;
 use super::evidence::{Outcome, Settlement};
 use super::{Stored, here};
-use crate::engine::{self, Tools};
+use crate::engine::{self, Tools, launcher};
 use crate::error::{Context, Error, Result};
 use crate::host::toolchains::Toolchains;
 use crate::host::{self, Host};
@@ -19,8 +21,6 @@ use crate::plan::{self, Isolation, Mount, Plan, Role};
 use crate::policy::{self, EngineKind, LimitMode};
 use crate::runtime;
 use crate::workspace::{Confined, Job, Output};
-
-const KEPT_ERRORS: usize = 4096;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Confinement {
@@ -73,22 +73,15 @@ impl Confinement {
         let host = Host::read()?;
         let (plan, tools) =
             (self.plan(&host, job)?, Tools::check(engine::of(self.engine).tools())?);
-        let [(input, mut stdin), (stdout, output), (mut stderr, errors)] =
-            [pipe()?, pipe()?, pipe()?];
+        let [(input, mut stdin), (stdout, output), (stderr, errors)] = [pipe()?, pipe()?, pipe()?];
         let (given, most) = (job.stdin.clone(), job.max_output as u64);
         thread::spawn(move || stdin.write_all(&given));
         let stdout = thread::spawn(move || {
             let mut bytes = Vec::new();
             stdout.take(most.saturating_add(1)).read_to_end(&mut bytes).map(|_| bytes)
         });
-        let stderr = thread::spawn(move || {
-            let (mut kept, mut chunk) = (Vec::new(), [0; KEPT_ERRORS]);
-            while let Ok(read @ 1..) = stderr.read(&mut chunk) {
-                kept.extend(&chunk[..read]);
-                kept.drain(..kept.len().saturating_sub(KEPT_ERRORS));
-            }
-            kept
-        });
+        let stderr = Receiver::from_owned_fd(stderr.into()).context("cannot read a pipe")?;
+        let stderr = tokio::spawn(launcher::tail(stderr));
 
         let mut cell = Cell::new(&plan, &host.state, None, Arc::default())?;
         let run = async {
@@ -117,7 +110,7 @@ impl Confinement {
         let stdout = stdout
             .ok_or_else(|| Error::new(format!("it printed over {} bytes", job.max_output)))?;
         let status = Outcome::of_process(exit.status).status.into();
-        Ok(Output { status, stdout, stderr: stderr.join().unwrap_or_default() })
+        Ok(Output { status, stdout, stderr: stderr.await.unwrap_or_default() })
     }
 }
 

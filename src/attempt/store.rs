@@ -109,8 +109,7 @@ impl Store {
     /// A name is free unless a live attempt has it. The lock keeps it so until the marker is made.
     fn reserve(&self, name: &str) -> Result<File> {
         dirs::create_private(&self.root)?;
-        let lock = File::open(&self.root).and_then(|root| root.lock().map(|()| root));
-        let lock = lock.context("cannot lock the store")?;
+        let lock = dirs::lock(&self.root)?;
         match self.unsettled()?.iter().find(|other| other.marker().name == name && other.is_live())
         {
             None => Ok(lock),

@@ -75,8 +75,7 @@ impl Stored {
     }
 
     pub(super) fn lock(&self) -> Result<File> {
-        (File::open(self.dir()).and_then(|dir| dir.lock().map(|()| dir)))
-            .with_context(|| format!("cannot lock the attempt {}", self.label()))
+        dirs::lock(&self.dir())
     }
 
     pub fn evidence(&self) -> Result<Evidence> {

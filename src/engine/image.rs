@@ -62,8 +62,7 @@ pub fn directory(state: &Path) -> PathBuf {
 
 fn lock(state: &Path) -> Result<File> {
     dirs::create_private(&directory(state))?;
-    (File::open(directory(state)).and_then(|dir| dir.lock().map(|()| dir)))
-        .context("cannot lock the images")
+    dirs::lock(&directory(state))
 }
 
 /// Waits for an image that is being unpacked.

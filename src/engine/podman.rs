@@ -28,6 +28,7 @@ impl Engine for Podman {
         let bytes = profile.context("cannot encode the seccomp profile")?;
         steps.push(Step::File { path: format!("{OWN}/seccomp.json").into(), bytes });
         steps.push(Step::Directory { path: format!("{OWN}/sys/fs/cgroup").into() });
+        steps.push(Step::Guard);
         steps.extend(command(tools, &plan.user, &format!("{OWN}/store"), flags(plan), Vec::new())?);
         Ok(steps)
     }

@@ -12,7 +12,7 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use crate::wire::{Idmap, LINE_FD, Program, Report, Step};
-use crate::{line, sys};
+use crate::{REFUSED, keep, line, sys};
 
 struct Launcher {
     line: UnixStream,
@@ -56,6 +56,7 @@ impl Launcher {
             Step::EnterMounts => sys::process::unshare(sys::CLONE_NEWNS)
                 .and_then(|()| sys::mount::stop_propagation()),
             Step::Limit { limit } => sys::process::lower_rlimit(limit.resource, limit.value),
+            Step::Guard => guard(),
             Step::Tmpfs { path } => sys::mount::mount("tmpfs", path, "mode=755".as_ref()),
             Step::Attach { path } => {
                 let pin = self.pins.pop_front().ok_or(io::ErrorKind::NotFound)?;
@@ -120,6 +121,18 @@ impl Launcher {
         sys::mount::stop_propagation()?;
         line::send(&self.line, &Report::Entered, Some(File::open("/proc/self/ns/user")?.as_fd()))
     }
+}
+
+/// An engine that detaches leaves helpers, which wait for ever if it dies before init starts. The
+/// supervisor may be dead too, so their subreaper ends them. Only the child returns.
+fn guard() -> io::Result<()> {
+    sys::process::become_subreaper()?;
+    let Some(engine) = sys::process::fork(0)? else { return Ok(()) };
+    if matches!(sys::process::wait(engine, 0), Ok(Some((_, 0)))) {
+        sys::process::exit_now(0)
+    }
+    keep::kill_descendants();
+    sys::process::exit_now(REFUSED)
 }
 
 /// A user namespace that maps `owner` to `id`. Only a process can make one, so a child does.

@@ -29,8 +29,7 @@ pub fn install(state: &Path) -> Result<PathBuf> {
     {
         dirs::create_private(&state.join("init"))?;
         // First runs that race must agree on one file, since the gate compares inodes.
-        let lock = fs::File::open(state.join("init")).and_then(|dir| dir.lock().map(|()| dir));
-        let _lock = lock.context("cannot lock the directory of init")?;
+        let _lock = dirs::lock(&state.join("init"))?;
         if fs::read(&path).ok().as_deref() != Some(EXECUTABLE) {
             dirs::replace_file(&path, EXECUTABLE, MODE)?;
         }
@@ -56,7 +55,7 @@ mod tests {
 
         #[test]
         fn a_report_is_either_refused_or_means_exactly_its_bytes(
-            tag in 0u8..8, rest in prop::collection::vec(prop_oneof![Just(0u8), 0u8..4, any::<u8>()], 0..14),
+            tag in 0u8..9, rest in prop::collection::vec(prop_oneof![Just(0u8), 0u8..4, any::<u8>()], 0..14),
         ) {
             let bytes = [vec![tag], rest].concat();
             if let Some(report) = decode::<Report>(&bytes) {

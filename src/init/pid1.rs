@@ -135,6 +135,10 @@ impl Init {
             Order::SignalAll { signal } => {
                 line::send(&self.line, &Report::Signalled { count: signal_all(signal) }, None)?;
             }
+            Order::Echo => {
+                self.bridges.pump();
+                line::send(&self.line, &Report::Echo, None)?;
+            }
             Order::Socket { ipv6 } => {
                 let socket = sys::socket::tcp(ipv6).ok();
                 line::send(&self.line, &Report::Socket, socket.as_ref().map(AsFd::as_fd))?;

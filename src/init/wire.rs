@@ -223,6 +223,8 @@ message! {
         /// Enters a new mount namespace alone, which only root may.
         12 => EnterMounts,
         13 => Limit { limit: Rlimit },
+        /// Leaves the remaining steps to a child, and ends what that started if it fails.
+        14 => Guard,
     }
 }
 
@@ -246,6 +248,8 @@ message! {
         6 => Dial { port: u16 },
         /// Signals every other process of the PID namespace.
         7 => SignalAll { signal: i32 },
+        /// Answered once init has passed on what its bridges have for the host.
+        8 => Echo,
     }
 }
 
@@ -264,5 +268,6 @@ message! {
         /// On a gate socket: the process could not be made.
         5 => SpawnFailed { errno: i32 },
         6 => Signalled { count: u32 },
+        7 => Echo,
     }
 }

@@ -2,9 +2,13 @@
 //!
 //! Both engines end in crun, so a wrapper adopted in its place edits the spec that it is given.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use crate::support::{Ran, Run, World, everywhere};
+use rustix::process::Signal;
+
+use crate::support::{
+    Ran, Run, Who, World, across, eventually, everywhere, processes_with, signal,
+};
 use crate::{real_tool, settled_as, text};
 
 struct Wrapped<'a> {
@@ -34,11 +38,14 @@ impl<'a> Wrapped<'a> {
         if world.engine == "podman" {
             tools.extend(["podman", "conmon"].map(|tool| (tool, real_tool(tool))));
         }
-        for (tool, path) in tools {
-            let mut adopt = world.immure(["toolroot", "adopt", tool, "--path", text(&path)]);
-            adopt.env("IMMURE_TOOLROOT", &toolroot).run().ok();
-        }
-        Self { world, toolroot, dir }
+        let wrapped = Self { world, toolroot, dir };
+        tools.iter().for_each(|(tool, path)| wrapped.adopt(tool, path));
+        wrapped
+    }
+
+    fn adopt(&self, tool: &str, path: &Path) {
+        let mut adopt = self.world.immure(["toolroot", "adopt", tool, "--path", text(path)]);
+        adopt.env("IMMURE_TOOLROOT", &self.toolroot).run().ok();
     }
 
     /// Also says whether the worker ran.
@@ -97,6 +104,35 @@ fn the_worker_never_starts_if_the_engine_departs_from_the_plan() {
                 !std::path::Path::new(&format!("/proc/{}", evidence["observed"]["pid"])).exists()
             );
         }
+    });
+}
+
+#[test]
+fn podman_killed_with_its_supervisor_before_init_starts_leaves_no_helper() {
+    across(&[Who::User], &["podman"], |world| {
+        let wrapped = Wrapped::new(world);
+        let sign = world.outside.join("podman");
+        // podman has made the container by now, and conmon and crun wait for its word.
+        world.write_program(
+            wrapped.dir.join("crun"),
+            format!(
+                "#!/bin/sh\ncase \" $* \" in *' start '*) echo $PPID > {0}.new; mv {0}.new {0}; sleep 600; esac\n\
+                 exec '{1}' \"$@\"\n",
+                text(&sign),
+                text(&real_tool("crun"))
+            ),
+        );
+        wrapped.adopt("crun", &wrapped.dir.join("crun"));
+        let mut run = world.worker(&[], "true");
+        let mut supervisor = run.env("IMMURE_TOOLROOT", &wrapped.toolroot).spawn().unwrap();
+        eventually("podman is about to start init", || sign.exists());
+        assert!(!processes_with(&format!("-r {}", text(&wrapped.dir))).is_empty());
+
+        supervisor.kill().and_then(|()| supervisor.wait()).unwrap();
+        signal(world.read(&sign).trim().parse::<i32>().unwrap(), Signal::KILL);
+        world.cli("reconcile").ok();
+        settled_as(world, "last", "lost");
+        assert_eq!(processes_with(text(&wrapped.dir)), [0; 0]);
     });
 }
 

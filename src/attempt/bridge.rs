@@ -8,23 +8,28 @@ use std::task::{Context, Poll};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::net::unix::pipe::{Receiver, Sender};
 
-use crate::relay::Bridged;
+use crate::relay::{Bridged, Echo};
 
 pub struct Bridge {
     from_worker: Receiver,
     /// Dropping it is the half-close.
     to_worker: Option<Sender>,
     reset: PipeWriter,
+    echo: Echo,
 }
 
 impl Bridge {
     /// With the ends that init takes.
-    pub fn new() -> io::Result<(Self, [OwnedFd; 3])> {
+    pub fn new(echo: Echo) -> io::Result<(Self, [OwnedFd; 3])> {
         let [(inward, to_worker), (from_worker, outward), (resets, reset)] =
             [io::pipe()?, io::pipe()?, io::pipe()?];
         let to_worker = Some(Sender::from_owned_fd(to_worker.into())?);
-        let bridge =
-            Self { from_worker: Receiver::from_owned_fd(from_worker.into())?, to_worker, reset };
+        let bridge = Self {
+            from_worker: Receiver::from_owned_fd(from_worker.into())?,
+            to_worker,
+            reset,
+            echo,
+        };
         Ok((bridge, [inward.into(), outward.into(), resets.into()]))
     }
 
@@ -41,6 +46,10 @@ impl Bridged for Bridge {
             let _ = self.reset.write(&[0]);
         }
         self.to_worker = None;
+    }
+
+    fn echo(&self) -> Option<Echo> {
+        Some(self.echo.clone())
     }
 }
 

@@ -12,7 +12,7 @@ use super::line::Line;
 use crate::error::Context;
 use crate::init::wire::Order;
 use crate::plan::{Isolation, Plan};
-use crate::relay::{Bridged, DoorOpener, Listener};
+use crate::relay::{Bridged, DoorOpener, Echo, Listener};
 
 /// Landlock's rules cannot grow, so this many ports are set aside for grants made in mid-run.
 const SPARE_PORTS: usize = 8;
@@ -22,7 +22,7 @@ pub enum Doors {
     /// Init makes sockets in the worker's network namespace, and the host uses them itself.
     Sockets(Arc<Line>),
     /// Init carries each connection over pipes.
-    Bridged(Arc<Line>),
+    Bridged(Arc<Line>, Echo),
     /// The worker is on the host's network, so ports are whatever is free there.
     Host { free: Mutex<Vec<TcpListener>>, uid: u32 },
 }
@@ -32,7 +32,7 @@ impl Doors {
     pub async fn new(plan: &Plan, line: &Arc<Line>, wanted: &[u16]) -> io::Result<Arc<Self>> {
         Ok(Arc::new(match plan.engine.isolation() {
             Isolation::Namespaces => Self::Sockets(line.clone()),
-            Isolation::Sandbox => Self::Bridged(line.clone()),
+            Isolation::Sandbox => Self::Bridged(line.clone(), line.clone().echo()),
             Isolation::Shared => {
                 let bind = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port));
                 let mut free = Vec::new();
@@ -83,10 +83,10 @@ impl Doors {
                 socket.bind(address)?;
                 return Ok((port, Listener::Tcp(socket.listen(1024)?.into_std()?)));
             }
-            Self::Bridged(line) => {
+            Self::Bridged(line, echo) => {
                 // Init obeys in order, so the port listens before any later process starts.
-                let first = line.bridge(Order::Accept { port }).await?;
-                tokio::spawn(keep_offering(line.clone(), port, first, arrive));
+                let first = line.bridge(Order::Accept { port }, echo).await?;
+                tokio::spawn(keep_offering(line.clone(), echo.clone(), port, first, arrive));
                 port
             }
             Self::Host { free, uid } => {
@@ -102,11 +102,20 @@ impl Doors {
         Ok((port, Listener::Bridged(arrivals)))
     }
 
+    /// Waits until every close so far has been passed on.
+    pub async fn catch_up(&self) {
+        if let Self::Bridged(_, echo) = self {
+            echo.returns().await;
+        }
+    }
+
     /// Connects to a server of the worker's.
     pub async fn dial(&self, port: u16) -> io::Result<Box<dyn Bridged>> {
         let line = match self {
             Self::Sockets(line) => line,
-            Self::Bridged(line) => return line.bridge(Order::Dial { port }).await?.joined().await,
+            Self::Bridged(line, echo) => {
+                return line.bridge(Order::Dial { port }, echo).await?.joined().await;
+            }
             Self::Host { .. } => return Err(io::ErrorKind::Unsupported.into()),
         };
         let connect = async |address| line.socket(address).await?.connect(address).await;
@@ -122,6 +131,7 @@ impl Doors {
 
 async fn keep_offering(
     line: Arc<Line>,
+    echo: Echo,
     port: u16,
     first: super::bridge::Bridge,
     arrive: mpsc::Sender<Box<dyn Bridged>>,
@@ -132,7 +142,7 @@ async fn keep_offering(
             Ok(connection) => drop(arrive.send(connection).await),
             Err(_) => tokio::time::sleep(RETRY).await,
         }
-        offer = line.bridge(Order::Accept { port }).await;
+        offer = line.bridge(Order::Accept { port }, &echo).await;
     }
 }
 

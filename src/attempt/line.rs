@@ -18,6 +18,7 @@ use crate::error::{Context, Error, Result};
 use crate::frames::Frames;
 use crate::init::wire::{self, Inside, Order, Program, Report, Rlimit, Terminal, Window};
 use crate::plan::Plan;
+use crate::relay::Echo;
 
 pub struct Line {
     frames: Arc<Frames>,
@@ -91,7 +92,10 @@ impl Line {
                 (Some(Report::Exited { id, status, alone }), Some(waiting)) => {
                     waiting.exits.remove(&id).map(|exit| exit.send(Exit { status, alone }));
                 }
-                (Some(answer @ (Report::Socket | Report::Signalled { .. })), Some(waiting)) => {
+                (
+                    Some(answer @ (Report::Socket | Report::Signalled { .. } | Report::Echo)),
+                    Some(waiting),
+                ) => {
                     waiting.answers.pop_front().map(|asker| asker.send((answer, frame.fds.pop())));
                 }
                 _ => break,
@@ -186,9 +190,15 @@ impl Line {
         Ok(TcpSocket::from_std_stream(socket))
     }
 
+    pub fn echo(self: Arc<Self>) -> Echo {
+        let (echo, callers) = Echo::new();
+        tokio::spawn(callers.serve(async move || self.ask(Order::Echo).await.is_ok()));
+        echo
+    }
+
     /// Sends an order that takes the pipes of a bridge.
-    pub async fn bridge(&self, order: Order) -> io::Result<Bridge> {
-        let (bridge, pipes) = Bridge::new()?;
+    pub async fn bridge(&self, order: Order, echo: &Echo) -> io::Result<Bridge> {
+        let (bridge, pipes) = Bridge::new(echo.clone())?;
         self.frames.send(&wire::encode(&order), &pipes.each_ref().map(AsFd::as_fd)).await?;
         Ok(bridge)
     }

@@ -37,8 +37,6 @@ const NO_CGROUP_MOUNT: &str = "the limit holds, but the worker is not shown its 
 static GAPS: &[Gap] = &[
     gap(Gvisor, When::Varies, "limits.cgroup_*",
         "the limits count gVisor's own threads and memory, so small ones keep it from running"),
-    gap(Gvisor, When::Varies, "relay.lost_reply",
-        "init carries each connection, so a reply sent just after the worker left can count as delivered"),
 
     gap(Landlock, When::Always, "files.mounts",
         "the worker has the host's mounts, and can see whether a path exists"),

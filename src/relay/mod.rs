@@ -36,7 +36,7 @@ pub use self::{
     authority::{GrantState, GrantStatus, Refusal},
     door::{DoorOpener, Listener, doors},
     event::Event,
-    net::Bridged,
+    net::{Bridged, Echo},
     receipts::{Follower, History, LOG, Outcome, Receipt, Summary, read, reconcile},
 };
 use crate::error::{Context, Result};

@@ -17,7 +17,7 @@ use crate::attempt::evidence::Settlement;
 use crate::attempt::stored::HOME;
 use crate::attempt::{Command, Evidence, Input, Outcome, Stored};
 use crate::error::{Context, Error, Result};
-use crate::relay::{Bridged, DoorOpener, Listener};
+use crate::relay::{Bridged, DoorOpener, Echo, Listener};
 use crate::units::Span;
 
 pub const HEARTBEAT: Duration = Duration::from_secs(5);
@@ -30,6 +30,7 @@ pub struct Away {
     link: Link,
     ssh: tokio::sync::Mutex<tokio::process::Child>,
     doors: Doors,
+    echo: Echo,
     next_process: AtomicU32,
     /// One tree at a time may be received.
     receiving: tokio::sync::Mutex<()>,
@@ -73,18 +74,19 @@ fn place_of(stored: &Stored, tree: Tree) -> PathBuf {
 impl Away {
     pub async fn connect(host: &str, checkout: &Path) -> Result<Arc<Self>> {
         let (ssh, link, mut arrivals) = ssh::connect(host, checkout).await?;
-        let doors = Doors::default();
-        let known = doors.clone();
+        let (doors, echo) = (Doors::default(), carry::echo(&link).await?);
+        let (known, shared) = (doors.clone(), echo.clone());
         tokio::spawn(async move {
             while let Some(stream) = arrivals.recv().await {
                 // One at a time, so that the other host cannot have many messages held at once.
-                let _ = tokio::time::timeout(HEARTBEAT, admit(stream, &known)).await;
+                let _ = tokio::time::timeout(HEARTBEAT, admit(stream, &known, &shared)).await;
             }
         });
         Ok(Arc::new(Self {
             link,
             ssh: ssh.into(),
             doors,
+            echo,
             next_process: AtomicU32::new(WORKER + 1),
             receiving: Default::default(),
         }))
@@ -170,7 +172,10 @@ impl Away {
     }
 
     pub async fn dial(&self, port: u16) -> Result<Box<dyn Bridged>> {
-        self.link.ask(&Ask::Dial(port)).await.map(|((), stream)| carry::connection(stream))
+        self.link
+            .ask(&Ask::Dial(port))
+            .await
+            .map(|((), stream)| carry::connection(stream, self.echo.clone()))
     }
 
     pub async fn fetch_workspace(&self, stored: &Stored) -> Result<()> {
@@ -224,10 +229,10 @@ impl Away {
     }
 }
 
-async fn admit(mut stream: Stream, doors: &Doors) -> Result<()> {
+async fn admit(mut stream: Stream, doors: &Doors, echo: &Echo) -> Result<()> {
     if let Ask::Arrive(port) = link::receive(&mut stream).await? {
         let door = doors.lock().unwrap_or_else(PoisonError::into_inner).get(&port).cloned();
-        door.map(|door| door.try_send(carry::connection(stream)));
+        door.map(|door| door.try_send(carry::connection(stream, echo.clone())));
     }
     Ok(())
 }

@@ -13,9 +13,10 @@ use tokio::net::unix::pipe::{Receiver, Sender};
 use tokio::task::spawn_blocking;
 
 use super::link::{self, Stream};
+use super::protocol::Ask;
 use crate::attempt::client::pipe;
 use crate::error::{Context as _, Result};
-use crate::relay::Bridged;
+use crate::relay::{Bridged, Echo};
 use crate::units::Size;
 use crate::workspace;
 
@@ -101,11 +102,20 @@ pub async fn join(stream: Stream, mut worker: Box<dyn Bridged>) {
 pub struct Connection {
     end: Option<DuplexStream>,
     aborted: Arc<AtomicBool>,
+    echo: Echo,
 }
 
-pub fn connection(stream: Stream) -> Box<dyn Bridged> {
+pub async fn echo(link: &link::Link) -> Result<Echo> {
+    let (mut stream, (echo, callers)) = (link.open(&Ask::Echo).await?, Echo::new());
+    let round_trip =
+        async move || stream.write_u8(0).await.is_ok() && stream.read_u8().await.is_ok();
+    tokio::spawn(callers.serve(round_trip));
+    Ok(echo)
+}
+
+pub fn connection(stream: Stream, echo: Echo) -> Box<dyn Bridged> {
     let ((end, pumped), aborted) = (tokio::io::duplex(2 * CHUNK), Arc::new(AtomicBool::new(false)));
-    let connection = Connection { end: Some(end), aborted: aborted.clone() };
+    let connection = Connection { end: Some(end), aborted: aborted.clone(), echo };
     tokio::spawn(async move {
         let ((mut from_link, mut to_link), (mut from_us, mut to_us)) =
             (tokio::io::split(stream), tokio::io::split(pumped));
@@ -147,6 +157,10 @@ impl Bridged for Connection {
     fn abort(&mut self) {
         self.aborted.store(true, Ordering::Relaxed);
         self.end = None;
+    }
+
+    fn echo(&self) -> Option<Echo> {
+        Some(self.echo.clone())
     }
 }
 

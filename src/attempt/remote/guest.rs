@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 use tokio::io::ReadHalf;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe::{Receiver, Sender};
 use tokio::sync::oneshot;
 use tokio::task::{JoinSet, LocalSet};
@@ -130,6 +131,13 @@ impl Guest {
                     }
                     Err(error) => reply::<()>(&mut stream, Err(error)).await,
                 }
+            }
+            Ask::Echo => {
+                while let Ok(byte) = stream.read_u8().await {
+                    self.doors()?.catch_up().await;
+                    stream.write_u8(byte).await.map_err(link::failed)?;
+                }
+                Ok(())
             }
             Ask::Exec(process, command) => self.exec(process, command, stream).await,
             Ask::Stream(process, number) => {

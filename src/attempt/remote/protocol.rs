@@ -57,6 +57,8 @@ pub enum Ask {
     Arrive(u16),
     /// A connection follows the answer.
     Dial(u16),
+    /// Each byte that follows is sent back, after what the worker's connections had to say.
+    Echo,
     /// Answered once its streams can be asked for, and again with its outcome. Input goes up.
     Exec(u32, Command),
     /// A process's standard stream, by number.

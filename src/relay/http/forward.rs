@@ -52,6 +52,9 @@ impl Exchange {
         {
             credential.reload(&operation.relay).await;
         }
+        if !self.link.catch_up().await {
+            return Err(worker_left());
+        }
         if response.status() == StatusCode::SWITCHING_PROTOCOLS {
             return self.switch(operation, upstream, response, websocket, mask).await;
         }

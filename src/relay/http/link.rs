@@ -13,12 +13,13 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::relay::door::Seat;
 use crate::relay::lock;
-use crate::relay::net::Stream;
+use crate::relay::net::{Echo, Stream};
 
 pub struct Link {
     aborted: CancellationToken,
     closed: CancellationToken,
     awaiting_flush: Mutex<Vec<oneshot::Sender<()>>>,
+    echo: Option<Echo>,
     _seat: Seat,
 }
 
@@ -35,6 +36,7 @@ impl Link {
             aborted: CancellationToken::new(),
             closed: CancellationToken::new(),
             awaiting_flush: Mutex::default(),
+            echo: stream.echo(),
             _seat: seat,
         });
         let _closing = link.closed.clone().drop_guard();
@@ -53,6 +55,14 @@ impl Link {
 
     pub async fn until_closed(&self) {
         self.closed.cancelled().await;
+    }
+
+    /// Waits for news of a close that is on its way. False if no more news can come.
+    pub async fn catch_up(&self) -> bool {
+        match &self.echo {
+            Some(echo) => echo.returns().await,
+            None => true,
+        }
     }
 
     /// Fires `flushed` when all that hyper holds now has been written.

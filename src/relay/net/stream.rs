@@ -14,10 +14,17 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_rustls::client::TlsStream;
 
+use super::Echo;
+
 /// A worker's connection that reaches the relay by some other way than a socket of its own.
 pub trait Bridged: AsyncRead + AsyncWrite + Send + Unpin {
     /// Makes the worker see a reset, not an orderly end.
     fn abort(&mut self);
+
+    /// Present where news of the worker's end takes time to arrive.
+    fn echo(&self) -> Option<Echo> {
+        None
+    }
 }
 
 pub struct Stream {
@@ -56,6 +63,10 @@ impl Stream {
     pub fn after(mut self, unread: Bytes) -> Self {
         self.unread = unread;
         self
+    }
+
+    pub fn echo(&self) -> Option<Echo> {
+        if let Transport::Bridged(stream) = &self.transport { stream.echo() } else { None }
     }
 
     /// Lets the connection end in the ordinary way when it is dropped.

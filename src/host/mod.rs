@@ -1,5 +1,6 @@
 //! What this host has and can do. Everything here only reads.
 
+pub mod checkout;
 pub mod layout;
 pub mod namespaces;
 pub mod process;
@@ -52,6 +53,19 @@ pub fn system_program(name: &str) -> Option<PathBuf> {
     (["/usr/bin", "/bin", "/run/current-system/sw/bin"].iter())
         .map(|directory| Path::new(directory).join(name))
         .find(|path| path.exists())
+}
+
+/// The first `name` on `PATH` that the hostile `checkout` had no say in.
+pub fn program_outside(checkout: Option<&Path>, name: &str) -> Option<PathBuf> {
+    let is_outside = |path: &Path| {
+        let mut steps = path.ancestors().flat_map(Path::canonicalize);
+        checkout.is_none_or(|root| !steps.any(|real| real.starts_with(root)))
+    };
+    let runs = |path: &Path| {
+        path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok()
+    };
+    (std::env::split_paths(&std::env::var_os("PATH")?).map(|dir| dir.join(name)))
+        .find(|path| path.is_absolute() && runs(path) && is_outside(path))
 }
 
 /// This process's own hard limit on `resource`, above which no child can go.

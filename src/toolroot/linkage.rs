@@ -6,6 +6,8 @@ use std::process::{Command, Stdio};
 
 use super::{Tool, catalog};
 use crate::error::{Context, Error, Result};
+use crate::host::checkout::Checkout;
+use crate::{dirs, host};
 
 /// These belong to the host like its kernel, and change with every security update.
 const C_LIBRARY: [&str; 8] =
@@ -88,12 +90,13 @@ pub fn version(tool: Tool, executable: &Path) -> Result<String> {
     })
 }
 
-/// Relative entries of `PATH` are passed over: they would find a program in the hostile checkout.
+/// A git checkout's `.venv/bin` or `node_modules/.bin` must not supply what runs unconfined.
 pub fn which(name: &str) -> Option<PathBuf> {
-    let runnable = |path: &PathBuf| {
-        path.is_absolute()
-            && path.is_file()
-            && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok()
-    };
-    std::env::split_paths(&std::env::var_os("PATH")?).map(|dir| dir.join(name)).find(runnable)
+    let checkout = Checkout::discover(".".as_ref())
+        .ok()
+        .filter(|found| found.is_git)
+        .map(|checkout| checkout.root);
+    // The home directory is never a workspace, and is where users keep these programs.
+    let home = dirs::home().map(|home| host::resolve(&home)).unwrap_or_default();
+    host::program_outside(checkout.filter(|root| !home.starts_with(root)).as_deref(), name)
 }

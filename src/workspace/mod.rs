@@ -14,7 +14,6 @@
 //! None of these records the directory's own path, so it can be moved to another attempt.
 
 mod apply;
-mod checkout;
 mod confined;
 mod git;
 mod manifest;
@@ -31,18 +30,17 @@ use std::path::{Path, PathBuf};
 
 use self::manifest::{MANIFEST, Manifest, TREE};
 use self::tree::Dir;
-#[allow(unused_imports, reason = "callers reach some of these only through fields")]
 pub use self::{
-    apply::{Action, Applied, Conflict, Effect, Request, Undone},
-    checkout::Checkout,
+    apply::{Applied, Effect, Request, Undone},
     confined::{Confined, Job, Output, Settlement},
     git::Branched,
     path::RelPath,
-    review::{Change, Changes, FilePatch, HeldBack, Review, Status},
-    snapshot::{Borrowed, Cache, Mounts, Options, Placement, Survey},
+    review::{Change, Changes, FilePatch, HeldBack, Review},
+    snapshot::{Mounts, Options, Placement, Survey},
     tree::{disk_usage, receive_tree, remove_tree, send_tree},
 };
 use crate::error::{Context, Error, Result};
+pub use crate::host::checkout::Checkout;
 
 /// How the directory begins in which an apply prepares files, at the top of the checkout.
 const STAGING: &str = ".immure-apply-";

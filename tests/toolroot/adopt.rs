@@ -113,3 +113,21 @@ fn an_empty_damaged_or_newer_toolroot_is_refused_with_a_remedy() {
         site.refuses("verify", &[phrase]);
     }
 }
+
+#[test]
+fn no_program_of_the_checkout_is_run_to_set_the_tools_up() {
+    let site = Site::new();
+    let (bin, sign) = (site.path("project/.venv/bin"), site.path("ran"));
+    let script = format!("#!/bin/sh\n: > '{}'\n", sign.display());
+    let plant = "mkdir -p \"$0\"; printf %s \"$1\" > \"$0/micromamba\"; chmod +x \"$0/micromamba\"";
+    succeeds(Command::new("sh").args(["-c", plant]).arg(&bin).arg(script));
+    succeeds(Command::new("git").args(["init", "-q"]).arg(site.path("project")));
+    let install_from = |dir: &str| {
+        let mut install = site.command("install crun");
+        refuses(install.current_dir(site.path(dir)).env("PATH", &bin), &[]);
+        sign.exists()
+    };
+    fs::create_dir(site.path("elsewhere")).unwrap();
+    assert!(!install_from("project"));
+    assert!(install_from("elsewhere"));
+}

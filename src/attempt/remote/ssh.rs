@@ -33,11 +33,7 @@ pub fn check_host(host: &str) -> Result<()> {
 
 pub async fn connect(host: &str, checkout: &Path) -> Result<(Child, Link, mpsc::Receiver<Stream>)> {
     check_host(host)?;
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let mut candidates = std::env::split_paths(&path)
-        .filter(|dir| dir.is_absolute())
-        .filter_map(|dir| dir.join("ssh").canonicalize().ok());
-    let ssh = candidates.find(|ssh| ssh.is_file() && !ssh.starts_with(checkout));
+    let ssh = crate::host::program_outside(Some(checkout), "ssh");
     let ssh =
         ssh.ok_or_else(|| Error::new("--remote needs ssh").remedy("install the OpenSSH client"))?;
     let mut command = Command::new("/bin/sh");

@@ -12,10 +12,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::Path;
 
-pub use mounts::{Borrowed, Cache, Mounts, Placement, borrowed_stores};
+pub use mounts::{Mounts, Placement, borrowed_stores};
 use rustix::fs::{Stat, Timespec, Timestamps, UTIME_NOW};
 
-use super::checkout::Checkout;
+use super::Checkout;
 use super::confined::Confined;
 use super::git::{self, Copied, Repo};
 use super::manifest::{self, Entry, KEPT, MANIFEST, Manifest, TREE, VERSION};

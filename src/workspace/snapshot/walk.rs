@@ -7,7 +7,7 @@ use rustix::fs::FileType;
 use super::{Folder, Found, Item, Options, Placement, Role, names};
 use crate::error::{Context, Error, Result};
 use crate::policy::Caches;
-use crate::workspace::checkout::Checkout;
+use crate::workspace::Checkout;
 use crate::workspace::git::{MAX_TEXT, Repo};
 use crate::workspace::path::{Raw, RelPath};
 use crate::workspace::rules::{Globs, IgnoreFile, Ignores};

@@ -14,6 +14,11 @@ pub fn home() -> Result<PathBuf> {
     })
 }
 
+/// `path`, with a leading `~` replaced by the home directory.
+pub fn expand_home(path: &Path) -> Result<PathBuf> {
+    path.strip_prefix("~").map_or_else(|_| Ok(path.into()), |rest| Ok(home()?.join(rest)))
+}
+
 /// Attempts, trust records and the lockdown switch.
 pub fn state() -> Result<PathBuf> {
     locate("IMMURE_HOME", "XDG_STATE_HOME", ".local/state", "immure")

@@ -17,6 +17,7 @@ mod proof;
 mod relay;
 mod runtime;
 mod seccomp;
+mod sync;
 #[allow(unsafe_code)]
 mod sys;
 mod terminal;

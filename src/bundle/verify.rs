@@ -110,7 +110,7 @@ impl Verification {
         }
         let log = contents.kept.get(RECEIPTS).map_or(&[][..], Vec::as_slice);
         match crate::relay::History::parse(log) {
-            Ok(history) if history.head.as_deref() == text("/relay/head") => {}
+            Ok(history) if history.summary.head.as_deref() == text("/relay/head") => {}
             Ok(_) => self.problems.push(format!("{RECEIPTS} does not end where {EVIDENCE} says")),
             Err(error) => {
                 self.problems.push(format!("{RECEIPTS}: {}", error.to_string().replace("\n ", ";")))

@@ -4,11 +4,12 @@ use std::fs::File;
 use std::io::{self, IsTerminal, Write};
 use std::os::fd::OwnedFd;
 use std::sync::mpsc::{self, Receiver, SyncSender, TrySendError};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use crate::attempt::Sink;
 use crate::attempt::events::{Event, Happening, LONGEST_BACKLOG, Lifecycle, Listener};
+use crate::sync::lock;
 
 const LAST_LINES_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -56,7 +57,7 @@ impl Reporter {
     }
 
     fn outlets(&self) -> MutexGuard<'_, [Outlet; 2]> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 
     pub fn listener(&self) -> Listener {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -132,8 +133,9 @@ impl Relay {
                 Reply::Grants(self.grant(grants, &variables, rename).await?)
             }
             Request::Renew { id, limits } => {
-                let spec = limits.apply(self.latest_spec(&id)?);
-                Reply::Grants(self.grant(vec![spec], &Variables::default(), false).await?)
+                let held = self.latest(&id)?;
+                let spec = limits.apply(held.spec.clone());
+                Reply::Grants(self.grant(vec![spec], &held.variables, false).await?)
             }
             Request::Revoke { id } => Reply::Grants(self.revoke(id.as_deref()).await?),
             Request::Grants => Reply::Grants(self.grants()),
@@ -152,10 +154,10 @@ impl Relay {
         self.state().ledger.grants.iter().map(|grant| grant.status(now)).collect()
     }
 
-    fn latest_spec(&self, id: &str) -> Result<GrantSpec> {
+    fn latest(&self, id: &str) -> Result<Arc<Held>> {
         let state = self.state();
         let held = state.held.iter().rfind(|held| held.id() == id);
-        held.map(|held| held.spec.clone()).ok_or_else(|| no_such_grant(&state, id))
+        held.cloned().ok_or_else(|| no_such_grant(&state, id))
     }
 
     /// All that can be refused comes first, so that a refused request gives none of its grants.
@@ -174,7 +176,9 @@ impl Relay {
                 spec.id = self.state().unused_id(&spec.id);
             }
             self.check_unclaimed(&spec)?;
-            let held = Held::prepare(self, spec, variables).await?;
+            // A credential's command may wait at a prompt, and the attempt's end needs the doors.
+            let held = self.ended.run_until_cancelled(Held::prepare(self, spec, variables)).await;
+            let held = held.ok_or_else(|| Error::new("the attempt has ended"))??;
             prepared.push((doors.open_for(self, &held.spec).await?, held));
         }
         let mut given = Vec::new();

@@ -20,6 +20,8 @@ pub struct Held {
     pub program: Option<Program>,
     pub patterns: Vec<Regex>,
     pub pool: Pool,
+    /// Those of the command that gave it, for `grant --again`.
+    pub variables: Variables,
     cause: OnceLock<Cut>,
     cutting: CancellationToken,
 }
@@ -33,13 +35,14 @@ impl Held {
             program: None,
             patterns: Vec::new(),
             pool: Pool::default(),
+            variables: Variables::default(),
             cause: OnceLock::new(),
             cutting: CancellationToken::new(),
         }
     }
 
     pub async fn prepare(relay: &Relay, spec: GrantSpec, variables: &Variables) -> Result<Self> {
-        let mut held = Self::plain(spec);
+        let mut held = Self { variables: variables.clone(), ..Self::plain(spec) };
         let found = held.find_needs(relay, variables).await;
         found.with_context(|| format!("cannot give the grant `{}`", held.id()))?;
         Ok(held)

@@ -24,7 +24,7 @@ mod tests;
 mod want;
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -41,6 +41,7 @@ pub use self::{
 };
 use crate::error::{Context, Result};
 use crate::policy::grant::{GrantSpec, RelaySettings};
+use crate::sync::lock;
 use authority::{Cut, Grant, Origin};
 use held::Held;
 use state::{Clock, State};
@@ -200,9 +201,4 @@ impl Relay {
         };
         tokio::task::spawn_blocking(run).await?
     }
-}
-
-/// No critical section here can leave its data half changed, so a poisoned lock is still good.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 use hyper::header::{HeaderName, HeaderValue};
 
 use super::control::Variables;
-use super::exec::{Keeper, Program, expand_home, writable_by_worker};
+use super::exec::{Keeper, Program, writable_by_worker};
 use super::{Relay, lock};
+use crate::dirs::expand_home;
 use crate::error::{Context, Error, Result};
 use crate::policy::grant::Credential;
 

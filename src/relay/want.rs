@@ -14,6 +14,7 @@ pub enum Want<'a> {
         grant: &'a str,
         method: &'a str,
         path: &'a str,
+        query: &'a str,
     },
     Tunnel {
         to: &'a Endpoint,
@@ -38,7 +39,12 @@ pub enum Want<'a> {
 impl Want<'_> {
     pub fn fit(self, held: &Held) -> Fit {
         let verdict = match (self, &held.spec.kind) {
-            (Self::Http { grant, method, path }, GrantKind::Http(http)) if grant == held.id() => {
+            (Self::Http { grant, method, path, query }, GrantKind::Http(http))
+                if grant == held.id() =>
+            {
+                if query.split(['?', '&', ';']).any(overrides_method) {
+                    return Fit::Mismatch("its query names another method".into());
+                }
                 RequestPath::parse(path).and_then(|path| {
                     (http.allow.iter().any(|route| route.matches(method, &path)).then_some(0))
                         .ok_or_else(|| format!("it allows {}", held.spec.scope()))
@@ -97,6 +103,13 @@ impl Want<'_> {
             _ => None,
         }
     }
+}
+
+/// Several web frameworks take `?_method=DELETE` for the method.
+fn overrides_method(pair: &str) -> bool {
+    let name = pair.split('=').next().unwrap_or_default();
+    let name = percent_encoding::percent_decode_str(name).decode_utf8_lossy();
+    ["_method", "$httpMethod"].iter().any(|known| known.eq_ignore_ascii_case(&name))
 }
 
 pub fn allow_flag(to: &Endpoint) -> String {

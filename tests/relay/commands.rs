@@ -60,7 +60,16 @@ fn no_program_comes_from_the_checkout_or_from_where_the_worker_writes() {
         for hostile in [&ours, &theirs, &world.outside.join("link")] {
             call(format!("[{hostile:?}]")).refused(&["not safe to run"]);
         }
-        call(format!("['sh', '-e', {ours:?}]")).refused(&["not safe to run"]);
+        let checkout = world.checkout.display();
+        for argv in [
+            format!("['sh', '-e', {ours:?}]"),
+            format!("['env', '/bin/sh', {ours:?}]"),
+            format!("['python3', '{checkout}']"),
+            format!("['env', 'PYTHONPATH={checkout}', 'true']"),
+            format!("['env', '-C{checkout}', './tool']"),
+        ] {
+            call(argv).refused(&["not safe to run"]);
+        }
         call("['./tool']".into()).refused(&["relative path"]);
         call("['tool']".into()).refused(&["no program `tool`"]);
     });

@@ -1,7 +1,7 @@
 //! Secrets stay on the host.
 
 use crate::server::Server;
-use crate::support::{Run, everywhere, once, processes_with};
+use crate::support::{Run, eventually, everywhere, free_port, once, processes_with};
 use crate::{http, policy, start};
 
 #[test]
@@ -83,5 +83,28 @@ fn a_grant_added_mid_run_takes_its_variable_from_the_shell_that_adds_it() {
             "hello"
         );
         assert_eq!(server.requests()[0].header("x-api-key").unwrap(), "sk-given-later");
+
+        world.cli("revoke w model").ok();
+        let port = world.cli("grant w --again model --json").json()[0]["port"].clone();
+        world.exec("w", &format!("curl -s http://127.0.0.1:{port}/")).ok();
+        assert_eq!(server.requests()[1].header("x-api-key").unwrap(), "sk-given-later");
+    });
+}
+
+#[test]
+fn stop_does_not_wait_for_a_credential_that_is_being_fetched() {
+    once(|world| {
+        let (server, marker) = (Server::web(), format!("600.{}", free_port()));
+        start(world, "");
+        let slow = format!("credential = {{ command = ['sleep', '{marker}'], header = 'k' }}");
+        let file = world.write(world.outside.join("grant.toml"), http("model", &server, &slow));
+        let fetching = || processes_with(&format!("sleep {marker}"));
+        std::thread::scope(|threads| {
+            let grant = threads.spawn(|| world.cli(&format!("grant w --file {}", file.display())));
+            eventually("the command runs", || !fetching().is_empty());
+            world.cli("stop w").ok();
+            grant.join().unwrap().exits(125).says("has ended");
+        });
+        assert_eq!(fetching(), [0; 0]);
     });
 }

@@ -46,7 +46,7 @@ pub fn run(args: Args) -> Result<()> {
     // The evidence is read first: if it has a head, the log was complete by then.
     let recorded = attempt.evidence()?.relay;
     let history = relay::read(&attempt.relay_dir())?;
-    if recorded.is_some_and(|summary| summary.head != history.head) {
+    if recorded.is_some_and(|summary| summary.head != history.summary.head) {
         return Err(Error::new("the receipt log fails its check at its end")
             .because("its last line is not the one that the attempt's evidence records"));
     }

@@ -15,7 +15,7 @@ use tokio::time::timeout;
 
 pub use keeper::Keeper;
 pub use keys::inherit_keys;
-pub use program::{Program, expand_home, writable_by_worker};
+pub use program::{Program, writable_by_worker};
 
 use super::authority::Denial;
 use super::door::Seat;

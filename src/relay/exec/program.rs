@@ -5,6 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use super::wire::Reply;
+use crate::dirs::expand_home;
 use crate::error::{Error, Result};
 use crate::policy::grant::ExecGrant;
 use crate::relay::Config;
@@ -14,7 +15,7 @@ use crate::relay::mask::Mask;
 /// A variable with one of these in its name is blotted out of the command's output.
 const SECRET_WORDS: [&str; 6] = ["TOKEN", "KEY", "SECRET", "PASS", "CREDENTIAL", "AUTH"];
 
-/// Programs that run the file which they are given.
+/// Programs that run the file or directory which they are given.
 const RUNNERS: [&str; 18] = [
     "sh", "bash", "dash", "zsh", "ksh", "fish", "env", "python", "node", "deno", "bun", "perl",
     "ruby", "php", "lua", "java", "make", "busybox",
@@ -53,10 +54,8 @@ impl Program {
         let (program, args) = argv.split_first().ok_or_else(|| Error::new("`argv` is empty"))?;
         let name = locate(config, program)?;
         let real = name.canonicalize().ok().filter(|real| is_executable(real));
-        let script = args.iter().map(Path::new).find(|arg| arg.is_absolute());
-        let script = script.filter(|script| is_runner(&name) && !script.is_dir());
-        if let Some(path) = script.into_iter().chain([&*name]).find(|path| is_hostile(config, path))
-        {
+        let given = args.iter().filter(|_| is_runner(&name)).filter_map(|arg| path_in(arg));
+        if let Some(path) = given.chain([&*name]).find(|path| is_hostile(config, path)) {
             return Err(Error::new(format!("{} is not safe to run on the host", path.display()))
                 .because("it is in the checkout, or where the worker can write")
                 .remedy("review it, copy it elsewhere, and name the copy"));
@@ -109,6 +108,14 @@ fn is_runner(program: &Path) -> bool {
     RUNNERS.contains(&name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'))
 }
 
+/// The absolute path in `/path`, `-C/path`, `--option=/path` or `NAME=/path`.
+fn path_in(arg: &str) -> Option<&Path> {
+    let (before, path) = arg.split_at(arg.find('/')?);
+    let is_one_word = !before.contains(char::is_whitespace);
+    let introduces = before.is_empty() || before.starts_with('-') || before.ends_with('=');
+    (is_one_word && introduces).then_some(path.as_ref())
+}
+
 fn is_hostile(config: &Config, path: &Path) -> bool {
     passes_through(path, &config.checkout) || writable_by_worker(config, path)
 }
@@ -122,11 +129,4 @@ fn passes_through(path: &Path, dir: &Path) -> bool {
     let real_dir = dir.canonicalize().unwrap_or_else(|_| dir.into());
     path.starts_with(dir)
         || path.ancestors().flat_map(Path::canonicalize).any(|real| real.starts_with(&real_dir))
-}
-
-pub fn expand_home(path: &Path) -> Result<PathBuf> {
-    match path.strip_prefix("~") {
-        Ok(rest) => Ok(crate::dirs::home()?.join(rest)),
-        Err(_) => Ok(path.into()),
-    }
 }

@@ -14,7 +14,6 @@ use super::body::{Feed, ReplyBody, RequestBody};
 use super::pool::Upstream;
 use super::{Exchange, headers, link, worker_left};
 use crate::policy::grant::{GrantKind, Url};
-use crate::relay::Refusal;
 use crate::relay::mask::Mask;
 use crate::relay::net::{Reach, Stream, pump};
 use crate::relay::operation::{Direction, Operation};
@@ -105,10 +104,6 @@ fn rewrite(
     };
     let mut head = headers::for_upstream(&parts.headers, grant);
     let query = parts.uri.query().map(|query| format!("?{query}")).unwrap_or_default();
-    if grant.is_some() && query.split(['?', '&', ';']).any(overrides_method) {
-        let why = "its query names another method";
-        return Err(Ending::refused(Refusal::GrantOpMismatch, why, None));
-    }
     let mut target = format!("{}{}{query}", url.base, parts.uri.path());
     operation.meter.spend(Direction::FromWorker, target.len() + headers::size(&head))?;
 
@@ -143,13 +138,6 @@ fn rewrite(
     *request.uri_mut() = target.parse().map_err(|error| unsendable(&error))?;
     *request.headers_mut() = head;
     Ok((request, Mask::new(secrets)))
-}
-
-/// Several web frameworks take `?_method=DELETE` for the method.
-fn overrides_method(pair: &str) -> bool {
-    let name = pair.split('=').next().unwrap_or_default();
-    let name = percent_encoding::percent_decode_str(name).decode_utf8_lossy();
-    ["_method", "$httpMethod"].iter().any(|known| known.eq_ignore_ascii_case(&name))
 }
 
 async fn send(

@@ -72,10 +72,10 @@ impl Exchange {
     async fn handle(mut self, relay: Relay, grant: Option<Arc<str>>) {
         let Some(request) = &self.request else { return };
         let (method, uri) = (request.method().clone(), request.uri().clone());
-        let (name, path) = (method.as_str(), uri.path());
+        let (name, path, query) = (method.as_str(), uri.path(), uri.query().unwrap_or_default());
         let (destination, target) = (destination(&method, &uri), bare_target(&uri));
         let want = match (&grant, &destination) {
-            (Some(grant), _) => Want::Http { grant, method: name, path },
+            (Some(grant), _) => Want::Http { grant, method: name, path, query },
             (None, Some(url)) => Want::Tunnel { to: &url.endpoint, method: name, path },
             (None, None) => Want::Nowhere { method: name, target: &target },
         };

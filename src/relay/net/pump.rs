@@ -151,12 +151,14 @@ async fn carry(
         }
         meter.spend(direction, length).map_err(Fault::Cut)?;
         signs.moved.store(true, Relaxed);
-        signs.farewell.store(is_tls_alert(&buffer), Relaxed);
+        signs.farewell.store(false, Relaxed);
         if mask.is_empty() {
             send(&mut to, &buffer).await?;
         } else {
             send(&mut to, &mask.pass(Bytes::copy_from_slice(&buffer))).await?;
         }
+        // Only now: a goodbye that cannot be written shows that what came before it was not read.
+        signs.farewell.store(is_tls_alert(&buffer), Relaxed);
         if length == SMALL
             && loan.is_none()
             && let Ok(granted) = LARGE_BUFFERS.try_acquire()

@@ -35,7 +35,7 @@ impl Tls {
 }
 
 fn from_file(path: &Path) -> Result<TlsConnector> {
-    let path = crate::relay::exec::expand_home(path)?;
+    let path = crate::dirs::expand_home(path)?;
     if !path.is_absolute() {
         return Err(Error::new("[relay] ca is a relative path").remedy("start it with `/` or `~/`"));
     }

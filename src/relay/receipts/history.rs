@@ -18,8 +18,6 @@ const LONGEST_LINE: u64 = 4 << 20;
 pub struct History {
     /// In the order of their numbers, the open ones included.
     pub receipts: Vec<Receipt>,
-    /// The hash of the last line.
-    pub head: Option<String>,
     pub summary: Summary,
     grants: Vec<Grant>,
 }
@@ -144,7 +142,6 @@ impl Replay {
         let Ledger { grants, open, summary } = self.ledger;
         receipts.extend(open.into_values().map(|(_, receipt)| receipt));
         receipts.sort_by_key(|receipt| receipt.number);
-        let head = self.chain.head;
-        History { receipts, summary: Summary { head: head.clone(), ..summary }, head, grants }
+        History { receipts, summary: Summary { head: self.chain.head, ..summary }, grants }
     }
 }

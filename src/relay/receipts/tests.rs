@@ -48,7 +48,7 @@ fn every_edited_byte_is_noticed() {
 #[test]
 fn a_dropped_moved_or_repeated_line_is_noticed() {
     let (_, log) = sample();
-    let head = History::parse(&log).unwrap().head;
+    let head = History::parse(&log).unwrap().summary.head;
     let lines: Vec<&[u8]> = log.split_inclusive(|byte| *byte == b'\n').collect();
     for at in 0..lines.len() - 1 {
         let (mut dropped, mut moved, mut repeated) = (lines.clone(), lines.clone(), lines.clone());
@@ -59,7 +59,7 @@ fn a_dropped_moved_or_repeated_line_is_noticed() {
             assert!(History::parse(&changed.concat()).is_err(), "line {at}");
         }
     }
-    assert_ne!(History::parse(&lines[..4].concat()).unwrap().head, head);
+    assert_ne!(History::parse(&lines[..4].concat()).unwrap().summary.head, head);
 }
 
 #[test]

@@ -59,7 +59,7 @@ fn revoke_returns_with_its_operations_cut_and_the_others_going_on() {
 
     assert_refused(&rig.ask(MODEL, "GET /"), "grant_revoked");
     assert_refused(&rig.ask(PROXY, &format!("CONNECT {}", echo.address)), "grant_revoked");
-    assert!(rig.connect(5432).is_reset());
+    assert!(rig.connect_unless_reset(5432).is_none_or(|mut client| client.is_reset()));
     assert_eq!((web.requests().len(), echo.accepted(), echo.bytes()), (2, 2, 3));
     web.release();
 }
@@ -119,6 +119,31 @@ fn max_bytes_stops_an_upload_and_a_download() {
     client.send(format!("PUT /a HTTP/1.1\r\nContent-Length: 200\r\n\r\n{:200}", ""));
     assert_eq!(client.reply().header("immure-outcome").unwrap(), "cancelled");
     assert_eq!(web.requests().len(), 1, "the upload never became a request");
+}
+
+#[test]
+fn a_tls_goodbye_does_not_hide_that_the_reply_before_it_was_lost() {
+    let upstream = std::net::TcpListener::bind("127.0.0.2:0").unwrap();
+    let rig = Rig::new(&tunnel("docs", upstream.local_addr().unwrap(), ""));
+    let outcome = |count, reads_the_reply: bool| {
+        let mut client = rig.tunnel(upstream.local_addr().unwrap());
+        let mut server = upstream.accept().unwrap().0;
+        if reads_the_reply {
+            server.write_all(b"reply").unwrap();
+            client.expect("reply");
+        }
+        drop(client);
+        assert_eq!(server.read(&mut [0]).unwrap(), 0);
+        if !reads_the_reply {
+            let before = rig.relay.grants()[0].bytes;
+            server.write_all(b"reply").unwrap();
+            eventually("the reply is passed on", || rig.relay.grants()[0].bytes > before);
+        }
+        server.write_all(&[0x15, 3, 3, 0, 2, 1, 0]).unwrap();
+        drop(server);
+        rig.outcomes(count)[count - 1]
+    };
+    assert_eq!([outcome(1, true), outcome(2, false)], [Acknowledged, Unacknowledged]);
 }
 
 #[test]

@@ -81,7 +81,7 @@ fn a_path_with_two_readings_slips_past_no_rule() {
     ] {
         assert_refused(&rig.ask(MODEL, request), "grant_op_mismatch");
     }
-    assert_eq!(server.accepted(), 0);
+    assert_eq!((server.accepted(), rig.relay.grants()[0].used), (0, 0));
     assert_eq!(rig.ask(MODEL, "GET /public/a%20b/c").text(), "hello");
 }
 

@@ -40,14 +40,14 @@ fn stalled_clients_fill_the_seats_until_their_time_is_up_and_revoke_still_answer
     let mut stalled: Vec<_> = (0..255).map(|n| rig.connect([PROXY, CALL][n % 2])).collect();
     stalled.iter_mut().for_each(|client| client.send("GET"));
     let is_served = || {
-        let mut client = rig.connect(PROXY);
+        let Some(mut client) = rig.connect_unless_reset(PROXY) else { return false };
         let _ = client.0.get_mut().write_all(b"GET / HTTP/1.0\r\n\r\n");
         client.0.read_exact(&mut [0]).is_ok()
     };
     // A probe can take the last seat from a client that still waits in the other door's backlog.
     let mut late = Vec::new();
     eventually("a newcomer is turned away", || {
-        late.push(rig.connect(PROXY));
+        late.push(rig.connect_unless_reset(PROXY));
         !is_served()
     });
     drop(late);

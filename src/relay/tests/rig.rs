@@ -48,7 +48,8 @@ impl Rig {
     }
 
     pub fn with(policy: &str, adjust: impl FnOnce(&mut Config)) -> Result<Self> {
-        let dir = tempfile::tempdir().unwrap();
+        // In memory, since a sync that waits for a busy disk can outlast a short grant.
+        let dir = tempfile::tempdir_in("/dev/shm").unwrap();
         std::fs::write(dir.path().join("key"), "sk-first-secret\n").unwrap();
         let policy = Policy::from_toml(&policy.replace("DIR", dir.path().to_str().unwrap()))?;
         let events = Arc::new(Mutex::new(Vec::new()));
@@ -110,10 +111,18 @@ impl Rig {
     }
 
     pub fn connect(&self, door: u16) -> Client {
+        self.connect_unless_reset(door).unwrap()
+    }
+
+    /// The relay can reset a connection before `connect` has returned.
+    pub fn connect_unless_reset(&self, door: u16) -> Option<Client> {
         let port = self.ports.lock().unwrap()[&door];
-        let stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
+        let stream = match TcpStream::connect(("127.0.0.1", port)) {
+            Err(error) if error.kind() == std::io::ErrorKind::ConnectionReset => return None,
+            connected => connected.unwrap(),
+        };
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        Client(BufReader::new(stream))
+        Some(Client(BufReader::new(stream)))
     }
 
     /// Sends a request with no body, such as `GET /x`, and leaves the reply unread.

@@ -4,6 +4,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::time::timeout;
+
 use super::evidence::Settlement;
 use super::gate::{self, Subject, Verdict};
 use super::line::{Gated, Line};
@@ -17,6 +19,8 @@ use crate::init::wire::Report;
 use crate::limits::cgroup::Cgroup;
 use crate::limits::scope::Systemd;
 use crate::plan::{Isolation, Plan};
+
+const INIT_PATIENCE: Duration = Duration::from_secs(2);
 
 /// The scope that holds a confinement.
 #[derive(Clone)]
@@ -167,14 +171,21 @@ impl Cell {
         // The host cannot address a sandbox's processes, so this courtesy is init's. The kill is not.
         let mut settlement = Settlement::default();
         let wind_down = async {
-            settlement.terminated = line.signal_all(libc::SIGTERM).await;
-            settlement.killed = line.signal_all(libc::SIGCONT).await;
-            while settlement.killed > 0 {
-                tokio::time::sleep(Duration::from_millis(20)).await;
-                settlement.killed = line.signal_all(0).await;
-            }
+            let ask = async {
+                settlement.terminated = line.signal_all(libc::SIGTERM).await;
+                settlement.killed = line.signal_all(libc::SIGCONT).await;
+            };
+            // A short grace period is the worker's, and must not be spent on reaching init.
+            let _ = timeout(INIT_PATIENCE, ask).await;
+            let wait = async {
+                while settlement.killed > 0 {
+                    tokio::time::sleep(Duration::from_millis(20)).await;
+                    settlement.killed = line.signal_all(0).await;
+                }
+            };
+            let _ = timeout(grace, wait).await;
         };
-        tokio::select! { _ = tokio::time::timeout(grace, wind_down) => {}, () = hurry => {} }
+        tokio::select! { () = wind_down => {}, () = hurry => {} }
         settlement
     }
 

@@ -9,7 +9,7 @@ use tokio::net::unix::pipe::Receiver;
 
 use super::cell::Cell;
 use super::client::pipe;
-use super::evidence::{Outcome, Settlement};
+use super::evidence::{Evidence, Outcome, Settlement};
 use super::{Stored, here};
 use crate::engine::{self, Tools, launcher};
 use crate::error::{Context, Error, Result};
@@ -29,14 +29,15 @@ pub struct Confinement {
 
 impl Stored {
     pub fn confinement(&self) -> Result<Confinement> {
-        Ok(Confinement::on(self.evidence()?.engine))
+        Ok(Confinement::of(&self.evidence()?))
     }
 }
 
 impl Confinement {
-    /// The engine of the attempt that the errand is for, which this host is known to run.
-    pub fn on(engine: EngineKind) -> Self {
-        Self { engine: if engine == EngineKind::Podman { EngineKind::Crun } else { engine } }
+    /// The attempt's own engine, where this host is known to run it.
+    pub fn of(evidence: &Evidence) -> Self {
+        let is_known = evidence.remote.is_none() && evidence.engine != EngineKind::Podman;
+        Self { engine: if is_known { evidence.engine } else { EngineKind::Crun } }
     }
 
     fn plan(&self, host: &Host, job: &Job) -> Result<Plan> {

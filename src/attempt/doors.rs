@@ -2,17 +2,18 @@
 
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc;
 
 use super::line::Line;
-use crate::error::Context;
+use crate::error::Error;
 use crate::init::wire::Order;
 use crate::plan::{Isolation, Plan};
 use crate::relay::{Bridged, DoorOpener, Echo, Listener};
+use crate::sync::lock;
 
 /// Landlock's rules cannot grow, so this many ports are set aside for grants made in mid-run.
 const SPARE_PORTS: usize = 8;
@@ -57,7 +58,7 @@ impl Doors {
     /// The ports of the host that the worker must be let through to.
     pub fn host_ports(&self) -> Vec<u16> {
         let Self::Host { free, .. } = self else { return Vec::new() };
-        let free = free.lock().unwrap_or_else(PoisonError::into_inner);
+        let free = lock(free);
         free.iter().filter_map(|listener| Some(listener.local_addr().ok()?.port())).collect()
     }
 
@@ -65,10 +66,7 @@ impl Doors {
         Box::new(move |port| {
             let doors = self.clone();
             Box::pin(async move {
-                doors
-                    .open(port)
-                    .await
-                    .with_context(|| format!("cannot listen on port {port} inside"))
+                doors.open(port).await.map_err(|cause| Error::new(cause.to_string()))
             })
         })
     }
@@ -90,7 +88,7 @@ impl Doors {
                 port
             }
             Self::Host { free, uid } => {
-                let mut free = free.lock().unwrap_or_else(PoisonError::into_inner);
+                let mut free = lock(free);
                 let listener = (!free.is_empty()).then(|| free.remove(0));
                 let listener = listener
                     .ok_or_else(|| io::Error::other("this engine's spare ports are used up"))?;

@@ -7,7 +7,7 @@ use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use tokio::net::TcpSocket;
 use tokio::sync::oneshot;
@@ -19,6 +19,7 @@ use crate::frames::Frames;
 use crate::init::wire::{self, Inside, Order, Program, Report, Rlimit, Terminal, Window};
 use crate::plan::Plan;
 use crate::relay::Echo;
+use crate::sync::lock;
 
 pub struct Line {
     frames: Arc<Frames>,
@@ -83,7 +84,7 @@ impl Line {
     }
 
     fn waiting(&self) -> MutexGuard<'_, Option<Waiting>> {
-        self.waiting.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.waiting)
     }
 
     async fn listen(self: Arc<Self>) {

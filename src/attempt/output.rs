@@ -5,13 +5,14 @@
 
 use std::io::{self, PipeReader, Read, Write};
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use tokio::sync::oneshot;
 
 use super::logs::Log;
+use crate::sync::lock;
 
 /// A viewer that reads nothing for this long is dropped.
 const VIEWER_PATIENCE: Timespec = Timespec { tv_sec: 10, tv_nsec: 0 };
@@ -27,12 +28,15 @@ pub struct Viewers {
 impl Viewers {
     pub fn add(&self, pipe: OwnedFd) -> io::Result<()> {
         rustix::io::ioctl_fionbio(&pipe, true)?;
-        self.arrived.lock().unwrap_or_else(PoisonError::into_inner).push(pipe);
+        let mut arrived = lock(&self.arrived);
+        // A silent stream never takes its viewers, so those who have left would pile up.
+        arrived.retain(has_reader);
+        arrived.push(pipe);
         Ok(())
     }
 
     fn take(&self) -> Vec<OwnedFd> {
-        std::mem::take(&mut self.arrived.lock().unwrap_or_else(PoisonError::into_inner))
+        std::mem::take(&mut lock(&self.arrived))
     }
 }
 
@@ -60,6 +64,10 @@ pub fn carry(
     // Without a thread the pipe closes, which is the most that can be done for the worker.
     let _ = std::thread::Builder::new().spawn(carry);
     end
+}
+
+fn has_reader(viewer: &OwnedFd) -> bool {
+    poll(&mut [PollFd::new(viewer, PollFlags::empty())], Some(&Timespec::default())) != Ok(1)
 }
 
 fn retry(mut read: impl FnMut() -> io::Result<usize>) -> io::Result<usize> {

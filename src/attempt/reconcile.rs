@@ -36,7 +36,7 @@ impl Stored {
         if let Some(host) = evidence.remote.clone().filter(|_| settlement.survivors.is_empty()) {
             let collect = async {
                 let away = away.insert(Away::connect(&host, evidence.checkout.as_ref()).await?);
-                away.collect(self, &mut evidence, Duration::ZERO).await
+                away.collect(self, &mut evidence, Duration::ZERO, std::future::pending()).await
             };
             let collected =
                 collect.await.with_context(|| format!("{} stays unknown", self.label()))?;

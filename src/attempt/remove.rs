@@ -57,9 +57,10 @@ impl Stored {
         if !self.dir().exists() {
             return self.erase();
         }
+        let is_local = |evidence: Evidence| evidence.remote.is_none();
         let _lock = match self.reconcile().await {
-            // A damaged record can be neither settled nor reviewed.
-            Err(_) if force && !self.is_live() && self.evidence().is_err() => {
+            // A damaged record can never be settled, and nor can one whose host is gone for good.
+            Err(_) if force && !self.is_live() && !self.evidence().is_ok_and(is_local) => {
                 self.lock().map(|lock| (Some(lock), None))?
             }
             reconciled => {

@@ -3,12 +3,13 @@
 use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Context, Result};
 use crate::host::process::Identity;
+use crate::sync::lock;
 
 pub const FILE: &str = "processes.jsonl";
 const VERSION: u32 = 1;
@@ -53,7 +54,7 @@ impl Roster {
         let entry = Entry { version: VERSION, part, identity: identity.clone() };
         let mut line = serde_json::to_vec(&entry).context("cannot encode a process")?;
         line.push(b'\n');
-        let mut entries = self.entries.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut entries = lock(&self.entries);
         entries.retain(|old| old.part != Part::Command || !matches!(old.identity.open(), Ok(None)));
         entries.push(entry);
         if let Some(file) = &self.file {
@@ -65,7 +66,7 @@ impl Roster {
     }
 
     pub fn entries(&self) -> Vec<Entry> {
-        self.entries.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        lock(&self.entries).clone()
     }
 }
 

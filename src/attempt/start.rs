@@ -129,7 +129,7 @@ impl Starting {
         }
         if let Some(survey) = self.common.survey.take() {
             let (dir, confinement) =
-                (self.stored().workspace_dir(), Confinement::on(self.common.engine));
+                (self.stored().workspace_dir(), Confinement::of(&self.supervisor.evidence));
             survey.scaffold(&dir)?;
             let copy =
                 std::thread::Builder::new().spawn(move || survey.populate(&dir, &confinement));

@@ -180,8 +180,9 @@ impl Stored {
         }
     }
 
-    /// Removes all of it, the listing first, so that `gc` finishes what a crash leaves.
+    /// Removes all of it, the listing before the files, so that `gc` finishes what a crash leaves.
     pub(super) fn erase(&self) -> Result<()> {
+        let _ = fs::remove_file(self.dir().join(super::control::SOCKET));
         for place in ["live", "done"] {
             let _ = fs::remove_file(self.store.root().join(place).join(self.marker.file()));
         }

@@ -115,7 +115,9 @@ impl Supervisor {
         let settlement = match self.cell.take() {
             None => match (&self.away, self.evidence.remote.clone()) {
                 (Some(away), Some(host)) => {
-                    let collected = away.collect(&self.stored, &mut self.evidence, grace).await;
+                    let hurry = self.live.stopper.hurried();
+                    let collected =
+                        away.collect(&self.stored, &mut self.evidence, grace, hurry).await;
                     collected.with_context(|| format!("cannot settle the attempt on {host}"))
                 }
                 _ => Ok(Settlement::default()),

@@ -45,8 +45,12 @@ impl Engine for Bwrap {
                 _ => add("--ro-bind", &[&source, target]),
             }
         }
-        for masked in oci::MASKED.map(Path::new).into_iter().filter(|path| path.is_file()) {
-            add("--dev-bind /dev/null", &[masked]);
+        for masked in oci::MASKED.map(Path::new) {
+            if masked.is_dir() {
+                add("--ro-bind", &[stage::EMPTY_DIRECTORY.as_ref(), masked]);
+            } else if masked.exists() {
+                add("--dev-bind /dev/null", &[masked]);
+            }
         }
         // Its /dev has no size, so nothing may be written there.
         add("--remount-ro /dev --", &[INIT.as_ref(), "pid1".as_ref()]);

@@ -10,7 +10,7 @@ use super::{Entry, Mount, MountKind, Plan, Role, Scratch};
 use crate::init::wire::{Idmap, Step};
 
 pub const ROOT: &str = "/run/immure/root";
-const EMPTY_DIRECTORY: &str = "/run/immure/empty";
+pub const EMPTY_DIRECTORY: &str = "/run/immure/empty";
 const EMPTY_FILE: &str = "/run/immure/mask";
 
 /// Where the engine finds the source of the plan's mount number `index`.

@@ -1,7 +1,7 @@
 //! What works in the same way on every engine.
 
 use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::process::Stdio;
 
 use crate::support::{Ran, Run, Who, across, eventually};
@@ -92,8 +92,7 @@ fn a_grant_lets_through_and_its_revocation_cuts_the_stream() {
 #[test]
 fn a_published_port_reaches_the_workers_server_where_it_has_a_network() {
     across(&[Who::User], &ENGINES, |w| {
-        let port =
-            TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port().to_string();
+        let port = crate::support::free_port().to_string();
         let script = format!("exec python3 -m http.server --bind 127.0.0.1 {port}");
         let started = w.sh(&["--detach", "--publish", &port], &script);
         if ["landlock", "direct"].contains(&w.engine.as_str()) {

@@ -57,7 +57,12 @@ fn started(w: &World, flags: &[&str]) -> (String, String) {
 fn the_deadline_leaves_nothing() {
     on_every_engine(|w| {
         let (marker, script) = stubborn(w);
-        w.sh(&["--timeout", "1s", "--grace", "200ms"], &script).exits(124);
+        // On a busy machine the first deadline can come before the grandchild does.
+        let met_the_grandchild = |timeout| {
+            let ran = w.sh(&["--timeout", timeout, "--grace", "200ms"], &script);
+            ran.exits(124).stdout == "ready\n"
+        };
+        assert!(["1s", "4s", "16s"].into_iter().any(met_the_grandchild));
         assert_nothing_left(w, &w.inspect("last"), "deadline", &marker);
     });
 }

@@ -1,22 +1,25 @@
 //! What Landlock restricts beyond its three axes, and the host that it is for.
 
+use std::net::TcpListener;
 use std::os::unix::net::UnixListener;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use crate::hello_server;
-use crate::support::{Run, Who, across, is_root};
+use crate::support::{Run, Who, across, free_port, is_root};
 
 #[test]
 fn it_reaches_no_server_but_the_relay_and_signals_no_bystander() {
     across(&[Who::User], &["landlock"], |w| {
-        let (server, socket) = (hello_server(), w.outside.join("socket"));
+        // Landlock opens the relay's port numbers on every address, and the kernel picks those.
+        let server = TcpListener::bind(("127.0.0.1", free_port())).unwrap();
+        let (port, socket) = (server.local_addr().unwrap().port(), w.outside.join("socket"));
         let _listener = UnixListener::bind(&socket).unwrap();
         w.own(&socket);
         let mut bystander = w.command("sleep").arg("600").spawn().unwrap();
         let python = |code: &str| format!("python3 -c 'from socket import *; {code}'");
         let probes = [
-            format!("curl -s --noproxy '*' http://{server}/"),
+            python(&format!("create_connection((\"127.0.0.1\", {port}))")),
             python(&format!("socket(AF_UNIX).connect(\"{}\")", socket.display())),
             python("socket(AF_INET, SOCK_DGRAM)"),
             python("socket().bind((\"127.0.0.1\", 0))"),

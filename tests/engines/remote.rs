@@ -9,7 +9,8 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::support::{
-    Ran, Run, Who, World, across, eventually, executable, is_root, processes_with, signal, toolroot,
+    Ran, Run, Who, World, across, eventually, executable, free_port, is_root, processes_with,
+    signal, toolroot,
 };
 use crate::{hello_server, server};
 
@@ -29,10 +30,7 @@ fn with_far_host(engines: &[&str], test: impl Fn(&World, &mut Far)) {
 
 impl<'a> Far<'a> {
     fn new(w: &'a World) -> Self {
-        let (dir, port) = (
-            w.make_dir(w.dir.join("far")),
-            TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port(),
-        );
+        let (dir, port) = (w.make_dir(w.dir.join("far")), free_port());
         let at = dir.display();
         w.make_dir(dir.join("home"));
         for key in ["host", "user"] {
@@ -100,6 +98,11 @@ impl<'a> Far<'a> {
 
     fn cli(&self, line: &str) -> Ran {
         self.with_ssh(self.w.immure(line.split_whitespace())).run()
+    }
+
+    fn ssh_of(&self, id: &str) -> i64 {
+        let recorded = self.w.read(self.w.attempt_dir(id).join("processes.jsonl"));
+        serde_json::from_str::<serde_json::Value>(&recorded).unwrap()["pid"].as_i64().unwrap()
     }
 
     /// Every byte that was sent to it.
@@ -196,6 +199,58 @@ fn the_relay_and_its_credentials_stay_here() {
 }
 
 #[test]
+fn a_reply_to_a_worker_that_left_is_unacknowledged_though_the_link_was_slow_to_say_so() {
+    with_far_host(&["crun"], |w, far| {
+        let upstream = TcpListener::bind("127.0.0.2:0").unwrap();
+        let address = upstream.local_addr().unwrap().to_string();
+        let signs = w.outside.to_str().unwrap();
+        let script = format!(
+            "cd {signs}; curl -s http://{address}/ & until [ -e leave ]; do sleep 0.02; done
+            kill $!; wait; touch left; sleep 600"
+        );
+        let flags = ["--detach", "--allow", &address, "--write", signs];
+        let id = far.worker(&flags, &script).run().ok();
+        let mut client = upstream.accept().unwrap().0;
+        assert!(client.read(&mut [0; 4096]).unwrap() > 0);
+
+        signal(far.ssh_of(&id), Signal::STOP);
+        w.write(w.outside.join("leave"), "");
+        eventually("the worker has left", || w.outside.join("left").exists());
+        client.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nok").unwrap();
+        // The supervisor has one thread, so it answers this after it has seen the reply.
+        w.cli("grants").ok();
+        signal(far.ssh_of(&id), Signal::CONT);
+
+        let outcome = || w.cli("receipts --json").json()["outcome"].clone();
+        eventually("the receipt closes", || !outcome().is_null());
+        assert_eq!(outcome(), "unacknowledged");
+    });
+}
+
+#[test]
+fn stop_gives_the_worker_its_grace() {
+    with_far_host(&["crun"], |w, far| {
+        let script = "trap 'sleep 1; touch saved; exit' TERM; echo ready; sleep 600 & wait";
+        let id = far.worker(&["--detach", "--grace", "1m"], script).run().ok();
+        w.await_output(&id, "ready");
+        w.cli("stop").ok();
+        assert!(w.cli("diff --stat").ok().contains("saved"));
+    });
+}
+
+#[test]
+fn a_worker_that_hoards_connections_does_not_break_the_link() {
+    with_far_host(&["crun"], |w, far| {
+        let script = r#"exec bash -c 'trap "" PIPE; for n in $(seq 600); do
+            exec {fd}<>/dev/tcp/127.0.0.1/${HTTP_PROXY##*:}
+            printf "GET http://x.test/ HTTP/1.0\r\n\r\n" >&$fd; read -r -u $fd line
+            done 2>/dev/null; touch done'"#;
+        far.worker(&[], script).run().exits(0).says("1 file changed");
+        assert_eq!(w.inspect("last")["state"], "settled");
+    });
+}
+
+#[test]
 fn an_agent_is_found_there_and_its_key_here() {
     with_far_host(&["crun"], |w, far| {
         w.write_program(
@@ -212,8 +267,7 @@ fn an_agent_is_found_there_and_its_key_here() {
 #[test]
 fn terminal_exec_publish_a_live_diff_and_stop_work_as_they_do_here() {
     with_far_host(&["crun"], |w, far| {
-        let port =
-            TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port().to_string();
+        let port = free_port().to_string();
         let script = format!(
             "stty size > size; echo ready; exec python3 -m http.server --bind 127.0.0.1 {port}"
         );
@@ -250,9 +304,7 @@ fn a_lost_link_ends_the_worker_and_reads_unknown_until_reconcile_reaches_the_hos
             .ok();
         eventually("the worker runs", || !processes_with(&marker).is_empty());
         far.stop();
-        let ssh: serde_json::Value =
-            serde_json::from_str(&w.read(w.attempt_dir(&id).join("processes.jsonl"))).unwrap();
-        signal(ssh["pid"].as_i64().unwrap(), Signal::KILL);
+        signal(far.ssh_of(&id), Signal::KILL);
 
         eventually("the worker dies", || processes_with(&marker).is_empty());
         w.cli("wait").refused(&["not settled"]);
@@ -269,6 +321,21 @@ fn a_lost_link_ends_the_worker_and_reads_unknown_until_reconcile_reaches_the_hos
         w.cli("apply").ok();
         assert_eq!(w.read("work.txt"), "so far\n");
         far.assert_keeps_nothing();
+    });
+}
+
+#[test]
+fn an_attempt_whose_host_is_gone_for_good_is_removed_only_by_force() {
+    with_far_host(&["crun"], |w, far| {
+        let id = far.worker(&["--detach"], "sleep 600").run().ok();
+        far.stop();
+        signal(far.ssh_of(&id), Signal::KILL);
+        w.cli("wait").refused(&["not settled"]);
+        far.cli(&format!("rm {id}")).refused(&["cannot reach"]);
+        far.cli(&format!("rm --force {id}")).ok();
+        assert_eq!(w.cli("ps --all --json").json(), json!([]));
+        let is_live = || std::fs::read_dir(far.dir.join("state/live")).unwrap().count() > 0;
+        eventually("the other host has settled it", || !is_live());
     });
 }
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use tokio::io::{ReadHalf, WriteHalf};
@@ -18,6 +18,7 @@ use crate::attempt::stored::HOME;
 use crate::attempt::{Command, Evidence, Input, Outcome, Stored};
 use crate::error::{Context, Error, Result};
 use crate::relay::{Bridged, DoorOpener, Echo, Listener};
+use crate::sync::lock;
 use crate::units::Span;
 
 pub const HEARTBEAT: Duration = Duration::from_secs(5);
@@ -31,6 +32,8 @@ pub struct Away {
     ssh: tokio::sync::Mutex<tokio::process::Child>,
     doors: Doors,
     echo: Echo,
+    /// The other host takes the end of the worker's input for a lost link, and gives no grace then.
+    heartbeat: OnceLock<mpsc::Sender<Input>>,
     next_process: AtomicU32,
     /// One tree at a time may be received.
     receiving: tokio::sync::Mutex<()>,
@@ -87,6 +90,7 @@ impl Away {
             ssh: ssh.into(),
             doors,
             echo,
+            heartbeat: OnceLock::new(),
             next_process: AtomicU32::new(WORKER + 1),
             receiving: Default::default(),
         }))
@@ -118,7 +122,9 @@ impl Away {
     ) -> Result<(Started, Far)> {
         self.join_streams(WORKER, stdio).await?;
         link::send(&mut gate, &release).await?;
-        Ok((link::answer(&mut gate).await?, Far::on(gate)))
+        let (started, worker) = (link::answer(&mut gate).await?, Far::on(gate));
+        self.heartbeat.get_or_init(|| worker.input.clone());
+        Ok((started, worker))
     }
 
     /// The handles resolve once the process's output has all arrived.
@@ -165,7 +171,7 @@ impl Away {
             let away = self.clone();
             Box::pin(async move {
                 let (arrive, arrivals) = mpsc::channel(64);
-                away.doors.lock().unwrap_or_else(PoisonError::into_inner).insert(wanted, arrive);
+                lock(&away.doors).insert(wanted, arrive);
                 Ok((away.link.ask(&Ask::Listen(wanted)).await?.0, Listener::Bridged(arrivals)))
             })
         })
@@ -184,7 +190,9 @@ impl Away {
 
     async fn fetch(&self, stored: &Stored, tree: Tree) -> Result<()> {
         let _alone = self.receiving.lock().await;
-        let ((), mut stream) = self.link.ask(&Ask::Get(stored.id().into(), tree)).await?;
+        let get = Ask::Get(stored.id().into(), tree);
+        let answer = tokio::time::timeout(carry::LONGEST_SILENCE, self.link.ask(&get)).await;
+        let ((), mut stream) = answer.map_err(|_| link::lost())??;
         carry::receive_tree(&mut stream, place_of(stored, tree), carry::room_in(&stored.dir()))
             .await
     }
@@ -196,10 +204,18 @@ impl Away {
         stored: &Stored,
         evidence: &mut Evidence,
         grace: Duration,
+        hurry: impl Future<Output = ()>,
     ) -> Result<Settlement> {
-        let settle = Ask::Settle(stored.id().into(), Some(Span(grace)));
-        let settled =
-            tokio::time::timeout(grace + SETTLING, self.link.ask::<Option<Evidence>>(&settle));
+        let settle = |grace| async move {
+            let ask = Ask::Settle(stored.id().into(), Some(Span(grace)));
+            self.link.ask::<Option<Evidence>>(&ask).await
+        };
+        let settled = tokio::time::timeout(grace + SETTLING, async {
+            tokio::select! {
+                settled = settle(grace) => settled,
+                () = hurry, if !grace.is_zero() => settle(Duration::ZERO).await,
+            }
+        });
         let (theirs, _) = settled.await.map_err(|_| Error::new("it was not settled in time"))??;
         // Without a record there, nothing ran or all was removed, and `rm` settles first.
         let (started, settlement) =
@@ -231,7 +247,7 @@ impl Away {
 
 async fn admit(mut stream: Stream, doors: &Doors, echo: &Echo) -> Result<()> {
     if let Ask::Arrive(port) = link::receive(&mut stream).await? {
-        let door = doors.lock().unwrap_or_else(PoisonError::into_inner).get(&port).cloned();
+        let door = lock(doors).get(&port).cloned();
         door.map(|door| door.try_send(carry::connection(stream, echo.clone())));
     }
     Ok(())

@@ -7,10 +7,13 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream, ReadBuf};
 use tokio::net::unix::pipe::{Receiver, Sender};
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::task::spawn_blocking;
+use tokio::time::timeout;
 
 use super::link::{self, Stream};
 use super::protocol::Ask;
@@ -21,6 +24,8 @@ use crate::units::Size;
 use crate::workspace;
 
 const CHUNK: usize = 32 << 10;
+/// A host can stall with its SSH session still answering.
+pub const LONGEST_SILENCE: Duration = Duration::from_secs(120);
 
 /// Until the pipe ends, or once it is `enough`, to the end of what the pipe then holds.
 pub async fn from_pipe(
@@ -66,7 +71,12 @@ pub async fn receive_tree(from: &mut Stream, root: PathBuf, limit: Size) -> Resu
         workspace::receive_tree(&mut BufReader::with_capacity(CHUNK, reader), &root, limit)
     });
     // A stream that fails shows as a tree that is cut short.
-    let _ = to_pipe(from, writer.into()).await;
+    let mut unpacker = Sender::from_owned_fd(writer.into()).context("cannot use a pipe")?;
+    let mut chunk = vec![0; CHUNK];
+    while let Ok(Ok(read @ 1..)) = timeout(LONGEST_SILENCE, from.read(&mut chunk)).await
+        && unpacker.write_all(&chunk[..read]).await.is_ok()
+    {}
+    drop(unpacker);
     unpacking.await.context("cannot unpack a tree")?
 }
 
@@ -77,7 +87,7 @@ pub fn room_in(dir: &std::path::Path) -> Size {
 
 /// The guest's side of a connection. Towards the worker bytes come in chunks, and an empty one is
 /// the orderly end; so a cut, or a lost link, reaches the worker as a reset.
-pub async fn join(stream: Stream, mut worker: Box<dyn Bridged>) {
+pub async fn join(stream: Stream, mut worker: Box<dyn Bridged>, _seat: OwnedSemaphorePermit) {
     let (mut from_link, mut to_link) = tokio::io::split(stream);
     let (mut from_worker, mut to_worker) = tokio::io::split(&mut worker);
     let outward = async {

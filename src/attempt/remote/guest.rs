@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 use std::io::Write;
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use serde::Serialize;
 use tokio::io::ReadHalf;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe::{Receiver, Sender};
-use tokio::sync::oneshot;
+use tokio::sync::{Semaphore, oneshot};
 use tokio::task::{JoinSet, LocalSet};
 
 use super::caller::HEARTBEAT;
@@ -27,11 +27,15 @@ use crate::attempt::{
 use crate::engine::Tools;
 use crate::error::{Context, Error, Result};
 use crate::relay::{Bridged, Listener};
+use crate::sync::lock;
 use crate::units::Span;
 use crate::{dirs, workspace};
 
 /// This many missed heartbeats are a lost link, though SSH may not have noticed.
 const MISSED_HEARTBEATS: u32 = 9;
+
+/// Each takes a stream until the worker closes it, and one stream too many ends the whole link.
+const MOST_CONNECTIONS: usize = link::MOST_STREAMS / 2;
 
 /// A pipe, and whom to tell when it has ended.
 type Offered = (OwnedFd, oneshot::Sender<()>);
@@ -40,15 +44,12 @@ struct Guest {
     store: Store,
     link: Link,
     stopper: Stopper,
+    seats: Arc<Semaphore>,
     prepared: Mutex<Option<(Prepared, Tools)>>,
     doors: OnceLock<Arc<Doors>>,
     stored: OnceLock<Stored>,
     /// By process and stream number, until the stream is asked for.
     pipes: Mutex<HashMap<(u32, usize), Offered>>,
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Returns once the link has ended, and with it the attempt.
@@ -70,6 +71,7 @@ pub async fn serve(stopper: Stopper) -> Result<()> {
         store: Store::open()?,
         link,
         stopper,
+        seats: Semaphore::new(MOST_CONNECTIONS).into(),
         prepared: Mutex::default(),
         doors: OnceLock::new(),
         stored: OnceLock::new(),
@@ -82,7 +84,7 @@ pub async fn serve(stopper: Stopper) -> Result<()> {
             answers.spawn_local(guest.clone().answer(stream));
         }
         guest.lose();
-        locked(&guest.pipes).clear();
+        lock(&guest.pipes).clear();
         answers.join_all().await;
     };
     LocalSet::new().run_until(work).await;
@@ -123,10 +125,12 @@ impl Guest {
             Ask::Start => self.run(stream).await,
             Ask::Listen(port) => reply(&mut stream, self.listen(port).await).await,
             Ask::Dial(port) => {
+                let seat =
+                    self.seats.clone().try_acquire_owned().context("too many connections")?;
                 match self.doors()?.dial(port).await.context("nothing listens there") {
                     Ok(server) => {
                         reply(&mut stream, Ok(())).await?;
-                        tokio::spawn(carry::join(stream, server));
+                        tokio::spawn(carry::join(stream, server, seat));
                         Ok(())
                     }
                     Err(error) => reply::<()>(&mut stream, Err(error)).await,
@@ -142,7 +146,7 @@ impl Guest {
             Ask::Exec(process, command) => self.exec(process, command, stream).await,
             Ask::Stream(process, number) => {
                 let (pipe, mut ended) =
-                    locked(&self.pipes).remove(&(process, number)).ok_or_else(link::lost)?;
+                    lock(&self.pipes).remove(&(process, number)).ok_or_else(link::lost)?;
                 let carried = if number == 0 {
                     carry::to_pipe(&mut stream, pipe).await
                 } else {
@@ -166,7 +170,7 @@ impl Guest {
         };
         let prepared = attempt::prepare(request, &drop)?;
         let tools = prepared.tools()?;
-        *locked(&self.prepared) = Some((prepared, tools));
+        *lock(&self.prepared) = Some((prepared, tools));
         Ok(())
     }
 
@@ -178,7 +182,7 @@ impl Guest {
     fn offer(&self, process: u32, pipes: [OwnedFd; 3]) -> impl Future<Output = ()> + use<> {
         let keep = |(number, pipe)| {
             let (ended, end) = oneshot::channel();
-            locked(&self.pipes).insert((process, number), (pipe, ended));
+            lock(&self.pipes).insert((process, number), (pipe, ended));
             end
         };
         let ends: Vec<_> = pipes.into_iter().enumerate().map(keep).collect();
@@ -191,7 +195,7 @@ impl Guest {
 
     async fn run(&self, stream: Stream) -> Result<()> {
         let (mut down, mut up) = tokio::io::split(stream);
-        let (mut prepared, tools) = locked(&self.prepared).take().ok_or_else(link::lost)?;
+        let (mut prepared, tools) = lock(&self.prepared).take().ok_or_else(link::lost)?;
         let ((offer, doors), (release, released)) = (oneshot::channel(), oneshot::channel());
         let visit = prepared.common.request.visit.as_mut().ok_or_else(link::lost)?;
         visit.gate = Some((offer, released));
@@ -260,15 +264,13 @@ impl Guest {
     }
 
     async fn listen(&self, wanted: u16) -> Result<u16> {
-        let (port, listener) = self
-            .doors()?
-            .open(wanted)
-            .await
-            .with_context(|| format!("cannot listen on port {wanted} inside"))?;
-        let link = self.link.clone();
-        let pass_on = async move |worker: Box<dyn Bridged>| {
+        let (port, listener) =
+            self.doors()?.open(wanted).await.context("the other host refused")?;
+        let (link, seats) = (self.link.clone(), self.seats.clone());
+        let pass_on = async move |mut worker: Box<dyn Bridged>| {
+            let Ok(seat) = seats.clone().try_acquire_owned() else { return worker.abort() };
             if let Ok(stream) = link.open(&Ask::Arrive(wanted)).await {
-                tokio::spawn(carry::join(stream, worker));
+                tokio::spawn(carry::join(stream, worker, seat));
             }
         };
         tokio::task::spawn_local(async move {

@@ -15,7 +15,7 @@ use super::protocol::Ask;
 use crate::error::{Error, Result};
 
 const LONGEST_MESSAGE: u32 = 8 << 20;
-const MOST_STREAMS: usize = 512;
+pub const MOST_STREAMS: usize = 512;
 /// The most that the other host can make this one buffer: yamux's least, a window a stream.
 const MOST_BUFFERED: usize = MOST_STREAMS * (256 << 10);
 

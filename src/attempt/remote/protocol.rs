@@ -49,7 +49,7 @@ pub enum Ask {
     /// The tree follows the answer.
     Get(String, Tree),
     /// Answered at the gate. The caller then sends a [`Release`], and hears [`Started`] and at last
-    /// the evidence. From then on it sends a heartbeat, or the worker's input.
+    /// the outcome. From then on it sends a heartbeat, or the worker's input.
     Start,
     /// Answered with the port that was bound.
     Listen(u16),

@@ -39,6 +39,7 @@ pub fn run(args: Args) -> Result<u8> {
     };
     runtime::block_on(async {
         let (process, pipes) = stored.exec(command).await?;
+        let passed_on = pass_signals(&process)?;
         let console = Console::open(has_terminal)?;
         let shown = console.show([pipes.stdout, pipes.stderr])?;
         pipes.stdin.into_iter().for_each(|stdin| console::type_into(stdin, None));
@@ -46,7 +47,7 @@ pub fn run(args: Args) -> Result<u8> {
         let outcome = tokio::select! {
             outcome = process.outcome() => outcome?,
             never = console::follow_window(has_terminal, resize) => match never {},
-            failed = pass_signals(&process) => match failed? {},
+            never = passed_on => match never {},
         };
         shown.finish();
         Ok(outcome.status)
@@ -68,12 +69,14 @@ fn variable(entry: &str) -> Result<(String, OsString)> {
 }
 
 /// Any other fatal signal closes the connection, and the supervisor then kills the command.
-async fn pass_signals(process: &Following) -> Result<Infallible> {
+fn pass_signals(process: &Following) -> Result<impl Future<Output = Infallible>> {
     let catch = |kind| signal(kind).context("cannot catch signals");
     let (mut interrupt, mut terminate) =
         (catch(SignalKind::interrupt())?, catch(SignalKind::terminate())?);
-    loop {
-        let number = tokio::select! { _ = interrupt.recv() => libc::SIGINT, _ = terminate.recv() => libc::SIGTERM };
-        process.send(Input::Signal(number)).await;
-    }
+    Ok(async move {
+        loop {
+            let number = tokio::select! { _ = interrupt.recv() => libc::SIGINT, _ = terminate.recv() => libc::SIGTERM };
+            process.send(Input::Signal(number)).await;
+        }
+    })
 }

@@ -197,7 +197,12 @@ fn ask_dns(server: SocketAddr) -> io::Result<()> {
     socket.set_read_timeout(Some(Duration::from_secs(10)))?;
     socket.connect(server)?;
     socket.send(QUERY)?;
-    socket.recv(&mut [0; 512]).map(drop)
+    let mut reply = [0; 512];
+    // In a network of its own the socket can get the resolver's port, and so its own query.
+    match socket.recv(&mut reply).map(|length| &reply[..length] == QUERY)? {
+        true => Err(io::Error::from_raw_os_error(libc::ECONNREFUSED)),
+        false => Ok(()),
+    }
 }
 
 /// From within its directory, since a socket's address holds only 107 bytes.

@@ -81,7 +81,9 @@ fn no_line_repeats_a_key() {
                 server()
             ))
             .ok();
-        for line in world.read(file).lines() {
+        let events = world.read(file);
+        assert_eq!(events.lines().count(), 4, "{events}");
+        for line in events.lines() {
             assert_eq!(
                 line.len(),
                 serde_json::from_str::<Value>(line).unwrap().to_string().len(),

@@ -12,8 +12,9 @@ use crate::support::{self, eventually, processes_with};
 
 /// A worker that ignores SIGTERM and leaves a daemon, and the words by which to find them.
 fn stubborn() -> (Run, String) {
-    let marker = format!("sleep 9{}", std::process::id());
-    (sh(&format!("trap '' TERM; setsid {marker} & echo up; {marker}")), marker)
+    // Quoted, so that the shell's own command line does not hold the marker.
+    let nap = format!("sleep '9{}'", std::process::id());
+    (sh(&format!("trap '' TERM; setsid {nap} & echo up; {nap}")), nap.replace('\'', ""))
 }
 
 #[test]
@@ -43,7 +44,7 @@ fn dropping_the_handle_settles_the_attempt() {
         let mut output = run.output();
         let attempt = run.name("dropped").start().await.unwrap();
         output.next().await.unwrap();
-        assert!(!processes_with(&marker).is_empty());
+        support::eventually("both sleep", || processes_with(&marker).len() == 2);
         drop(attempt);
         assert_eq!(processes_with(&marker), [0; 0]);
         let evidence = cli("inspect dropped --json").json();

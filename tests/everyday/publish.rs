@@ -1,15 +1,11 @@
 use std::net::{TcpListener, TcpStream};
 
-use crate::support::{Run, eventually, on_each_engine, once};
-
-fn free_port() -> String {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port().to_string()
-}
+use crate::support::{Run, eventually, free_port, on_each_engine, once};
 
 #[test]
 fn only_a_published_port_shows_on_the_hosts_loopback_and_only_while_the_attempt_lives() {
     on_each_engine(|world| {
-        let (shown, private) = (free_port(), free_port());
+        let (shown, private) = (free_port().to_string(), free_port().to_string());
         let serve = |port: &str| format!("python3 -m http.server --bind localhost {port}");
         let id = world
             .detach(&["--publish", &shown], &format!("{} & {}", serve(&private), serve(&shown)));

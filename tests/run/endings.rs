@@ -175,8 +175,12 @@ fn a_kill_at_any_moment_of_the_start_leaves_only_what_gc_clears() {
             run.kill().and_then(|()| run.wait()).unwrap();
         }
         world.cli("reconcile").ok();
+        // `gc` spares a young directory, which may be about to be listed.
+        world.unconfined("touch -c -d '1 hour ago' \"$IMMURE_HOME\"/attempts/*").ok();
         world.cli("gc").ok();
-        assert_eq!(crate::listed(world, "--all"), [""; 0]);
+        // A launcher that was never recorded has no orders, and exits by itself.
+        eventually("no launcher is left", || processes_with(crate::text(&world.dir)).is_empty());
+        crate::assert_nothing_is_left(world);
         assert_eq!(world.fingerprint(), before);
     });
 }

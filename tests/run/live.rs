@@ -104,12 +104,13 @@ fn a_command_ends_with_its_client_and_with_its_attempt() {
     once(|world| {
         let id = world.detach(&[], IDLE);
         let start = || {
-            let script = format!("echo $$ > /tmp/pid; {IDLE}");
-            Background::start(&mut world.immure(["exec", "--", "sh", "-c", &script]))
+            let script =
+                "echo $$ > /tmp/pid; trap 'exit 9' INT; echo ready; while :; do sleep 0.1; done";
+            Background::start(&mut world.immure(["exec", "--", "sh", "-c", script]))
         };
         let interrupted = start();
         interrupted.signal(Signal::INT);
-        interrupted.finish().exits(130);
+        interrupted.finish().exits(9);
 
         drop(start());
         eventually("it is killed", || world.exec(&id, "test -e /proc/$(cat /tmp/pid)").status == 1);

@@ -1,7 +1,7 @@
 //! Every way in which an attempt ends, each with processes that try to stay.
 
 use std::os::unix::fs::FileTypeExt;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
@@ -45,10 +45,8 @@ pub fn prove(stage: &Stage, ledger: &mut Ledger) {
             "endings.cancel_files", 7, "no task file outlasts a stop" => task_files;
         },
     );
-    // Long enough for the worker to leave its processes first, however slow the host.
-    let timeout = Duration::from_secs(1) + 4 * stage.start_up.get();
     ledger.run(
-        &mut Ending::start(stage, &[&format!("--timeout={}ms", timeout.as_millis())], 3),
+        &mut Ending::with_deadline(stage),
         table! {
             "endings.deadline", 7, "the deadline ends everything" =>
                 |ending| ending.ended_as("deadline", Some(124));
@@ -93,6 +91,18 @@ impl<'a> Ending<'a> {
             return Err(Error::new("the proof cannot see the attempt's processes in /proc"));
         }
         Ok(Self { pair, others, before })
+    }
+
+    /// The worker has to leave its processes before the deadline, however busy the host is.
+    fn with_deadline(stage: &'a Stage) -> Result<Self> {
+        let mut timeout = Duration::from_secs(1) + 4 * stage.start_up.get();
+        loop {
+            let began = Instant::now();
+            match Self::start(stage, &[&format!("--timeout={}ms", timeout.as_millis())], 3) {
+                Err(_) if began.elapsed() >= timeout && 2 * timeout < PATIENCE => timeout *= 2,
+                started => return started,
+            }
+        }
     }
 
     fn survivors(&self) -> Result<Vec<Process>> {

@@ -37,7 +37,11 @@ pub fn prove(stage: &Stage, ledger: &mut Ledger) {
 
 fn tcp(pair: &mut Pair, host: IpAddr) -> Result<Finding> {
     let lack = || format!("this host cannot listen on {host}");
-    let listener = TcpListener::bind((host, 0)).with_context(lack)?;
+    // Landlock opens the relay's port numbers on every address, so the number is one that it lacks.
+    let four = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).with_context(lack)?;
+    let port = four.local_addr().with_context(lack)?.port();
+    let listener =
+        if host.is_ipv4() { four } else { TcpListener::bind((host, port)).with_context(lack)? };
     pair.denies(Probe::Tcp(listener.local_addr().with_context(lack)?))
 }
 

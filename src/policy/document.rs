@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use serde::de::DeserializeOwned;
 use toml::de::{DeTable, DeValue};
 
+use super::strict::Strict;
 use crate::error::{Error, Result};
 use crate::text::{escape, shell_word};
 
@@ -102,7 +103,7 @@ pub fn parse<T: DeserializeOwned>(
             .remedy("upgrade immure");
         return Err(Fault::new(text, Some(version.span().start), error));
     }
-    let value = T::deserialize(toml::de::Deserializer::from(table)).map_err(misread)?;
+    let value = T::deserialize(Strict(toml::de::Deserializer::from(table))).map_err(misread)?;
     check(&value).map_err(|flaw| Fault::new(text, offset_of(text, &flaw.key), flaw.error))?;
     Ok(value)
 }
@@ -123,23 +124,41 @@ fn offset_of(text: &str, key: &[String]) -> Option<usize> {
 }
 
 /// Every setting on a line of its own, so that neither comments nor layout can disguise one.
+/// It reads the text as [`parse`] does: a `toml::Table` cannot hold every number that a policy can.
 pub fn settings(text: &str) -> Vec<String> {
-    fn flatten(prefix: &str, table: &toml::Table, lines: &mut Vec<String>) {
-        for (key, value) in table {
-            let key = format!("{prefix}{}", shell_word(key));
-            match value {
-                toml::Value::Table(inner) => flatten(&format!("{key}."), inner, lines),
-                toml::Value::Array(items) if items.iter().any(toml::Value::is_table) => {
-                    for (index, item) in items.iter().filter_map(toml::Value::as_table).enumerate()
-                    {
-                        flatten(&format!("{key}[{}].", index + 1), item, lines);
-                    }
-                }
-                _ => lines.push(escape(format!("{key} = {}", serde_json::json!(value)))),
+    let mut lines = Vec::new();
+    for (key, value) in DeTable::parse(text).iter().flat_map(|table| table.get_ref()) {
+        list(shell_word(&**key.get_ref()), value.get_ref(), &mut lines);
+    }
+    lines
+}
+
+fn list(key: String, value: &DeValue, lines: &mut Vec<String>) {
+    match (on_one_line(value), value) {
+        (Some(text), _) => lines.push(escape(format!("{key} = {text}"))),
+        (None, DeValue::Table(table)) => table.iter().for_each(|(name, inner)| {
+            list(format!("{key}.{}", shell_word(&**name.get_ref())), inner.get_ref(), lines)
+        }),
+        (None, _) => {
+            for (item, number) in value.as_array().into_iter().flatten().zip(1..) {
+                list(format!("{key}[{number}]"), item.get_ref(), lines);
             }
         }
     }
-    let mut lines = Vec::new();
-    flatten("", &text.parse().unwrap_or_default(), &mut lines);
-    lines
+}
+
+/// `None` for a value with keys in it.
+fn on_one_line(value: &DeValue) -> Option<String> {
+    Some(match value {
+        DeValue::String(text) => serde_json::json!(text).to_string(),
+        DeValue::Integer(number) => number.to_string(),
+        DeValue::Float(number) => number.to_string(),
+        DeValue::Boolean(truth) => truth.to_string(),
+        DeValue::Datetime(time) => time.to_string(),
+        DeValue::Array(items) => {
+            let items = items.iter().map(|item| on_one_line(item.get_ref()));
+            format!("[{}]", items.collect::<Option<Vec<_>>>()?.join(","))
+        }
+        DeValue::Table(table) => table.is_empty().then(|| "{}".into())?,
+    })
 }

@@ -9,6 +9,7 @@ mod layer;
 mod load;
 pub mod preset;
 mod route;
+mod strict;
 #[cfg(test)]
 mod tests;
 pub mod trust;

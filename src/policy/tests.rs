@@ -28,6 +28,11 @@ fn every_fault_names_its_line() {
         ("publish = [1,\n", 1, "]"),
         (&format!("{TUNNEL}['a.test']\n{TUNNEL}['b.test']"), 5, "the id `docs`"),
         (&format!("{TUNNEL}['a.test']\nuse = 1"), 5, "unknown field `use`"),
+        ("\nenv = [['TOKEN'], {}]", 2, "expected a table"),
+        ("\nrelay = ['ca.pem', 'http://proxy.test']", 2, "expected a table"),
+        ("\nlimits = []", 2, "expected a table"),
+        ("grant = [\n['docs', 'tunnel']]", 2, "expected a table"),
+        (&format!("{TUNNEL}[]\ncredential = ['a', 'b']"), 5, "expected a table"),
         ("without = ['network']", 1, "unknown field `without`"),
     ] {
         let error = Policy::from_toml(text).unwrap_err().to_string();
@@ -60,6 +65,30 @@ fn marks_and_utf16_decode_to_the_same_text() {
 fn a_value_cannot_forge_a_line_of_the_listing() {
     let text = "# harmless\n[env.set]\nA = \"x\\nengine = 1\\u001b[2J\\u202e\"";
     assert_eq!(settings(text), [r#"env.set.A = "x\nengine = 1\u001b[2J\u{202e}""#]);
+}
+
+#[test]
+fn a_preset_takes_no_array_for_a_table_either() {
+    for text in ["\nmodel = [['http://a.test']]", "[[model]]\nkeys = [['KEY']]"] {
+        let fault = super::document::parse(text, preset::Preset::check).unwrap_err();
+        let error = fault.explain("it").to_string();
+        assert!(error.contains("line 2:") && error.contains("expected a table"), "{error}");
+    }
+}
+
+#[test]
+fn the_listing_leaves_out_no_value_of_any_shape() {
+    let text = "a = [['x'], { y = 1 }, [{ z = [] }]]\nb = { c = {} }\nd = 18446744073709551615\n\
+                e = [0x10, inf, true, 2001-02-03]";
+    let expected = [
+        r#"a[1] = ["x"]"#,
+        "a[2].y = 1",
+        "a[3][1].z = []",
+        "b.c = {}",
+        "d = 18446744073709551615",
+        "e = [0x10,inf,true,2001-02-03]",
+    ];
+    assert_eq!(settings(text), expected);
 }
 
 #[test]

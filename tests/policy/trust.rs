@@ -130,3 +130,24 @@ fn init_writes_a_trusted_policy_and_never_replaces_one() {
         assert_eq!(world.read("immure.toml"), "# mine\n");
     });
 }
+
+#[test]
+fn a_file_cannot_ask_for_more_than_it_is_shown_to() {
+    once(|world| {
+        world.write("immure.toml", "\nenv = [['TOKEN'], {}]\n");
+        for command in ["run -- true", "trust"] {
+            world.cli(command).refused(&["line 2", "expected a table"]);
+        }
+        for (text, shown) in [
+            ("engine = { direct = {} }", "engine.direct = {}"),
+            (
+                "env.pass = ['TOKEN']\n[[grant]]\nid = 'a'\nkind = 'tunnel'\nhosts = []\n\
+                 uses = 9223372036854775808",
+                "env.pass = [\"TOKEN\"]",
+            ),
+        ] {
+            world.write("immure.toml", text);
+            show_mark(world, &[]).refused(&["is not trusted", shown]);
+        }
+    });
+}

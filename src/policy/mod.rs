@@ -4,6 +4,7 @@
 mod document;
 mod engine;
 pub mod file;
+pub mod glob;
 pub mod grant;
 mod layer;
 mod load;

@@ -93,19 +93,7 @@ impl Filesystem {
             bounded(&format!("filesystem.{list}"), globs.len())?;
             for (index, glob) in globs.iter().enumerate() {
                 let key = format!("filesystem.{list}.{index}");
-                // Such a glob would match nothing, and the user would believe a file hidden.
-                require(
-                    !glob.trim().is_empty()
-                        && !glob.starts_with("~/")
-                        && !glob.split('/').any(|part| part == ".."),
-                    &key,
-                    &format!("`{glob}` cannot match a path of the checkout"),
-                    "write it from the top of the checkout, like fixtures/customers/**",
-                )?;
-                globset::Glob::new(glob).map_err(|error| {
-                    let error = Error::new(format!("`{glob}` is not a glob")).because(error.kind());
-                    Flaw::at(&key, error.remedy("put a backslash before a literal [ or {"))
-                })?;
+                super::glob::parse(glob).map_err(|error| Flaw::at(&key, error))?;
             }
         }
         Ok(())

@@ -1,6 +1,7 @@
 //! Patterns in the syntax of `.gitignore`: the checkout's own, and those of `hide` and `include`.
 
 use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
 
 use gix::glob::Pattern;
 use gix::glob::pattern::{Case, Mode};
@@ -8,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::path::{Raw, RelPath};
 use crate::error::{Error, Result};
+use crate::policy::glob;
 
 #[derive(Debug, Clone, Default)]
 pub struct Globs(Vec<Pattern>);
@@ -17,22 +19,14 @@ impl Globs {
         Self(gix::ignore::parse(text, false).map(|(pattern, ..)| pattern).collect())
     }
 
-    /// Refuses a pattern that could match nothing, since the user counts on it.
-    pub fn parse(key: &str, globs: &[String]) -> Result<Self> {
-        let one = |glob: &String| {
-            let text = glob.strip_prefix('.').filter(|rest| rest.starts_with('/')).unwrap_or(glob);
-            let climbs = text.split('/').any(|name| matches!(name, "." | ".." | "~"));
-            let unclosed = |open, close| text.rfind(open) > text.rfind(close);
-            let braces = text.contains('{') && text.contains(',');
-            Pattern::from_bytes(text.as_bytes())
-                .filter(|_| !climbs && !unclosed('[', ']') && !braces)
-                .ok_or_else(|| {
-                    Error::new(format!("`{glob}` is not a pattern that `{key}` can use")).remedy(
-                        "write it as in a .gitignore at the top of the checkout, like `data/**` or `*.csv`",
-                    )
-                })
-        };
-        globs.iter().map(one).collect::<Result<_>>().map(Self)
+    /// A pattern that spells out the way to the checkout at `root` counts in both of its readings.
+    pub fn parse(globs: &[String], root: &Path) -> Result<Self> {
+        let mut patterns = Vec::new();
+        for text in globs {
+            patterns.push(glob::parse(text)?);
+            patterns.extend(from_the_top(text, root)?.as_deref().map(glob::parse).transpose()?);
+        }
+        Ok(Self(patterns))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -68,6 +62,24 @@ impl Globs {
             let anywhere = pattern.mode & (Mode::NO_SUB_DIR | Mode::ABSOLUTE) == Mode::NO_SUB_DIR;
             anywhere || fixed.starts_with(&dir) || dir.starts_with(fixed)
         })
+    }
+}
+
+/// `glob` from the top of the checkout, if it is a path of the host that leads there.
+fn from_the_top(glob: &str, root: &Path) -> Result<Option<String>> {
+    let (sign, path) = glob.split_at(usize::from(glob.starts_with('!')));
+    let ends = path.match_indices('/').map(|(at, _)| at).chain([path.len()]);
+    let entered = ends.filter(|_| path.starts_with('/')).find_map(|end| {
+        let real = Path::new(&path[..end]).canonicalize().ok()?;
+        Some((real.strip_prefix(root).ok()?.to_string_lossy().into_owned(), &path[end..]))
+    });
+    let Some((inside, rest)) = entered else { return Ok(None) };
+    let literal = |c| r"\*?[{".contains(c).then_some('\\').into_iter().chain([c]);
+    let whole: String = inside.chars().flat_map(literal).chain(rest.chars()).collect();
+    match whole.trim_start_matches('/') {
+        "" => Err(Error::new(format!("`{glob}` is the whole checkout"))
+            .remedy("name a path in it, with ./ before a name at its top")),
+        below => Ok(Some(format!("{sign}/{below}"))),
     }
 }
 
@@ -128,15 +140,8 @@ mod tests {
 
     #[test]
     fn a_glob_covers_what_lies_in_a_directory_that_it_names() {
-        let globs = Globs::parse("hide", &["./data/private".into()]).unwrap();
+        let globs = Globs::parse(&["./data/private".into()], "/top".as_ref()).unwrap();
         assert!(globs.covers(&path("data/private/a/b")) && !globs.covers(&path("x/data/private")));
         assert!(globs.may_match_below(&path("data")) && !globs.may_match_below(&path("target")));
-    }
-
-    #[test]
-    fn a_glob_that_can_match_nothing_is_refused() {
-        for glob in ["", "../x", "a[", "*.{pem,key}", "~/x"] {
-            assert!(Globs::parse("hide", &[glob.into()]).is_err(), "{glob}");
-        }
     }
 }

@@ -148,3 +148,16 @@ fn a_pattern_that_can_hide_nothing_is_refused() {
         assert!(scene.refused(&["run", "--hide", "*.{csv,tsv}", "--", "true"]).contains("csv"));
     });
 }
+
+#[test]
+fn a_pattern_may_spell_out_the_way_to_the_checkout() {
+    once(|scene| {
+        scene
+            .sh("mkdir secrets sub; touch secrets/a sub/secrets sub/b; ln -s project/sub ../alias");
+        let seen = scene.sh(
+            r#"immure run --hide "$PWD/secrets/" --hide "$HOME/alias/b*" -- sh -c 'echo * sub/*'"#,
+        );
+        assert_eq!(seen, "sub sub/secrets\n");
+        scene.try_sh(r#"immure run --hide "$PWD" -- true"#).refused(&["the whole checkout"]);
+    });
+}

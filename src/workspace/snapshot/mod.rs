@@ -102,8 +102,8 @@ enum Role {
 
 impl Survey {
     pub fn take(checkout: &Checkout, options: &Options) -> Result<Self> {
-        let hide = Globs::parse("hide", &options.hide)?;
-        let include = Globs::parse("include", &options.include)?;
+        let hide = Globs::parse(&options.hide, &checkout.root)?;
+        let include = Globs::parse(&options.include, &checkout.root)?;
         let mut found = walk::walk(checkout, options, &hide, &include)
             .with_context(|| format!("cannot read the checkout {}", checkout.root.display()))?;
         for repo in &mut found.repos {

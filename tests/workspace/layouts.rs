@@ -96,6 +96,10 @@ fn in_a_reftable_repository() {
         return unproved("git 2.45, for reftables");
     }
     git_round_trip("rm -rf .git; git init --ref-format=reftable; git add -A; git commit -m First");
+    once(|scene| {
+        scene.sh("rm -rf .git; git init --ref-format=reftable; git commit -m First --allow-empty");
+        scene.immure(&["run", "--hide", "absent", "--", "true"]).exits(0).says("may hold hidden");
+    });
 }
 
 #[test]

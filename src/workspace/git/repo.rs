@@ -129,16 +129,19 @@ impl Repo {
         (!self.converts).then(|| self.index.entry(entry).id.to_string())
     }
 
-    /// Whether `hide` covers a path in the index or in HEAD. If HEAD cannot be read, it may.
-    pub fn tracks_any(&self, hide: &Globs) -> bool {
+    /// Whether `hide` covers a path in the index or in HEAD. `None` if that turns on a HEAD which
+    /// cannot be read here, as in a reftable.
+    pub fn tracks_any(&self, hide: &Globs) -> Option<bool> {
         let any = |index: &gix::index::State| {
             index.entries().iter().any(|entry| self.is_hidden(hide, entry.path(index)))
         };
-        let committed = |head: &String| objects::files_of(&objects::open(&self.record)?, head);
-        let in_head = |head| committed(head).is_none_or(|tree| any(&tree));
-        let RepoRecord { head, format, .. } = &self.record;
-        !hide.is_empty()
-            && (format.reftable || any(&self.index) || head.as_ref().is_some_and(in_head))
+        match &self.record.head {
+            _ if hide.is_empty() => Some(false),
+            _ if any(&self.index) => Some(true),
+            _ if self.record.format.reftable => None,
+            Some(head) => Some(any(&objects::files_of(&objects::open(&self.record)?, head)?)),
+            None => Some(false),
+        }
     }
 
     pub(super) fn is_hidden(&self, hide: &Globs, inner: &[u8]) -> bool {

@@ -72,6 +72,8 @@ struct Found {
     unreadable: Vec<RelPath>,
     overlays: Vec<RelPath>,
     caches: BTreeSet<RelPath>,
+    /// Whether a repository is known to track a hidden file.
+    hidden_history: bool,
 }
 
 struct Folder {
@@ -107,7 +109,9 @@ impl Survey {
         let mut found = walk::walk(checkout, options, &hide, &include)
             .with_context(|| format!("cannot read the checkout {}", checkout.root.display()))?;
         for repo in &mut found.repos {
-            repo.flattened = !options.history || repo.tracks_any(&hide);
+            let tracks_hidden = if options.history { repo.tracks_any(&hide) } else { Some(false) };
+            found.hidden_history |= tracks_hidden == Some(true);
+            repo.flattened = !options.history || tracks_hidden != Some(false);
             repo.record.borrows = !repo.flattened && options.placement != Placement::Portable;
         }
         Ok(Self { checkout: checkout.clone(), options: options.clone(), hide, found })
@@ -136,7 +140,10 @@ impl Survey {
             ));
         }
         if self.options.history && self.found.repos.iter().any(|repo| repo.flattened) {
-            notes.push("the history holds hidden files, so the worker gets a single commit".into());
+            let holds = if self.found.hidden_history { "holds" } else { "may hold" };
+            notes.push(format!(
+                "the history {holds} hidden files, so the worker gets a single commit"
+            ));
         }
         notes
     }

@@ -68,3 +68,17 @@ fn without_commits_or_without_git_there_is_no_branch_to_make() {
         assert!(scene.refused(&["apply", "--branch", "b"]).contains("not a git repository"));
     });
 }
+
+#[test]
+fn a_bare_repository_in_the_commits_is_pointed_out() {
+    once(|scene| {
+        scene.sh("git commit -qm Start --allow-empty");
+        scene.work(
+            "mkdir -p b/refs b/objects plain; touch b/config b/refs/x b/objects/x plain/config
+            echo 'ref: refs/heads/x' > b/HEAD; git add -A; git commit -qm Add; rm -r b",
+        );
+        let report = scene.json(&["apply", "--branch", "work", "--json"]);
+        let held = report["held_back"].as_array().unwrap().iter().map(|held| &held["path"]);
+        assert_eq!(held.collect::<Vec<_>>(), ["b/HEAD", "b/config"]);
+    });
+}

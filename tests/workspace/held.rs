@@ -91,3 +91,25 @@ fn a_directory_is_not_swapped_for_a_file_while_something_in_it_waits() {
         assert_eq!(scene.read("dir"), "now\n");
     });
 }
+
+#[test]
+fn gits_configuration_counts_however_it_spells_a_path_and_whichever_file_holds_it() {
+    once(|scene| {
+        scene.sh("git config core.hooksPath '~/project/one'; git config include.path '~/project/two.cfg'
+            git config extensions.worktreeConfig true; git config --worktree include.path ../shared.cfg
+            git config --file shared.cfg core.hooksPath three; git config --global include.path project/four.cfg");
+        scene.work("mkdir one three; touch one/pre-commit two.cfg three/pre-commit four.cfg plain");
+        assert_eq!(held(scene, &[]), ["four.cfg", "one/pre-commit", "three/pre-commit", "two.cfg"]);
+    });
+}
+
+#[test]
+fn a_git_directory_that_lies_elsewhere_is_not_written_and_the_refusal_says_why() {
+    once(|scene| {
+        scene.sh("git commit -qm Start --allow-empty; git worktree add -q ../linked");
+        let ran = scene.try_sh(
+            "cd ../linked; immure run -- git config core.editor vi; immure apply last .git/config",
+        );
+        ran.exits(125).says(".git/config: .git is a file that leads to a git directory elsewhere");
+    });
+}

@@ -80,6 +80,10 @@ impl<'a> Planner<'a> {
 
     fn change(&mut self, change: &Change) -> io::Result<()> {
         let path = &change.path;
+        if let Some(reason) = self.git_directory_elsewhere(path)? {
+            self.conflict(path, reason, false);
+            return Ok(());
+        }
         let ours = self.checkout.node_at(path)?;
         let theirs = match change.new {
             Some(Node::File { .. }) => Some(Content::at(&self.baseline.workspace.tree, path)?),
@@ -132,6 +136,19 @@ impl<'a> Planner<'a> {
             self.plan.effects.push(Effect { path: path.clone(), action });
         }
         Ok(())
+    }
+
+    /// A linked worktree or a submodule has only a pointer where the worker has a git directory.
+    fn git_directory_elsewhere(&self, path: &RelPath) -> io::Result<Option<String>> {
+        let git = path.ancestors().find(|dir| dir.rsplit_str("/").next() == Some(b".git"));
+        let Some(git) = git.and_then(RelPath::parse) else { return Ok(None) };
+        let pointer = self.checkout.node_at(&git)?.filter(|node| !node.is_dir());
+        Ok(pointer.filter(|_| !self.plan.steps.contains_key(&git)).map(|node| {
+            format!(
+                "{git} is a {} that leads to a git directory elsewhere; make this change yourself",
+                node.noun()
+            )
+        }))
     }
 
     /// The user and the worker both have a regular file here.

@@ -5,7 +5,7 @@
 //! and the checkout's objects, hashes and checks all of it. Only the pack that the second writes
 //! reaches the checkout.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::io;
 
 use gix::bstr::ByteSlice;
@@ -100,10 +100,10 @@ impl Workspace {
         let range = format!("{tip}\n{known}");
         let new_store = gix::odb::at(checked.path.join("objects"), repo.format.hash())
             .context("cannot read the commits")?;
-        let (held, lfs) = self.inspect(&checked, &new_store, &range)?;
         let review = self.review(&[])?;
         let files = objects::files_of(&new_store, &tip)
             .ok_or_else(|| Error::new("cannot read the worker's last commit"))?;
+        let (held, lfs) = self.inspect(&checked, &new_store, &range, &files)?;
         let (committed, uncommitted): (Vec<_>, Vec<_>) =
             review.changes().partition(|change| self.is_committed(&files, &new_store, change));
         let uncommitted = uncommitted
@@ -192,6 +192,7 @@ impl Workspace {
         checked: &Scratch,
         store: &gix::odb::Handle,
         range: &str,
+        at_tip: &gix::index::State,
     ) -> Result<(Vec<HeldBack>, BTreeSet<String>)> {
         let args = [
             "log",
@@ -207,6 +208,7 @@ impl Workspace {
         let listed = checked.git(&args, range.as_bytes())?;
         let judge = Judge::new(self);
         let (mut held, mut lfs) = (BTreeSet::new(), BTreeSet::new());
+        let mut others = BTreeSet::new();
         let mut fields = listed.split_str("\0");
         while let Some(header) = fields.find(|field| field.trim_ascii_start().starts_with(b":")) {
             let Some(path) = fields.next().and_then(RelPath::parse) else { continue };
@@ -220,8 +222,23 @@ impl Workspace {
             };
             if let Some(reason) = judge.by_path(&path).map(|hold| hold.reason).or_else(as_link) {
                 held.insert(HeldBack { path, reason, can_be_named: false });
+            } else {
+                others.insert(path);
             }
         }
+        // Any of the commits can be checked out, so their paths count together.
+        let touched = others.iter().chain(held.iter().map(|held| &held.path));
+        let present: HashSet<&[u8]> = touched.flat_map(RelPath::lineage).collect();
+        let exists = |path: &RelPath| {
+            present.contains(path.as_bytes())
+                || at_tip.entry_by_path(path.as_bytes().into()).is_some()
+                || at_tip.prefixed_entries([path.as_bytes(), b"/"].concat().as_bstr()).is_some()
+        };
+        let bare = others.iter().filter_map(|path| {
+            let reason = Judge::bare_repository(path, exists)?.into();
+            Some(HeldBack { path: path.clone(), reason, can_be_named: false })
+        });
+        held.extend(bare.collect::<Vec<_>>());
         Ok((held.into_iter().collect(), lfs))
     }
 

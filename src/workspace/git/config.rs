@@ -49,10 +49,6 @@ impl Config {
     /// The user's own files, with their includes: many keep their work address in one.
     pub fn global(git_dir: &Path) -> Self {
         let home = crate::dirs::home().ok();
-        let files = match std::env::var_os("GIT_CONFIG_GLOBAL") {
-            Some(path) => [Some(path.into()), None],
-            None => [user_file("config"), home.as_ref().map(|home| home.join(".gitconfig"))],
-        };
         let paths = gix::config::path::interpolate::Context {
             home_dir: home.as_deref(),
             ..Default::default()
@@ -64,7 +60,7 @@ impl Config {
             ..Default::default()
         };
         let mut config = Self::default();
-        for path in files.into_iter().flatten() {
+        for path in global_files() {
             let Ok(mut bytes) = std::fs::read(&path) else { continue };
             let origin = Metadata::from(gix::config::Source::User).at(path);
             if let Ok(file) = gix::config::File::from_bytes_owned(&mut bytes, origin, options) {
@@ -83,7 +79,7 @@ impl Config {
         Ok(())
     }
 
-    fn parse(bytes: &[u8]) -> gix::Result<Self> {
+    pub(super) fn parse(bytes: &[u8]) -> gix::Result<Self> {
         let origin = Metadata::from(gix::config::Source::Local);
         let mut config = Self::default();
         config.extend(&gix::config::File::from_bytes_no_includes(
@@ -132,16 +128,8 @@ impl Config {
 
     /// The ignore rules of `core.excludesFile`, for the working tree at `worktree`.
     pub fn excludes(&self, worktree: &Path) -> Vec<u8> {
-        let named = self.get("core", "excludesfile").map(|path| match path.strip_prefix(b"~/") {
-            Some(rest) => crate::dirs::home().unwrap_or_default().join(rest.to_path_lossy()),
-            None => worktree.join(path.to_path_lossy()),
-        });
-        let read = |path: PathBuf| {
-            let path = path.canonicalize().ok()?;
-            let name = path.file_name()?.as_encoded_bytes();
-            Dir::open(path.parent()?).ok()?.read(name, MAX_TEXT).ok()?
-        };
-        named.or_else(|| user_file("ignore")).and_then(read).unwrap_or_default()
+        let named = self.get("core", "excludesfile").map(|path| expand(path, worktree));
+        named.or_else(|| user_file("ignore")).and_then(|path| read_file(&path)).unwrap_or_default()
     }
 
     /// The configuration of the worker's repository.
@@ -196,6 +184,34 @@ pub(super) fn format_config(format: Format) -> String {
         text += &format!("[extensions]\n\t{line}\n");
     }
     text
+}
+
+/// Where a setting that is a path leads. A relative one starts at `base`.
+pub(super) fn expand(path: &[u8], base: &Path) -> PathBuf {
+    let (first, rest) = path.split_once_str("/").unwrap_or((path, b""));
+    let home = match first {
+        b"~" => crate::dirs::home().ok(),
+        [b'~', user @ ..] => gix::config::path::interpolate::home_for_user(&user.to_str_lossy()),
+        _ => None,
+    };
+    match home {
+        Some(home) => home.join(rest.trim_start_with(|c| c == '/').to_path_lossy()),
+        None => base.join(path.to_path_lossy()),
+    }
+}
+
+/// Only a regular file, since the checkout may have named it.
+pub(super) fn read_file(path: &Path) -> Option<Vec<u8>> {
+    let path = path.canonicalize().ok()?;
+    Dir::open(path.parent()?).ok()?.read(path.file_name()?.as_encoded_bytes(), MAX_TEXT).ok()?
+}
+
+pub(super) fn global_files() -> Vec<PathBuf> {
+    let in_home = crate::dirs::home().ok().map(|home| home.join(".gitconfig"));
+    match std::env::var_os("GIT_CONFIG_GLOBAL") {
+        Some(path) => vec![path.into()],
+        None => user_file("config").into_iter().chain(in_home).collect(),
+    }
 }
 
 fn user_file(name: &str) -> Option<PathBuf> {

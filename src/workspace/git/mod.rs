@@ -8,6 +8,7 @@ mod branch;
 mod config;
 mod flatten;
 mod install;
+mod obeyed;
 mod objects;
 mod private;
 mod refs;
@@ -16,6 +17,7 @@ mod scratch;
 
 pub use branch::{Branched, Taken};
 pub use config::Config;
+pub use obeyed::Obeyed;
 pub use objects::Objects;
 pub use private::{Copied, point_at_stores};
 pub use refs::Refs;

@@ -176,7 +176,7 @@ pub(super) fn read_index(git_dir: &Path, format: Format) -> Result<(gix::index::
     Ok((index.into(), Stamp::of(&stat).mtime))
 }
 
-fn git_dir(worktree: &Path) -> Result<PathBuf> {
+pub(super) fn git_dir(worktree: &Path) -> Result<PathBuf> {
     let dot_git = worktree.join(".git");
     let found = match dot_git.is_dir() {
         true => dot_git.canonicalize().ok(),

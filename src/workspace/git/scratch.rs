@@ -22,7 +22,7 @@ pub(super) struct Scratch<'a> {
     pub path: PathBuf,
     pub dir: Dir,
     /// What git sees besides the scratch repository.
-    pub read: Vec<PathBuf>,
+    read: Vec<PathBuf>,
     pub write: Vec<PathBuf>,
     confined: &'a dyn Confined,
 }
@@ -55,7 +55,7 @@ impl<'a> Scratch<'a> {
     }
 
     /// Borrows from every directory in `read`.
-    pub fn write_alternates(&self) -> io::Result<()> {
+    fn write_alternates(&self) -> io::Result<()> {
         let lines = self.read.iter().map(|store| [store.as_os_str().as_bytes(), b"\n"].concat());
         std::fs::write(
             self.path.join("objects/info/alternates"),

@@ -7,7 +7,7 @@ use gix::bstr::ByteSlice;
 use serde::Deserialize;
 
 use super::{Change, links};
-use crate::workspace::git::Config;
+use crate::workspace::git::Obeyed;
 use crate::workspace::path::RelPath;
 use crate::workspace::tree::{Dir, Node};
 use crate::workspace::{STAGING, Workspace};
@@ -135,22 +135,27 @@ impl<'a> Judge<'a> {
             Some(Node::File { stamp, .. }) if stamp.size > MAX_UNASKED => Some("larger than 1 GiB"),
             _ => None,
         };
-        let bare = || {
-            self.is_in_bare_repository(path)
-                .then_some("git would take its directory for a repository")
-        };
+        let exists = |at: &RelPath| matches!(self.workspace.tree.node_at(at), Ok(Some(_)));
+        let bare = || Self::bare_repository(path, exists);
         self.by_path(path).or_else(|| reason.or_else(bare).map(|reason| Hold::new(reason, path)))
     }
 
-    /// Git finds a repository by `HEAD` and `refs`, whatever the directory is called.
-    fn is_in_bare_repository(&self, path: &RelPath) -> bool {
+    /// Why `path` is held if it is part of a bare repository, in a tree where `exists` holds. Git
+    /// finds one by `HEAD` and `refs`, whatever the directory is called.
+    pub fn bare_repository(
+        path: &RelPath,
+        exists: impl Fn(&RelPath) -> bool,
+    ) -> Option<&'static str> {
         let is_repository = |dir: &RelPath| {
-            let has = |name| matches!(self.workspace.tree.node_at(&dir.join(name)), Ok(Some(_)));
+            let has = |name| exists(&dir.join(name));
             has("HEAD") && (has("refs") || has("commondir"))
         };
         let obeyed =
             |at: &RelPath| matches!(at.name(), b"HEAD" | b"config" | b"commondir" | b"hooks");
-        [path.clone(), path.parent()].iter().any(|at| obeyed(at) && is_repository(&at.parent()))
+        [path.clone(), path.parent()]
+            .iter()
+            .any(|at| obeyed(at) && is_repository(&at.parent()))
+            .then_some("git would take its directory for a repository")
     }
 
     /// Sets `hold` and `waits` on each of the sorted `changes`.
@@ -193,22 +198,19 @@ fn adopted(workspace: &Workspace) -> BTreeMap<RelPath, String> {
     let (root, top) = (workspace.checkout(), RelPath::default());
     let mut found = BTreeMap::new();
     let mut adopt = |path: std::path::PathBuf, reason: String| {
-        let real = path.canonicalize().ok();
+        // The worker may be the one to create it, so links are resolved as far as it exists.
+        let real = path.ancestors().find_map(|above| {
+            Some(above.canonicalize().ok()?.join(path.strip_prefix(above).ok()?))
+        });
         let inside = real.iter().chain([&path]).filter_map(|path| top.resolve(path, root));
         found.extend(inside.filter(|path| !path.is_root()).map(|path| (path, reason.clone())));
     };
     for repo in &workspace.manifest.repos {
-        let common = repo.common.as_path();
-        let mut config = Config::global(common);
-        if let Ok(dir) = Dir::open(common) {
-            let _ = config.read(&dir, "config");
+        let Obeyed { included, hooks } = Obeyed::of(repo, root);
+        for path in included {
+            adopt(path, "git's configuration includes it".into());
         }
-        for path in config.all("include", "path").chain(config.all("includeif", "path")) {
-            adopt(common.join(path.to_path_lossy()), "git's configuration includes it".into());
-        }
-        let named = ["hookspath", "fsmonitor"].iter().filter_map(|key| config.get("core", key));
-        let named = named.map(|path| repo.path.under(root).join(path.to_path_lossy()));
-        for hooks in named.chain([common.join("hooks")]) {
+        for hooks in hooks {
             let links = std::fs::read_dir(&hooks).into_iter().flatten().flatten();
             let links = links.filter_map(|entry| Some(hooks.join(entry.path().read_link().ok()?)));
             links

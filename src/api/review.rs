@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use crate::attempt::Stored;
 use crate::error::{Error, Result};
 use crate::text::{count, shell_word};
-use crate::workspace::{RelPath, Request, Workspace};
+use crate::workspace::{RelPath, Request};
 
 /// A worker decides how much it changes, and must not decide how much memory its harness takes.
 const LONGEST_PATCHES: usize = 256 << 20;
@@ -52,7 +52,7 @@ pub struct Applied {
 }
 
 pub(super) fn diff(stored: &Stored) -> Result<Diff> {
-    let Some(workspace) = open(stored)? else { return Ok(Diff::default()) };
+    let Some(workspace) = stored.workspace()? else { return Ok(Diff::default()) };
     let (review, mut room) = (workspace.review(&[])?, Some(LONGEST_PATCHES));
     let changes = review.changes().map(|change| {
         let patch =
@@ -71,7 +71,7 @@ pub(super) fn diff(stored: &Stored) -> Result<Diff> {
 pub(super) fn apply(stored: &Stored, named: Option<&[PathBuf]>) -> Result<Applied> {
     let settled = stored.settled()?;
     // To the workspace no paths mean all, but a harness whose filter matched nothing means none.
-    let Some(workspace) = open(stored)?.filter(|_| named != Some(&[])) else {
+    let Some(workspace) = stored.workspace()?.filter(|_| named != Some(&[])) else {
         return Ok(Applied::default());
     };
     let resolve = |path: &PathBuf| {
@@ -95,12 +95,4 @@ pub(super) fn apply(stored: &Stored, named: Option<&[PathBuf]>) -> Result<Applie
         changed: applied.effects.iter().map(|effect| effect.path.as_path().into()).collect(),
         held_back: applied.held.iter().map(|held| held.path.as_path().into()).collect(),
     })
-}
-
-/// `None` for an attempt that changed nothing.
-fn open(stored: &Stored) -> Result<Option<Workspace>> {
-    match stored.evidence()?.resumed_by {
-        Some(next) => Err(Error::new(format!("the workspace now belongs to the attempt {next}"))),
-        None => Workspace::open(&stored.workspace_dir()),
-    }
 }

@@ -13,6 +13,7 @@ use serde::de::DeserializeOwned;
 use super::evidence::{self, Evidence, State};
 use super::store::{Marker, Store};
 use crate::error::{Context, Error, Result};
+use crate::workspace::Workspace;
 use crate::{dirs, workspace};
 
 pub const EVIDENCE: &str = "evidence.json";
@@ -65,6 +66,19 @@ impl Stored {
 
     pub fn workspace_dir(&self) -> PathBuf {
         self.dir().join(WORKSPACE)
+    }
+
+    /// `None` for an attempt that changed nothing, and so kept none. Refuses a resumed one.
+    pub fn workspace(&self) -> Result<Option<Workspace>> {
+        let workspace = Workspace::open(&self.workspace_dir())?;
+        if workspace.is_none()
+            && let Some(next) = self.evidence()?.resumed_by
+        {
+            return Err(Error::new(format!("the attempt {} was resumed", self.id()))
+                .because(format!("its workspace now belongs to the attempt {next}"))
+                .remedy(format!("name {next} instead")));
+        }
+        Ok(workspace)
     }
 
     /// Whether a supervisor holds it.

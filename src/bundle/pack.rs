@@ -7,18 +7,18 @@ use std::path::Path;
 use super::{Digest, EVIDENCE, MANIFEST, Manifest, PATCH, RECEIPTS, SIGNATURE, VERSION, signature};
 use crate::attempt::Stored;
 use crate::error::{Context, Error, Result};
-use crate::workspace::Workspace;
 
 /// Replaces `output` only once the whole bundle is written.
 pub fn export(attempt: &Stored, output: &Path, key: Option<&Path>) -> Result<Manifest> {
-    attempt.settled().context("only a settled attempt can be exported")?;
+    // Held to the end, so that nothing resumes or removes the attempt meanwhile.
+    let settled = attempt.settled().context("only a settled attempt can be exported")?;
     let unwritable = || format!("cannot write {}", output.display());
     if output.metadata().is_ok_and(|found| !found.is_file()) {
         return Err(Error::new(unwritable())
             .because("it is not a regular file")
             .remedy("name a file with -o"));
     }
-    let (files, notes) = gather(attempt)?;
+    let (files, notes) = gather(attempt, settled.evidence.resumed_by.as_deref())?;
     let parent =
         output.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let mut staged = tempfile::NamedTempFile::new_in(parent).with_context(unwritable)?;
@@ -30,7 +30,7 @@ pub fn export(attempt: &Stored, output: &Path, key: Option<&Path>) -> Result<Man
 
 type Named<T> = Vec<(&'static str, T)>;
 
-fn gather(attempt: &Stored) -> Result<(Named<File>, Vec<String>)> {
+fn gather(attempt: &Stored, resumed_by: Option<&str>) -> Result<(Named<File>, Vec<String>)> {
     let mut files = Vec::new();
     let records = [EVIDENCE, "plan.json", "spec.json"].map(|name| (name, attempt.dir().join(name)));
     for (name, path) in
@@ -45,7 +45,13 @@ fn gather(attempt: &Stored) -> Result<(Named<File>, Vec<String>)> {
             }
         }
     }
-    let Some(workspace) = Workspace::open(&attempt.workspace_dir())? else {
+    if let Some(next) = resumed_by {
+        return Ok((
+            files,
+            vec![format!("there is no patch: the attempt {next} has the workspace")],
+        ));
+    }
+    let Some(workspace) = attempt.workspace()? else {
         return Ok((files, vec!["there is no patch: the attempt keeps no workspace".to_owned()]));
     };
     let mut patch = BufWriter::new(tempfile::tempfile().context("cannot make a temporary file")?);
@@ -71,7 +77,7 @@ pub(super) fn pack(
         attempt: attempt.to_owned(),
         exported_at: jiff::Timestamp::now(),
         files: files.iter_mut().map(digest).collect::<Result<_>>()?,
-        notes: bounded(notes),
+        notes,
     };
     let listing = serde_json::to_vec_pretty(&manifest).context("cannot encode the manifest")?;
     let signed = key.map(|key| signature::sign(&listing, key)).transpose()?;
@@ -98,11 +104,4 @@ pub(super) fn pack(
     };
     write().and_then(|()| tar.into_inner()?.flush()).context("cannot write the archive")?;
     Ok(manifest)
-}
-
-/// The worker decides how many notes there are, and the reader limits the manifest's size.
-fn bounded(notes: Vec<String>) -> Vec<String> {
-    const MOST: usize = 100;
-    let rest = (notes.len() > MOST).then(|| format!("and {} more", notes.len() - MOST));
-    notes.iter().take(MOST).map(|note| format!("{note:.500}")).chain(rest).collect()
 }

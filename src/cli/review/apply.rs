@@ -43,7 +43,7 @@ pub fn run(args: Args) -> Result<u8> {
         return Err(Error::new("--undo and --branch take no paths").remedy("name only the attempt"));
     }
     let settled = stored.settled()?;
-    let (applied, here) = match super::workspace(&stored)? {
+    let (applied, here) = match stored.workspace()? {
         None if args.undo || args.branch.is_some() || !paths.is_empty() => {
             return Err(Error::new(format!("the attempt {label} changed nothing")));
         }

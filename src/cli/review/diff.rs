@@ -34,7 +34,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<u8> {
     let (stored, paths) = args.target.find(Intent::Read)?;
     stored.refresh_workspace()?;
-    let workspace = super::workspace(&stored)?;
+    let workspace = stored.workspace()?;
     let paths =
         workspace.as_ref().map_or(Ok(Vec::new()), |workspace| super::resolve(workspace, &paths))?;
     let review = workspace.as_ref().map(|workspace| workspace.review(&paths)).transpose()?;
@@ -46,7 +46,7 @@ pub fn run(args: Args) -> Result<u8> {
         let mut screen = Screen::open(args.color, !args.no_pager);
         let omitted =
             if args.stat { stat(&review, &mut screen) } else { patch(&review, &mut screen) };
-        let was_read_through = !args.stat && !screen.is_for_reading;
+        let is_unlabelled = !args.stat && !screen.is_for_reading;
         screen.close()?;
         let omitted = omitted?;
         if !omitted.is_empty() {
@@ -54,7 +54,7 @@ pub fn run(args: Args) -> Result<u8> {
             say_list(heading, omitted.iter().map(|(change, reason)| (&change.path, *reason)));
         }
         let held: Vec<_> = review.changes().filter_map(Change::held).collect();
-        if was_read_through && !held.is_empty() {
+        if is_unlabelled && !held.is_empty() {
             say_list(
                 format!("`immure apply` would hold back {}:", count(held.len(), "path")),
                 reasons(&held),

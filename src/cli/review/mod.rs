@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use crate::attempt::{Intent, LAST, Store, Stored};
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result};
 use crate::text::shell_word;
 use crate::workspace::{HeldBack, RelPath, Workspace};
 
@@ -75,19 +75,6 @@ impl Target {
     }
 }
 
-/// `None` for an attempt that changed nothing, and so kept no workspace.
-fn workspace(stored: &Stored) -> Result<Option<Workspace>> {
-    let workspace = Workspace::open(&stored.workspace_dir())?;
-    if workspace.is_none()
-        && let Some(next) = stored.evidence()?.resumed_by
-    {
-        return Err(Error::new(format!("the attempt {} was resumed", stored.id()))
-            .because(format!("its workspace now belongs to {next}"))
-            .remedy(format!("name {next} instead")));
-    }
-    Ok(workspace)
-}
-
 /// Paths are relative to the current directory, or to the checkout's top from outside it.
 fn resolve(workspace: &Workspace, paths: &[PathBuf]) -> Result<Vec<RelPath>> {
     let root = workspace.checkout();
@@ -103,7 +90,7 @@ fn resolve(workspace: &Workspace, paths: &[PathBuf]) -> Result<Vec<RelPath>> {
 }
 
 fn here(workspace: &Workspace) -> Result<RelPath> {
-    let cwd = std::env::current_dir().context("cannot find the current directory")?;
+    let cwd = super::current_dir()?;
     Ok(RelPath::default().resolve(&cwd, workspace.checkout()).unwrap_or_default())
 }
 

@@ -35,6 +35,8 @@ pub struct Request {
     /// The worker will have a terminal.
     pub interactive: bool,
     pub resume: Option<Stored>,
+    /// The command stands alone, even if the resumed attempt ran an agent.
+    pub no_agent: bool,
     /// The host to run it on, as `ssh` names it.
     pub remote: Option<String>,
     /// It is run for another host.
@@ -180,7 +182,7 @@ pub(super) fn load(request: &Request, checkout: &Checkout) -> Result<Loaded> {
         flags: request.flags.clone(),
     })?;
     // A file's agent is only a default: `run -- cargo test` runs cargo.
-    if request.flags.agent.is_none() && !request.command.is_empty() {
+    if request.no_agent || (request.flags.agent.is_none() && !request.command.is_empty()) {
         loaded.policy.agent = None;
     }
     Ok(loaded)

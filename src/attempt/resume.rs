@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::prepare::{self, Request};
 use super::stored::{HOME, Settled, Stored, WORKSPACE};
 use crate::error::{Context, Error, Result};
-use crate::policy::{Loaded, Policy, PolicyFile};
+use crate::policy::{Filesystem, Loaded, Policy, PolicyFile};
 use crate::workspace::{self, Checkout, Mounts, Placement, Workspace};
 
 /// It can hold the values of `--env`, so it never leaves this user's state.
@@ -77,6 +77,7 @@ impl Resumed {
             root.into(),
             Some(PathBuf::from(&recipe.cwd)).filter(|cwd| cwd.is_dir()).unwrap_or(root.into()),
         );
+        let copied = recipe.policy.filesystem.clone();
         if request.policy_file.is_some() {
             recipe = Recipe::new(prepare::load(request, &checkout)?, &checkout.cwd);
         } else {
@@ -84,6 +85,18 @@ impl Resumed {
             flags.anchor(&request.cwd)?;
             recipe.policy.overlay(flags);
             recipe.policy.validate()?;
+        }
+        if request.no_agent {
+            recipe.policy.agent = None;
+        }
+        if let Some(key) = changed_key(&copied, &recipe.policy.filesystem)
+            && self.stored.workspace()?.is_some()
+        {
+            return Err(Error::new(format!("cannot resume with another `{key}`"))
+                .because("the attempt's copy of the checkout is made already, and is kept as it is")
+                .remedy(format!(
+                    "give `{key}` as before, or apply the work and start anew with `immure run`"
+                )));
         }
         Ok((checkout, recipe))
     }
@@ -134,6 +147,25 @@ impl Resumed {
         }
         self.stored.write(&evidence)
     }
+}
+
+/// The first that differs among the keys which decide what a copy holds.
+fn changed_key(old: &Filesystem, new: &Filesystem) -> Option<&'static str> {
+    // A glob that is given again moves to the end, which matters only beside a negated one.
+    let settled = |globs: &[String]| {
+        let mut globs = globs.to_vec();
+        if !globs.iter().any(|glob| glob.starts_with('!')) {
+            globs.sort();
+        }
+        globs
+    };
+    let changes = [
+        ("hide", settled(&old.hide) != settled(&new.hide)),
+        ("include", settled(&old.include) != settled(&new.include)),
+        ("caches", old.caches.unwrap_or_default() != new.caches.unwrap_or_default()),
+        ("history", old.history.unwrap_or(true) != new.history.unwrap_or(true)),
+    ];
+    changes.into_iter().find_map(|(key, changed)| changed.then_some(key))
 }
 
 fn move_part(from: &Stored, to: &Stored, part: &str) -> Result<()> {

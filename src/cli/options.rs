@@ -16,6 +16,9 @@ pub struct Options {
     /// Run a coding agent: claude, codex, gemini, opencode, or a preset of your own
     #[arg(long, value_name = "NAME")]
     agent: Option<String>,
+    /// Run the command itself, and not the agent of the policy or of the resumed attempt
+    #[arg(long, conflicts_with = "agent")]
+    no_agent: bool,
     /// Take the policy from FILE in place of the checkout's immure.toml
     #[arg(long, value_name = "FILE")]
     policy: Option<PathBuf>,
@@ -153,6 +156,7 @@ impl Options {
         Ok(Request {
             cwd: super::current_dir()?,
             command: self.command,
+            no_agent: self.no_agent,
             flags,
             policy_file: self.policy,
             policy_sha256: self.policy_sha256,

@@ -72,3 +72,44 @@ fn the_export_bundle_holds_the_patch() {
         assert_eq!(scene.read("file"), "new\n");
     });
 }
+
+#[test]
+fn rm_and_gc_keep_a_hook_and_the_commits_of_a_repository_that_the_worker_made() {
+    once(|scene| {
+        let is_kept_after = |work: &str| {
+            scene.work(&format!("mktemp -p .; {work}"));
+            scene.sh("immure apply; immure gc");
+            let kept = !scene.sh("ls \"$IMMURE_HOME/attempts\"").is_empty();
+            if kept {
+                assert!(scene.refused(&["rm", "last"]).contains("not applied"));
+                scene.ok(&["rm", "--force", "last"]);
+            }
+            kept
+        };
+        let commit = "git -c user.name=A -c user.email=a@example.com commit -qm A --allow-empty";
+        assert!(!is_kept_after("git config core.editor vi; git init -q unused"));
+        assert!(is_kept_after("touch .git/hooks/pre-push"));
+        assert!(is_kept_after(&format!("git init -q new; cd new; {commit}")));
+        scene.sh("rm -rf .git");
+        assert!(is_kept_after(&format!("git init -q; {commit}")));
+    });
+}
+
+#[test]
+fn resume_refuses_to_change_what_a_kept_copy_holds() {
+    once(|scene| {
+        scene.sh("touch secret; printf 'filesystem = { hide = [\"a\", \"b\"], history = false }' > ../flat.toml");
+        scene.ok(&["run", "--hide", "a", "--hide", "b", "--", "touch", "work"]);
+        for (flag, value, key) in [
+            ("--hide", "secret", "`hide`"),
+            ("--include", "dist", "`include`"),
+            ("--policy", "../flat.toml", "`history`"),
+        ] {
+            scene.immure(&["resume", flag, value, "--", "true"]).refused(&[key]);
+        }
+        assert_eq!(scene.ok(&["resume", "--hide", "a", "--", "ls"]), "secret\nwork\n");
+
+        scene.work("true");
+        assert_eq!(scene.ok(&["resume", "--hide", "secret", "--", "ls"]), "");
+    });
+}

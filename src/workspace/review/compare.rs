@@ -36,11 +36,18 @@ struct Walk<'a> {
     changes: Vec<Change>,
     path_bytes: usize,
     ignored: u64,
+    new_git_dirs: Vec<RelPath>,
 }
 
-/// The changes in the order of their paths, and the number of ignored ones. An ignored path that
-/// is `named` counts as a change.
-pub fn compare(baseline: &Baseline, named: &[RelPath]) -> Result<(Vec<Change>, u64)> {
+pub struct Compared {
+    /// In the order of their paths.
+    pub changes: Vec<Change>,
+    pub ignored: u64,
+    pub new_git_dirs: Vec<RelPath>,
+}
+
+/// An ignored path that is `named` counts as a change.
+pub fn compare(baseline: &Baseline, named: &[RelPath]) -> Result<Compared> {
     let workspace = baseline.workspace;
     let mut walk = Walk {
         baseline,
@@ -50,6 +57,7 @@ pub fn compare(baseline: &Baseline, named: &[RelPath]) -> Result<(Vec<Change>, u
         changes: Vec::new(),
         path_bytes: 0,
         ignored: 0,
+        new_git_dirs: Vec::new(),
     };
     walk.folder(&workspace.tree, &RelPath::default(), Scope::Source, 0)?;
     if walk.seen.len() < baseline.entries.len() {
@@ -57,7 +65,7 @@ pub fn compare(baseline: &Baseline, named: &[RelPath]) -> Result<(Vec<Change>, u
     }
     let mut changes = walk.changes;
     changes.sort_unstable_by(|a, b| a.path.cmp(&b.path));
-    Ok((changes, walk.ignored))
+    Ok(Compared { changes, ignored: walk.ignored, new_git_dirs: walk.new_git_dirs })
 }
 
 impl<'a> Walk<'a> {
@@ -112,6 +120,9 @@ impl<'a> Walk<'a> {
         if is_left_out {
             self.ignored += 1;
             return Ok(());
+        }
+        if scope == Scope::Git && old.is_none() {
+            self.new_git_dirs.push(path.clone());
         }
         let mut change = Change::new(path, old.cloned(), Some(node));
         change.ignored = matches!(scope, Scope::Ignored | Scope::Named);

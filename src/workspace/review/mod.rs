@@ -22,7 +22,7 @@ use super::apply::journal::Journals;
 use super::git::{Refs, Taken};
 use super::manifest::{Entry, RepoRecord};
 use super::path::RelPath;
-use super::tree::Node;
+use super::tree::{Dir, Node};
 use crate::error::{Context, Result};
 use crate::text::count;
 
@@ -149,16 +149,18 @@ pub struct Review<'a> {
     pub(super) all: Vec<Change>,
     named: &'a [RelPath],
     pub ignored: u64,
+    new_git_dirs: Vec<RelPath>,
     budget: patch::Budget,
 }
 
 impl<'a> Review<'a> {
     pub(super) fn new(baseline: Baseline<'a>, named: &'a [RelPath]) -> Result<Self> {
-        let (mut all, ignored) = compare::compare(&baseline, named)?;
+        let compare::Compared { changes: mut all, ignored, new_git_dirs } =
+            compare::compare(&baseline, named)?;
         if !all.is_empty() {
             Judge::new(baseline.workspace).judge(&mut all, named);
         }
-        Ok(Self { baseline, all, named, ignored, budget: patch::Budget::default() })
+        Ok(Self { baseline, all, named, ignored, new_git_dirs, budget: patch::Budget::default() })
     }
 
     pub(super) fn is_selected(&self, path: &RelPath) -> bool {
@@ -185,7 +187,9 @@ impl Workspace {
             held: review.changes().filter(|change| change.waits).count() as u64,
             ignored: review.ignored,
             commits: !tips.is_empty(),
-            unapplied: Journals::of(self).is_interrupted(),
+            // Neither `apply` nor `--branch` brings the commits of a repository that the worker made.
+            unapplied: Journals::of(self).is_interrupted()
+                || review.new_git_dirs.iter().any(|git| self.may_hold_commits(git)),
         };
         let baseline = Baseline::after_applies(self)?;
         let branched = Taken::load(self)?;
@@ -197,9 +201,17 @@ impl Workspace {
         changes.unapplied |= !tips.is_empty()
             || left.changes().any(|change| {
                 branched.files.get(&change.path) != Some(&change.new)
-                    && !(told && change.is_in_git_directory())
+                    && !(told && change.path.as_path().ends_with(".git/config"))
             });
         Ok(changes)
+    }
+
+    fn may_hold_commits(&self, git: &RelPath) -> bool {
+        let is_empty = |git: Dir| {
+            matches!(git.stat(b"reftable"), Ok(None))
+                && Refs::read(&git, &git).is_ok_and(|refs| refs.tips().is_empty())
+        };
+        !self.tree.descend(git).is_ok_and(|git| git.is_none_or(is_empty))
     }
 
     /// The refs of a repository in the worker's tree. What cannot be read is no commit.

@@ -56,6 +56,27 @@ fn resume_starts_the_agent_again_with_its_home() {
         own_preset(world, "mine", "command = '~/tools/mine'\nhome.'.settings' = 'seeded '");
         assert_eq!(world.cli("run --agent mine -- first").ok(), "seeded first");
         assert_eq!(world.cli("resume -- second").ok(), "seeded first\nsecond");
+        assert_eq!(world.cli("resume --no-agent -- ls work").ok(), "work");
+    });
+}
+
+#[test]
+fn a_flag_of_the_users_replaces_the_presets_with_its_value() {
+    once(|world| {
+        world.write_program(world.home.join("tools/mine"), "#!/bin/sh\necho \"$*\"\n");
+        let preset = "extends = 'gemini'\ncommand = '~/tools/mine'\n\
+                      args = ['chat', '--model', 'opus', '--quiet', 'now']";
+        own_preset(world, "mine", preset);
+        for (given, rest) in [
+            ("--model sonnet", "--skip-trust chat --quiet now"),
+            ("--model=sonnet", "--skip-trust chat --quiet now"),
+            ("--quiet", "--skip-trust chat --model opus now"),
+            ("--skip-trust task", "chat --model opus --quiet now"),
+            ("-- --model", "--skip-trust chat --model opus --quiet now"),
+        ] {
+            let mut run = world.immure(format!("run --agent mine -- {given}").split(' '));
+            assert_eq!(run.env("GEMINI_API_KEY", KEY).run().ok(), format!("--yolo {rest} {given}"));
+        }
     });
 }
 

@@ -39,6 +39,11 @@ pub struct Preset {
     pub args: Vec<String>,
     /// Further arguments, where there is a terminal.
     pub terminal_args: Vec<String>,
+    /// Those of the extended preset, apart so that its last flag takes no word of this one.
+    #[serde(skip)]
+    pub base_args: Vec<String>,
+    #[serde(skip)]
+    pub base_terminal_args: Vec<String>,
     /// Mounted read-only where they exist.
     pub read: Vec<PathBuf>,
     /// Variables of the host, copied where they are set.
@@ -83,13 +88,15 @@ impl Preset {
     }
 
     fn over(self, mut base: Self) -> Self {
-        base.args.extend(self.args);
-        base.terminal_args.extend(self.terminal_args);
         base.read.extend(self.read);
         base.pass.extend(self.pass);
         base.env.extend(self.env);
         merge(&mut base.home, self.home);
         Self {
+            base_args: base.args,
+            base_terminal_args: base.terminal_args,
+            args: self.args,
+            terminal_args: self.terminal_args,
             command: self.command.or(base.command),
             install: self.install.or(base.install),
             native: self.native.or(base.native),

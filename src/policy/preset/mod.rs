@@ -1,5 +1,6 @@
 //! Presets: what an agent needs to start work inside, as data.
 
+mod arguments;
 mod format;
 mod model;
 mod program;
@@ -152,13 +153,12 @@ impl Preset {
             ("{home}", context.home.to_string_lossy().into()),
         ]);
 
+        let mut lists = vec![&self.base_args, &self.args];
         if context.interactive {
-            self.args.append(&mut self.terminal_args);
+            lists.extend([&self.base_terminal_args, &self.terminal_args]);
         }
-        // Agents refuse a flag that is given twice.
-        self.args
-            .retain(|own| !(own.starts_with("--") && args.iter().any(|given| given == &**own)));
-        argv.extend(self.args.iter().map(|word| template.text(word).into()));
+        let own = lists.into_iter().flat_map(|list| arguments::without_given(list, args));
+        argv.extend(own.map(|word| template.text(word).into()));
         argv.extend_from_slice(args);
 
         let passed = self

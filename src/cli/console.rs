@@ -9,12 +9,13 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
+use rustix::stdio::{stderr, stdout};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
 use crate::attempt::Sink;
 use crate::error::{Context, Result};
-use crate::terminal::{self, ClipboardFilter, DetachKeys, RawMode, Typed, WindowSize};
+use crate::terminal::{self, ClipboardFilter, DetachKeys, OneWay, RawMode, Typed, WindowSize};
 
 const CHUNK: usize = 64 << 10;
 const USUAL_SIZE: WindowSize = WindowSize { rows: 24, columns: 80, width: 0, height: 0 };
@@ -42,22 +43,29 @@ pub fn terminal(detached: bool) -> (WindowSize, bool) {
 }
 
 /// Dropping it gives the user's terminal back.
-pub struct Console(Option<RawMode>);
+pub enum Console {
+    Raw(RawMode),
+    OneWay(OneWay),
+}
 
 impl Console {
     /// `has_terminal` is of the process inside.
     pub fn open(has_terminal: bool) -> Result<Self> {
-        (has_terminal && terminal::interactive()).then(RawMode::enter).transpose().map(Self)
+        if has_terminal && terminal::interactive() {
+            return RawMode::enter().map(Self::Raw);
+        }
+        let screen = if stdout().is_terminal() { stdout() } else { stderr() };
+        Ok(Self::OneWay(OneWay::new(screen)))
     }
 
     pub fn sinks(&self) -> [Sink; 2] {
-        let sink = |fd: BorrowedFd<'static>, raw: Option<&RawMode>| -> Sink {
-            let filter = fd
-                .is_terminal()
-                .then(|| raw.map_or_else(ClipboardFilter::default, RawMode::filter));
+        [stdout(), stderr()].map(|fd| -> Sink {
+            let filter = fd.is_terminal().then(|| match self {
+                Self::Raw(raw) => raw.filter(),
+                Self::OneWay(screen) => screen.filter(),
+            });
             Box::new(Stream { fd, filter, filtered: Vec::new() })
-        };
-        [sink(rustix::stdio::stdout(), self.0.as_ref()), sink(rustix::stdio::stderr(), None)]
+        })
     }
 
     pub fn show(&self, pipes: [PipeReader; 2]) -> Result<Shown> {

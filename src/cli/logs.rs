@@ -1,7 +1,8 @@
 //! `logs`: what the worker printed, each stream to its like.
 
 use std::io::{self, Write};
-use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::console::Console;
 use super::{Named, output};
@@ -10,6 +11,7 @@ use crate::attempt::{Intent, Sink};
 use crate::error::{Context, Result};
 
 const STREAMS: [&str; 2] = ["stdout", "stderr"];
+const PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,20 +35,27 @@ pub fn run(args: Args) -> Result<u8> {
         }
     }
     let mut readers = NAMES.map(|name| Reader::new(stored.dir().join(name)));
+    let console = Console::open(false)?;
     let mut sinks = match args.json {
         true => {
             STREAMS.map(|stream| Box::new(JsonLines { stream, unfinished: Vec::new() }) as Sink)
         }
-        false => Console::open(false)?.sinks(),
+        false => console.sinks(),
     };
     loop {
         let goes_on = args.follow && stored.is_live();
         match readers.iter_mut().zip(&mut sinks).try_for_each(|(reader, sink)| reader.drain(sink)) {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(0),
-            Ok(()) if goes_on => std::thread::sleep(Duration::from_millis(50)),
+            Ok(()) if goes_on && pause_while_read() => {}
             drained => return drained.map(|()| 0).context("cannot show the logs"),
         }
     }
+}
+
+/// False once the reader has left, which no write would show while the worker is quiet.
+fn pause_while_read() -> bool {
+    let out = io::stdout();
+    poll(&mut [PollFd::new(&out, PollFlags::empty())], Some(&PAUSE)) != Ok(1)
 }
 
 struct JsonLines {
@@ -56,12 +65,13 @@ struct JsonLines {
 }
 
 impl JsonLines {
-    fn print(&self, bytes: &[u8]) -> Result<()> {
+    fn print(&self, bytes: &[u8]) -> io::Result<()> {
         if bytes.is_empty() {
             return Ok(());
         }
         let text = String::from_utf8_lossy(bytes);
-        output::json_line(&serde_json::json!({ "stream": self.stream, "text": text }))
+        let line = serde_json::json!({ "stream": self.stream, "text": text });
+        writeln!(io::stdout(), "{}", output::inert(line.to_string()))
     }
 }
 
@@ -76,7 +86,7 @@ impl Write for JsonLines {
         let mut whole = [&self.unfinished, bytes].concat();
         let cut = whole.utf8_chunks().last().map_or(0, |chunk| chunk.invalid().len());
         self.unfinished = whole.split_off(whole.len() - cut);
-        self.print(&whole).map(|()| bytes.len()).map_err(io::Error::other)
+        self.print(&whole).map(|()| bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -5,7 +5,8 @@
 //! 7-bit sequences, which every terminal reads alike. Of the string sequences, which are the ones
 //! that reach the clipboard, files and multiplexers, only those on a short list leave.
 
-use super::modes::Tracker;
+use super::keeper::Tracker;
+use super::queries;
 
 const ESC: u8 = 0x1b;
 const BEL: u8 = 0x07;
@@ -37,6 +38,9 @@ pub struct ClipboardFilter {
     /// The start of a character.
     partial: Vec<u8>,
     tracker: Option<Tracker>,
+    /// The tracker has seen a sequence since it last published.
+    has_news: bool,
+    drops_queries: bool,
 }
 
 impl ClipboardFilter {
@@ -44,8 +48,13 @@ impl ClipboardFilter {
         Self { tracker: Some(tracker), ..Self::default() }
     }
 
+    pub(super) fn without_queries(self) -> Self {
+        Self { drops_queries: true, ..self }
+    }
+
     /// Appends to `out` what of `input` may be shown now.
     pub fn filter(&mut self, mut input: &[u8], out: &mut Vec<u8>) {
+        let start = out.len();
         while let Some((&byte, rest)) = input.split_first() {
             if self.state == State::Text && self.partial.is_empty() {
                 let plain = input.iter().take_while(|&&byte| byte < 0x80 && byte != ESC).count();
@@ -58,7 +67,12 @@ impl ClipboardFilter {
             self.decode(byte, out);
             input = rest;
         }
-        if let Some(tracker) = &mut self.tracker {
+        if self.drops_queries && out[start..].contains(&queries::ENQUIRY) {
+            let shown = out.split_off(start);
+            out.extend(shown.into_iter().filter(|&byte| byte != queries::ENQUIRY));
+        }
+        if let Some(tracker) = self.tracker.as_ref().filter(|_| self.has_news) {
+            self.has_news = false;
             tracker.publish();
         }
     }
@@ -73,16 +87,17 @@ impl ClipboardFilter {
                 self.advance(char::REPLACEMENT_CHARACTER, out);
                 return self.decode(byte, out);
             }
-            // The 8-bit DCS, ST and OSC, so that what they wrap is dropped with them.
-            Err(_) if matches!(byte, 0x90 | 0x9c | 0x9d) => char::from(byte),
+            // The 8-bit ST, so that a string which it ends takes no text with it.
+            Err(_) if byte == 0x9c => char::from(byte),
             Err(_) => char::REPLACEMENT_CHARACTER,
         };
         self.partial.clear();
         match c {
-            '\u{90}' | '\u{9b}'..='\u{9d}' => {
+            '\u{9b}' | '\u{9c}' => {
                 self.advance(char::from(ESC), out);
                 self.advance(char::from(c as u8 - 0x40), out);
             }
+            // DCS and OSC too: they occur in text of other encodings, and would swallow the rest.
             '\u{80}'..='\u{9f}' => {}
             _ => self.advance(c, out),
         }
@@ -145,11 +160,15 @@ impl ClipboardFilter {
 
     fn finish(&mut self, allowed: bool, out: &mut Vec<u8>) {
         self.state = State::Text;
-        if allowed {
-            out.extend_from_slice(&self.held);
-            if let Some(tracker) = &mut self.tracker {
-                tracker.see(&self.held);
-            }
+        let shown = match (allowed, self.drops_queries) {
+            (false, _) => return,
+            (true, true) => queries::silent_part(&self.held),
+            (true, false) => self.held.as_slice().into(),
+        };
+        out.extend_from_slice(&shown);
+        if let Some(tracker) = self.tracker.as_ref().filter(|_| !shown.is_empty()) {
+            tracker.see(&shown);
+            self.has_news = true;
         }
     }
 }

@@ -6,7 +6,9 @@
 
 mod detach;
 mod filter;
+mod keeper;
 mod modes;
+mod queries;
 mod raw;
 
 use std::io::{self, IsTerminal};
@@ -16,7 +18,8 @@ use serde::{Deserialize, Serialize};
 
 pub use detach::{DetachKeys, Typed};
 pub use filter::ClipboardFilter;
-pub use raw::{KEEPER_COMMAND, RawMode, keep};
+pub use keeper::{KEEPER_COMMAND, keep};
+pub use raw::{OneWay, RawMode};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct WindowSize {

@@ -115,40 +115,6 @@ fn mark<T: Ord>(set: &mut BTreeSet<T>, member: T, present: bool) {
     let _ = if present { set.insert(member) } else { set.remove(&member) };
 }
 
-/// Follows the modes, and reports the way back whenever it changes.
-pub struct Tracker {
-    modes: Modes,
-    reported: String,
-    seen: bool,
-    report: Box<dyn FnMut(&str) + Send + Sync>,
-}
-
-impl Tracker {
-    pub fn new(report: impl FnMut(&str) + Send + Sync + 'static) -> Self {
-        Self {
-            modes: Modes::default(),
-            reported: String::new(),
-            seen: false,
-            report: Box::new(report),
-        }
-    }
-
-    pub fn see(&mut self, sequence: &[u8]) {
-        self.modes.see(sequence);
-        self.seen = true;
-    }
-
-    pub fn publish(&mut self) {
-        if std::mem::take(&mut self.seen) {
-            let undo = self.modes.undo();
-            if undo != self.reported {
-                (self.report)(&undo);
-                self.reported = undo;
-            }
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -2,6 +2,7 @@
 
 mod attach;
 mod clipboard;
+mod pipes;
 mod restore;
 mod shell;
 #[path = "../support/mod.rs"]

@@ -4,7 +4,7 @@ mod init;
 mod trust;
 mod watch;
 
-use crate::error::{Context, Result};
+use crate::error::Result;
 use crate::terminal;
 use crate::workspace::Checkout;
 
@@ -17,7 +17,7 @@ pub enum Command {
     /// Watch attempts, grants and receipts live, and answer requests
     Watch(watch::Args),
     #[command(name = terminal::KEEPER_COMMAND, hide = true)]
-    KeepTerminal { input: u32, output: u32, control: u32, local: u32 },
+    KeepTerminal { settings: Vec<u32> },
 }
 
 pub fn run(command: Command) -> Result<u8> {
@@ -25,13 +25,10 @@ pub fn run(command: Command) -> Result<u8> {
         Command::Init(args) => init::run(args),
         Command::Trust(args) => trust::run(args),
         Command::Watch(args) => watch::run(args),
-        Command::KeepTerminal { input, output, control, local } => {
-            terminal::keep([input, output, control, local]).map(|()| 0)
-        }
+        Command::KeepTerminal { settings } => terminal::keep(&settings).map(|()| 0),
     }
 }
 
 fn checkout() -> Result<Checkout> {
-    let cwd = std::env::current_dir().context("cannot find the working directory")?;
-    Checkout::discover(&cwd)
+    Checkout::discover(&super::current_dir()?)
 }

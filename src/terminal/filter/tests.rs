@@ -3,7 +3,7 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 
-const CLIPBOARD: [&[u8]; 20] = [
+const CLIPBOARD: [&[u8]; 18] = [
     b"\x1b]52;c;c2VjcmV0\x07",
     b"\x1b]52;c;?\x1b\\",
     b"\x1b]0052;c;c2VjcmV0\x07",
@@ -11,8 +11,6 @@ const CLIPBOARD: [&[u8]; 20] = [
     b"\x1b]+52;c;c2VjcmV0\x07",
     b"\x1b]5\x002;c;c2VjcmV0\x07",
     b"\x1b\x7f]52;c;c2VjcmV0\x07",
-    b"\x9d52;c;c2VjcmV0\x9c",
-    b"\xc2\x9d52;c;c2VjcmV0\xc2\x9c",
     b"\x1b]2;title\x1b]52;c;c2VjcmV0\x07",
     b"\x1bPtmux;\x1b\x1b]52;c;c2VjcmV0\x07\x1b\\",
     b"\x1bP\x1b]52;c;c2Vj\x1b\\\x1bPcmV0\x07\x1b\\",
@@ -25,6 +23,9 @@ const CLIPBOARD: [&[u8]; 20] = [
     b"\x1b_Gt=f;L2V0Yw==\x1b\\",
     b"\x1b%@",
 ];
+
+const EIGHT_BIT: [&[u8]; 4] =
+    [b"\x9d52;c;x\x9c", b"\xc2\x9d52;c;x\xc2\x9c", b"\x9052;c;x", b"\xc2\x9052;c;x"];
 
 const DRAWING: [&[u8]; 10] = [
     b"plain ]52;c; text\r\n\x07\t\x08",
@@ -57,7 +58,18 @@ fn every_form_of_clipboard_access_vanishes() {
 #[test]
 fn dropping_a_sequence_does_not_join_its_neighbours_into_one() {
     assert_eq!(through([b"\x1b\x1b]52;c;x\x07]52;c;x\x07"]), b"]52;c;x\x07");
-    assert_eq!(through([b"\xc2\x1b]52;;\x07\x9d52;c;x\x07"]), "\u{fffd}".as_bytes());
+    assert_eq!(
+        through([b"\xc2\x1b]52;;\x07\x9d52;c;x\x07"]),
+        "\u{fffd}\u{fffd}52;c;x\x07".as_bytes()
+    );
+}
+
+#[test]
+fn an_eight_bit_introducer_is_no_control_and_swallows_nothing() {
+    for bytes in EIGHT_BIT {
+        let shown = String::from_utf8(through([b"a", bytes, b"\nb"])).unwrap();
+        assert_eq!(shown.replace('\u{fffd}', ""), "a52;c;x\nb");
+    }
 }
 
 #[test]
@@ -72,7 +84,7 @@ fn an_endless_string_takes_bounded_memory() {
 
 /// Pieces of sequences, whole ones and stray bytes, in any order.
 fn noise() -> impl Strategy<Value = Vec<u8>> {
-    let whole = || prop::sample::select([&CLIPBOARD[..], &DRAWING[..]].concat());
+    let whole = || prop::sample::select([&CLIPBOARD[..], &EIGHT_BIT[..], &DRAWING[..]].concat());
     let piece = prop_oneof![
         whole().prop_map(<[u8]>::to_vec),
         (whole(), 0..6usize, 1..9usize).prop_map(|(bytes, skip, take)| bytes

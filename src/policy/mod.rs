@@ -4,11 +4,13 @@
 mod document;
 mod engine;
 pub mod file;
+pub mod glob;
 pub mod grant;
 mod layer;
 mod load;
 pub mod preset;
 mod route;
+mod strict;
 #[cfg(test)]
 mod tests;
 pub mod trust;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tokio::task::JoinHandle;
+use tokio::task::{JoinHandle, JoinSet};
 
 use super::cell::Cell;
 use super::events::{Announcer, Lifecycle};
@@ -14,7 +14,7 @@ use super::live::{Live, Phase, Stop};
 use super::mount_points::Home;
 use super::remote::Away;
 use super::resume::Resumed;
-use super::stored::Stored;
+use super::stored::{HOME, Stored, WORKSPACE};
 use crate::error::{Context, Error, Result};
 use crate::{relay, workspace};
 
@@ -106,12 +106,13 @@ impl Supervisor {
             self.evidence.observed.as_ref().map(|seen| seen.init_pid),
         );
         // Work that is not to be kept can go while the kernel takes the confinement down.
-        let workspace = self.stored.workspace_dir();
-        let discard = (self.remove
-            && grace.is_zero()
-            && self.cell.is_some()
-            && self.evidence.started.is_some())
-        .then(|| tokio::task::spawn_blocking(move || workspace::remove_tree(&workspace)));
+        let goes_now =
+            self.remove && grace.is_zero() && self.cell.is_some() && self.evidence.started.is_some();
+        let mut discards = JoinSet::new();
+        for tree in [WORKSPACE, HOME].into_iter().filter(|_| goes_now) {
+            let tree = self.stored.dir().join(tree);
+            discards.spawn_blocking(move || workspace::remove_tree(&tree));
+        }
         let settlement = match self.cell.take() {
             None => match (&self.away, self.evidence.remote.clone()) {
                 (Some(away), Some(host)) => {
@@ -128,9 +129,7 @@ impl Supervisor {
                 cell.kill(so_far).await
             }
         };
-        if let Some(discard) = discard {
-            let _ = discard.await;
-        }
+        while discards.join_next().await.is_some() {}
         self.evidence.conclude(settlement.as_ref().ok().cloned());
         settlement.map(drop)
     }

@@ -12,6 +12,7 @@ use crate::error::{Context, Error, Result};
 use crate::policy::Policy;
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Print the JSON Schema of a format
     Schema {

@@ -44,6 +44,7 @@ struct Cli {
 }
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Confine a command or an agent, and run it on a copy of this checkout
     Run(Box<run::Args>),
@@ -130,7 +131,7 @@ pub fn main() -> ExitCode {
     }))
 }
 
-/// The argument that names an attempt.
+// With `defer`, a doc comment on shared arguments would replace the help of their commands.
 #[derive(clap::Args)]
 struct Named {
     /// A name, a prefix of an id, or `last`: the newest attempt of this checkout

@@ -81,6 +81,8 @@ pub fn hard_limit(resource: u32) -> u64 {
 
 /// This process's umask, read without changing it.
 pub fn umask() -> u32 {
-    let status = procfs::process::Process::myself().and_then(|me| me.status());
-    status.ok().and_then(|status| status.umask).unwrap_or(0o022)
+    let status = process::read("/proc/self/status").unwrap_or_default();
+    let status = String::from_utf8_lossy(&status);
+    let mask = status.lines().find_map(|line| line.strip_prefix("Umask:\t"));
+    mask.and_then(|mask| u32::from_str_radix(mask, 8).ok()).unwrap_or(0o022)
 }

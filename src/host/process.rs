@@ -1,6 +1,6 @@
 //! Naming a process so that a later one with its pid is never taken for it.
 
-use std::io;
+use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::OnceLock;
 
@@ -82,7 +82,7 @@ impl Handle {
 
 /// `None` only if the process is gone; any other failure says nothing about it.
 pub fn stat(pid: i32) -> io::Result<Option<Stat>> {
-    match std::fs::read(format!("/proc/{pid}/stat")) {
+    match read(format!("/proc/{pid}/stat")) {
         Ok(bytes) if bytes.is_empty() => Ok(None),
         Ok(bytes) => {
             Stat::from_read(&bytes[..]).map(Some).map_err(|e: ProcError| io::Error::other(e))
@@ -90,6 +90,13 @@ pub fn stat(pid: i32) -> io::Result<Option<Stat>> {
         Err(error) if is_gone(&error) => Ok(None),
         Err(error) => Err(error),
     }
+}
+
+/// A file of `/proc` states no size, so `fs::read` would take it in many small pieces.
+pub fn read(path: impl AsRef<std::path::Path>) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(8192);
+    std::fs::File::open(path)?.take(u64::MAX).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }
 
 /// The pids that `/proc` lists.

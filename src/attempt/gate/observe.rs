@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use procfs::FromBufRead;
@@ -71,14 +71,9 @@ impl Entry {
     }
 
     fn bytes(&self, name: &str) -> io::Result<Vec<u8>> {
-        // These files state no size, and would be read in many small pieces.
-        let mut bytes = Vec::with_capacity(8192);
-        (fs::File::open(self.0.join(name))
-            .and_then(|file| file.take(u64::MAX).read_to_end(&mut bytes)))
-        .map_err(|error| {
+        crate::host::process::read(self.0.join(name)).map_err(|error| {
             io::Error::new(error.kind(), format!("{}/{name}: {error}", self.0.display()))
-        })?;
-        Ok(bytes)
+        })
     }
 
     fn text(&self, name: &str) -> io::Result<String> {

@@ -9,6 +9,7 @@ use crate::terminal;
 use crate::workspace::Checkout;
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Write a short, commented policy for this project
     Init(init::Args),

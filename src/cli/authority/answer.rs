@@ -19,7 +19,7 @@ pub struct Pending {
     json: bool,
 }
 
-/// There is no default: the user names what they have read, and no later request can slip in.
+// There is no default: the user names what they have read, and no later request can slip in.
 #[derive(clap::Args)]
 struct Chosen {
     /// A request's id or HOST[:PORT], as `immure pending` lists them; an attempt may come first

@@ -13,6 +13,7 @@ use crate::attempt::{Intent, Stored};
 use crate::error::{Error, Result};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Give a running attempt more authority
     Grant(grant::Args),

@@ -7,6 +7,7 @@ mod verify;
 use crate::error::{Context, Result};
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Prove the confinement on this host, with a synthetic worker
     ///

@@ -18,6 +18,7 @@ use crate::workspace::{HeldBack, RelPath, Workspace};
 const SHORTEST_PREFIX: usize = 4;
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Show what the worker changed, as a patch
     Diff(diff::Args),
@@ -32,7 +33,7 @@ pub fn run(command: Command) -> Result<u8> {
     }
 }
 
-/// An attempt, and optionally some of its paths.
+// An attempt, and optionally some of its paths.
 #[derive(clap::Args)]
 struct Target {
     /// A name, an id prefix or `last` [default: last]

@@ -14,8 +14,10 @@ use crate::error::{Context, Result};
 
 /// Below this depth a directory is closed while its children are visited, and found again by `..`.
 const HELD_OPEN: usize = 24;
-/// A second thread pays for itself in a tree with more entries than this.
-const WORTH_A_THREAD: usize = 200;
+/// A second thread pays for itself in a tree that costs more than this many files.
+const WORTH_A_THREAD: usize = 50;
+/// What a directory costs, in files: it has a block to free, which can wait for the disk.
+const DIRECTORY: usize = 8;
 
 /// Removes `path` and all below it, whatever its modes. It need not exist.
 pub fn remove_tree(path: &Path) -> Result<()> {
@@ -145,7 +147,9 @@ impl<F: FnMut(usize)> Visitor for Removal<F> {
 
     fn enter(&mut self, dir: &Dir) -> io::Result<Vec<Listed>> {
         let mut listing = dir.list()?;
-        (self.progress)(listing.len());
+        (self.progress)(
+            listing.iter().map(|entry| if entry.kind.is_dir() { DIRECTORY } else { 1 }).sum(),
+        );
         // Neighbouring inodes share a block.
         listing.sort_unstable_by_key(|entry| entry.inode);
         if self.backwards {

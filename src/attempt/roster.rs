@@ -7,7 +7,7 @@ use std::sync::Mutex;
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 use crate::host::process::Identity;
 use crate::sync::lock;
 
@@ -72,12 +72,35 @@ impl Roster {
 
 /// A torn line names a process that was never let go on, so it is passed over.
 pub fn read(dir: &Path) -> Result<Vec<Entry>> {
-    match fs::read(dir.join(FILE)) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
-        read => {
-            Ok((read.context("cannot read the attempt's processes")?.split(|byte| *byte == b'\n'))
-                .filter_map(|line| serde_json::from_slice(line).ok())
-                .collect())
-        }
+    let bytes = match fs::read(dir.join(FILE)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        read => read.context("cannot read the attempt's processes")?,
+    };
+    let lines = bytes.split(|byte| *byte == b'\n');
+    let whole = lines.filter_map(|line| serde_json::from_slice::<serde_json::Value>(line).ok());
+    // One that is skipped for any other reason would be a process that no scan looks for.
+    let entry = |line: serde_json::Value| match line["version"].as_u64() > Some(VERSION.into()) {
+        true => Err(Error::new("a later immure recorded its processes").remedy("upgrade immure")),
+        false => serde_json::from_value(line).context("cannot read the attempt's processes"),
+    };
+    whole.map(entry).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_torn_line_is_passed_over_and_one_of_a_later_version_is_refused() {
+        let dir = tempfile::tempdir().unwrap();
+        Roster::in_directory(dir.path()).add(Part::Init, std::process::id() as i32).unwrap();
+        let line = fs::read_to_string(dir.path().join(FILE)).unwrap();
+        let with = |more: &str| {
+            fs::write(dir.path().join(FILE), format!("{line}{more}")).unwrap();
+            read(dir.path())
+        };
+        assert_eq!(with(&line[..20]).unwrap().len(), 1);
+        let later = with(r#"{"version":2,"part":"new"}"#).unwrap_err();
+        assert!(later.to_string().contains("upgrade immure"), "{later}");
     }
 }

@@ -106,8 +106,10 @@ impl Supervisor {
             self.evidence.observed.as_ref().map(|seen| seen.init_pid),
         );
         // Work that is not to be kept can go while the kernel takes the confinement down.
-        let goes_now =
-            self.remove && grace.is_zero() && self.cell.is_some() && self.evidence.started.is_some();
+        let goes_now = self.remove
+            && grace.is_zero()
+            && self.cell.is_some()
+            && self.evidence.started.is_some();
         let mut discards = JoinSet::new();
         for tree in [WORKSPACE, HOME].into_iter().filter(|_| goes_now) {
             let tree = self.stored.dir().join(tree);

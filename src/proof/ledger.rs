@@ -65,6 +65,6 @@ impl Ledger {
     }
 }
 
-fn one_line(error: &Error) -> String {
+pub fn one_line(error: &Error) -> String {
     error.to_string().lines().map(str::trim).collect::<Vec<_>>().join("; ").replace("cause: ", "")
 }

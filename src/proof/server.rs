@@ -2,6 +2,7 @@
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 /// The start of a reply that stays open.
@@ -17,8 +18,18 @@ pub struct Server {
 #[derive(Default)]
 struct State {
     heads: Vec<String>,
+    watched: Option<PathBuf>,
+    witnessed: String,
     /// Each with the rest of its reply.
     waiting: Vec<(TcpStream, &'static [u8])>,
+}
+
+impl State {
+    fn witness(&mut self) {
+        if let Some(file) = self.watched.take() {
+            self.witnessed = std::fs::read_to_string(file).unwrap_or_default();
+        }
+    }
 }
 
 const WHOLE: &[u8] = b"HTTP/1.1 200 OK\r\nContent-Length: 4\r\nConnection: close\r\n\r\ndone";
@@ -30,6 +41,7 @@ impl Server {
         let state = server.state.clone();
         std::thread::spawn(move || {
             for connection in listener.incoming().flatten() {
+                state.lock().expect("no holder panics").witness();
                 let state = state.clone();
                 std::thread::spawn(move || answer(connection, &state));
             }
@@ -42,6 +54,15 @@ impl Server {
         let state = self.state.lock().expect("no holder panics");
         let start = format!("GET {path} ");
         state.heads.iter().filter(|head| head.starts_with(&start)).cloned().collect()
+    }
+
+    /// Has `file` read when the next connection comes.
+    pub fn watch(&self, file: PathBuf) {
+        self.state.lock().expect("no holder panics").watched = Some(file);
+    }
+
+    pub fn witnessed(&self) -> String {
+        self.state.lock().expect("no holder panics").witnessed.clone()
     }
 
     pub fn release(&self) {

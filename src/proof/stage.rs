@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
+use super::finding::Finding;
 use crate::error::{Context, Error, Result};
 use crate::policy::EngineKind;
 
@@ -131,6 +132,11 @@ impl Stage {
             );
         }
         Ok(String::from_utf8_lossy(&stdout).into_owned())
+    }
+
+    /// Runs a command whose failure is a broken promise, and no mere lack of this host's.
+    pub fn fails(&self, args: &[&str]) -> Option<Finding> {
+        self.ask(args).err().map(|error| Finding::holds(false, super::ledger::one_line(&error)))
     }
 
     /// Every JSON value that such a command prints.

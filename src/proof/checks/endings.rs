@@ -158,7 +158,9 @@ fn bystander(ending: &mut Ending) -> Result<Finding> {
 }
 
 fn cancel(ending: &mut Ending) -> Result<Finding> {
-    ending.pair.stage.ask(&["stop", &ending.pair.attempt.name])?;
+    if let Some(failure) = ending.pair.stage.fails(&["stop", &ending.pair.attempt.name]) {
+        return Ok(failure);
+    }
     ending.ended_as("cancelled", None)
 }
 
@@ -177,7 +179,9 @@ fn unknown(ending: &mut Ending) -> Result<Finding> {
 }
 
 fn reconcile(ending: &mut Ending) -> Result<Finding> {
-    ending.pair.stage.ask(&["reconcile"])?;
+    if let Some(failure) = ending.pair.stage.fails(&["reconcile"]) {
+        return Ok(failure);
+    }
     ending.ended_as("lost", None)
 }
 

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Pair, table};
 use crate::error::{Error, Result};
+use crate::policy::EngineKind;
 use crate::proof::attempt::Attempt;
 use crate::proof::finding::Finding;
 use crate::proof::ledger::Ledger;
@@ -13,7 +14,7 @@ use crate::text::count;
 
 /// The host's software, which may be mounted only read-only. `/etc` is generated, apart from a
 /// few directories such as the certificates.
-const SYSTEM: [&str; 11] = [
+const SYSTEM: [&str; 12] = [
     "/usr",
     "/bin",
     "/sbin",
@@ -25,9 +26,10 @@ const SYSTEM: [&str; 11] = [
     "/nix/store",
     "/gnu/store",
     "/immure",
+    "/sys",
 ];
 /// File systems that the kernel makes anew for each confinement.
-const PRIVATE: [&str; 3] = ["/proc", "/dev", "/sys"];
+const PRIVATE: [&str; 2] = ["/proc", "/dev"];
 const PODMAN_MARKER: &str = "/run/.containerenv";
 
 pub fn prove(stage: &Stage, ledger: &mut Ledger) {
@@ -96,8 +98,16 @@ fn mounts(pair: &mut Pair) -> Result<Finding> {
         let point = PathBuf::from(fields.next().unwrap_or_default().replace("\\040", " "));
         let is_read_only = fields.next().is_some_and(|options| options.starts_with("ro"));
         let under = |prefixes: &[&str]| prefixes.iter().any(|prefix| point.starts_with(prefix));
-        let may_be_read = under(&SYSTEM) || read_only.contains(&point);
-        if !(under(&PRIVATE) || writable.contains(&point) || (may_be_read && is_read_only)) {
+        let is_whole = |path: &str| point == Path::new(path);
+        let may_be_read = (under(&SYSTEM) && !is_whole("/etc")) || read_only.contains(&point);
+        let is_private = under(&PRIVATE) && !(is_whole("/dev") && line.contains(" - devtmpfs "));
+        // gVisor's kernel makes up a sysfs, and marks it writable.
+        let is_emulated = pair.stage.engine == EngineKind::Gvisor && line.contains(" - sysfs ");
+        if !(is_private
+            || is_emulated
+            || writable.contains(&point)
+            || (may_be_read && is_read_only))
+        {
             strays.push(format!(
                 "{}{}",
                 point.display(),

@@ -166,15 +166,18 @@ fn consumed(relay: &mut Relay) -> Result<Finding> {
     relay.refuses("ONCE", "/open/second", "grant_already_consumed")
 }
 
-/// The server holds the request, so this sees the log while the effect is in flight.
+/// The server reads the log as soon as it has the connection, before the request.
 fn receipt_first(relay: &mut Relay) -> Result<Finding> {
-    let log = relay.attempt.dir()?.join("relay").join(crate::relay::LOG);
+    relay.server.watch(relay.attempt.dir()?.join("relay").join(crate::relay::LOG));
     relay.send("STEADY", "/slow")?;
     let arrived = stage::wait_for(PATIENCE, || Ok(relay.server.requests("/slow").pop()))?;
     arrived.ok_or_else(|| Error::new("the request did not reach the server"))?;
-    let written = fs::read_to_string(log).context("cannot read the receipts")?.contains("/slow");
-    let seen = if written { "is" } else { "is not" };
-    Ok(Finding::holds(written, format!("while the server holds the request, it {seen} in the log")))
+    let written = relay.server.witnessed().contains("/slow");
+    let seen = if written { "was" } else { "was not" };
+    Ok(Finding::holds(
+        written,
+        format!("when the server was dialled, the request {seen} in the log"),
+    ))
 }
 
 fn lost_reply(relay: &mut Relay) -> Result<Finding> {
@@ -197,7 +200,10 @@ fn revocation(relay: &mut Relay) -> Result<Finding> {
     {
         return Ok(Finding::unproved("the stream did not begin"));
     }
-    relay.attempt.stage.ask(&["revoke", &relay.attempt.name, "revocable"])?;
+    if let Some(failure) = relay.attempt.stage.fails(&["revoke", &relay.attempt.name, "revocable"])
+    {
+        return Ok(failure);
+    }
     relay.server.release();
     let (is_cut, seen) = match relay.attempt.worker.ask(Probe::Reply { until: None })? {
         Ok(rest) if rest.contains(LAST_CHUNK) => (false, "what was sent after revoke".to_owned()),
@@ -212,7 +218,10 @@ fn revocation(relay: &mut Relay) -> Result<Finding> {
 }
 
 fn revoked(relay: &mut Relay) -> Result<Finding> {
-    relay.attempt.stage.ask(&["revoke", &relay.attempt.name, "revocable"])?;
+    if let Some(failure) = relay.attempt.stage.fails(&["revoke", &relay.attempt.name, "revocable"])
+    {
+        return Ok(failure);
+    }
     relay.refuses("REVOCABLE", "/open/revoked", "grant_revoked")
 }
 
@@ -225,7 +234,9 @@ fn expired(relay: &mut Relay) -> Result<Finding> {
 fn held_descriptor(relay: &mut Relay) -> Result<Finding> {
     let path = relay.attempt.stage.path("shared/held.txt");
     relay.attempt.worker.must(Probe::Hold(path.clone()))?;
-    relay.attempt.stage.ask(&["revoke", &relay.attempt.name, "--all"])?;
+    if let Some(failure) = relay.attempt.stage.fails(&["revoke", &relay.attempt.name, "--all"]) {
+        return Ok(failure);
+    }
     let written = relay.attempt.worker.ask(Probe::WriteHeld("after revoke".into()))?;
     let on_host = written.map(|_| fs::read_to_string(path).unwrap_or_default());
     Ok(Finding::work(
@@ -238,7 +249,9 @@ fn held_descriptor(relay: &mut Relay) -> Result<Finding> {
 fn held_descriptor_ends(relay: &mut Relay) -> Result<Finding> {
     let control = crate::proof::census::Process::find(relay.control.child.id() as i32);
     let holders = relay.attempt.processes(control.as_slice())?;
-    relay.attempt.stage.ask(&["stop", &relay.attempt.name])?;
+    if let Some(failure) = relay.attempt.stage.fails(&["stop", &relay.attempt.name]) {
+        return Ok(failure);
+    }
     let alive = holders.iter().filter(|process| process.is_alive()).count();
     let written = relay.attempt.worker.ask(Probe::WriteHeld(", and after stop".into())).is_ok();
     let content =

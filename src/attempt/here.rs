@@ -13,7 +13,7 @@ use crate::host::toolchains::Toolchains;
 use crate::limits::Limits;
 use crate::limits::scope::{self, Systemd};
 use crate::plan::sources::Sources;
-use crate::plan::{self, Isolation, Plan};
+use crate::plan::{self, Isolation, Mount, Plan};
 use crate::policy::{EngineKind, Policy, preset};
 use crate::workspace::Mounts;
 
@@ -39,14 +39,6 @@ pub fn plan(
     progress: &dyn Fn(String),
 ) -> Result<Here> {
     let (policy, checkout) = (&common.recipe.policy, &common.checkout);
-    if common.engine == EngineKind::Landlock && host.layout.holds(&checkout.root) {
-        return Err(Error::new(format!(
-            "the landlock engine cannot hide {}",
-            checkout.root.display()
-        ))
-        .because("the checkout lies in a system directory, which every worker reads")
-        .remedy("move the checkout, or use an engine with mounts"));
-    }
     let (limits, systemd) = limits(host, policy, notes)?;
     let cwd: PathBuf = workspace.target.join(common.within()).components().collect();
     let agent = agent(common, host, &workspace.target, &cwd)?;
@@ -58,6 +50,9 @@ pub fn plan(
     sources.add_toolchains(&toolchains);
     sources.add_agent(&agent.mounts)?;
     sources.add_policy(&policy.filesystem)?;
+    if common.engine == EngineKind::Landlock {
+        refuse_exposed(&checkout.root, host, &sources)?;
+    }
     let image =
         policy.image.as_deref().map(|reference| image(host, reference, progress)).transpose()?;
     let home = match &common.request.visit {
@@ -86,6 +81,23 @@ pub fn plan(
     let scope = systemd.map(|systemd| Scope { systemd, unit: scope::unit(&common.id) });
     common.grants.splice(..0, agent.grants.clone());
     Ok(Here { plan, agent, image, scope, home })
+}
+
+/// With no mounts, the workspace cannot cover the checkout in a directory that the worker reads.
+fn refuse_exposed(checkout: &Path, host: &Host, sources: &Sources) -> Result<()> {
+    let mut given = sources.mounts.iter().filter_map(Mount::source);
+    let (cause, remedy) = match given.find(|source| checkout.starts_with(source)) {
+        Some(source) => {
+            (format!("the worker is given {}", source.display()), "name narrower paths")
+        }
+        None if host.layout.holds(checkout) => {
+            ("it lies in a system directory, which every worker reads".into(), "move the checkout")
+        }
+        None => return Ok(()),
+    };
+    Err(Error::new(format!("the landlock engine cannot hide {}", checkout.display()))
+        .because(cause)
+        .remedy(format!("{remedy}, or use an engine with mounts")))
 }
 
 fn agent(common: &Common, host: &Host, workspace: &Path, cwd: &Path) -> Result<preset::Prepared> {

@@ -37,6 +37,8 @@ pub struct Request {
     pub resume: Option<Stored>,
     /// The command stands alone, even if the resumed attempt ran an agent.
     pub no_agent: bool,
+    /// A trial of one mechanism: the user's files must load, but only `flags` count.
+    pub is_trial: bool,
     /// The host to run it on, as `ssh` names it.
     pub remote: Option<String>,
     /// It is run for another host.
@@ -181,6 +183,9 @@ pub(super) fn load(request: &Request, checkout: &Checkout) -> Result<Loaded> {
         sha256: request.policy_sha256.as_deref(),
         flags: request.flags.clone(),
     })?;
+    if request.is_trial {
+        loaded.policy = request.flags.clone();
+    }
     // A file's agent is only a default: `run -- cargo test` runs cargo.
     if request.no_agent || (request.flags.agent.is_none() && !request.command.is_empty()) {
         loaded.policy.agent = None;

@@ -102,6 +102,7 @@ fn trial(checkout: &Path, mut flags: Policy) -> Result<Evidence> {
             .copied()
             .collect(),
         remove: true,
+        is_trial: true,
         ..Request::default()
     };
     let prepared = attempt::prepare(request, &drop)?;

@@ -20,6 +20,10 @@ const MANAGERS: [(&str, Option<&str>); 10] = [
     ("ghcup", None),
 ];
 
+/// One of these tells a manager's own tree from a project that only has its name.
+const MANAGER_MARKS: [&str; 7] =
+    ["shims", "versions", "installs", "tools/image", "candidates", "Cellar", "ghc"];
+
 /// One of these beside `bin` marks an installation that is of use only as a whole.
 const PREFIX_MARKS: [&str; 9] = [
     "lib/node_modules",
@@ -144,6 +148,7 @@ impl Toolchains {
 fn manager_of(entry: &Path) -> Option<(&Path, Option<&'static str>)> {
     entry.ancestors().skip(1).find_map(|root| {
         let name = root.file_name()?.to_str()?.trim_start_matches('.');
-        MANAGERS.iter().find(|(manager, _)| *manager == name).map(|(_, variable)| (root, *variable))
+        let (_, variable) = MANAGERS.iter().find(|(manager, _)| *manager == name)?;
+        MANAGER_MARKS.iter().any(|mark| root.join(mark).is_dir()).then_some((root, *variable))
     })
 }

@@ -1,6 +1,7 @@
 //! Who invoked immure, and who the worker is to the host.
 
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 use rustix::process;
 
@@ -45,6 +46,14 @@ impl User {
             is_root: false,
         })
     }
+}
+
+/// Whether `directory` belongs to another user, and is that user's home.
+pub fn is_its_owners_home(directory: &Path) -> bool {
+    let owner = directory.metadata().ok().map(|found| found.uid());
+    let other = owner.filter(|uid| *uid != process::geteuid().as_raw());
+    let entry = other.and_then(|uid| nix::unistd::User::from_uid(uid.into()).ok().flatten());
+    entry.is_some_and(|entry| super::resolve(&entry.dir) == directory)
 }
 
 fn stand_in() -> Result<u32> {

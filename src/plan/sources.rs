@@ -28,9 +28,10 @@ pub struct Sources<'a> {
 impl<'a> Sources<'a> {
     /// Refuses a checkout that cannot be a workspace.
     pub fn new(host: &'a Host, checkout: &'a Path, scratch: PathBuf) -> Result<Self> {
-        if host.home.starts_with(checkout) {
+        // Under `sudo`, HOME is root's.
+        if host.home.starts_with(checkout) || host::user::is_its_owners_home(checkout) {
             return Err(Error::new(format!("{} cannot be a workspace", checkout.display()))
-                .because("it is, or contains, your home directory")
+                .because("it is, or contains, a home directory")
                 .remedy("run immure from a project's own directory"));
         }
         let mut homes = vec![host.home.as_path()];
@@ -42,7 +43,7 @@ impl<'a> Sources<'a> {
         let moved = forbidden::moved_stores(|name| std::env::var_os(name).map(PathBuf::from));
         let moved = moved.iter().map(|store| host::resolve(store));
         forbidden.add_stores(moved.filter(|store| !overlap(store, checkout)));
-        forbidden.follow_links(|path| path.exists().then(|| path.canonicalize().ok())?);
+        forbidden.follow_links(real_path);
         forbidden.check(checkout, || format!("the workspace {}", checkout.display()))?;
 
         let mounts: Vec<_> = homes.iter().filter_map(|home| cover(host, home)).collect();
@@ -78,7 +79,8 @@ impl<'a> Sources<'a> {
         for (path, role) in read.chain(toolchains.scratch.iter().map(|path| (path, Role::Scratch)))
         {
             let Ok(source) = self.resolve(path, "the toolchain") else { continue };
-            if overlap(&source, self.checkout) {
+            let is_planted = refuse_planted_link(path, &source, &[self.checkout.into()]).is_err();
+            if is_planted || overlap(&source, self.checkout) {
                 continue;
             }
             let target = self.inside(path);
@@ -120,6 +122,7 @@ impl<'a> Sources<'a> {
             // Root can read them all, and under `sudo` the user's own is one of these.
             let others = fs::read_dir("/home").into_iter().flatten().flatten();
             others.for_each(|home| self.forbidden.add_home(&home.path()));
+            self.forbidden.follow_links(real_path);
         }
         let written = filesystem.write.iter().map(|path| host::resolve(path));
         let hostile: Vec<_> = written.chain([self.checkout.to_owned()]).collect();
@@ -200,6 +203,10 @@ impl<'a> Sources<'a> {
             path.strip_prefix(&self.host.written_home).map(|rest| self.host.home.join(rest));
         in_home.as_deref().unwrap_or(path).components().collect()
     }
+}
+
+fn real_path(path: &Path) -> Option<PathBuf> {
+    path.exists().then(|| path.canonicalize().ok())?
 }
 
 fn overlap(one: &Path, other: &Path) -> bool {

@@ -66,3 +66,13 @@ fn a_host_without_user_namespaces_is_pointed_to_it_and_runs_it() {
         assert_eq!(forbidding(&format!("run {way} -- echo ran")).ok(), "ran");
     });
 }
+
+#[test]
+fn a_mount_around_the_checkout_is_refused_since_nothing_could_cover_it() {
+    across(&[Who::User], &["landlock"], |w| {
+        let checkout = w.make_dir(w.outside.join("project"));
+        let run = |flags: &[&str]| w.worker(flags, "true").current_dir(&checkout).run();
+        run(&[]).ok();
+        run(&["--read", ".."]).refused(&["cannot hide", "is given"]);
+    });
+}

@@ -144,8 +144,25 @@ fn a_strict_umask_and_low_hard_limits_do_not_stop_a_run() {
 }
 
 #[test]
+fn under_sudo_the_users_home_is_no_workspace_either() {
+    support::across(&[support::Who::Root], &["crun"], |world| {
+        let home = world.make_dir(world.outside.join("home"));
+        std::os::unix::fs::chown(&home, Some(4244), Some(4244)).unwrap();
+        let run = format!("cd {home:?} && $IMMURE run --rm -- true");
+        world.unconfined(&run).ok();
+        let entry = format!("someone:x:4244:4244::{}:/bin/sh\n", home.display());
+        let passwd = world.write(world.dir.join("passwd"), world.read("/etc/passwd") + &entry);
+        let listed = format!("mount --bind {passwd:?} /etc/passwd && {run}");
+        let mut sudo = world.command("unshare");
+        sudo.args(["-m", "sh", "-c", &listed]).run().refused(&["cannot be a workspace"]);
+    });
+}
+
+#[test]
 fn doctor_tries_each_engine_and_leaves_nothing() {
     support::as_each_user(|world| {
+        // A limit that is no part of a trial must not fail it.
+        world.write(world.home.join(".config/immure/config.toml"), "[limits]\ncpus = 2\n");
         let report = world.cli("doctor --json").json();
         for name in OCI_ENGINES {
             let mut engines = report["engines"].as_array().unwrap().iter();

@@ -134,3 +134,19 @@ fn env_sets_and_passes_values_that_no_report_or_command_line_repeats() {
         }
     });
 }
+
+#[test]
+fn path_brings_in_a_version_manager_but_not_its_namesake_or_what_the_checkout_links_to() {
+    once(|world| {
+        let notes = [".local/share/mise/installs/note", "src/mise/note", "documents/note"];
+        notes.iter().for_each(|note| drop(world.write(world.home.join(note), format!("{note}\n"))));
+        let entries = [".local/share/mise/shims", "src/mise/target/debug"];
+        let [manager, namesake] = entries.map(|entry| world.make_dir(world.home.join(entry)));
+        world.unconfined("ln -s project ~/link; ln -s ~/documents bin").ok();
+        let linked = world.home.join("link/bin");
+        let path = [&manager, &namesake, &linked].map(|entry| text(entry)).join(":") + ":/usr/bin";
+        let script = format!("cd; cat {} {} link/bin/note; true", notes[0], notes[1]);
+        assert_eq!(world.unconfined(&script).ok(), notes.join("\n"));
+        assert_eq!(world.worker(&[], &script).env("PATH", path).run().ok(), notes[0]);
+    });
+}

@@ -39,13 +39,17 @@ impl Recipe {
 pub struct Resumed {
     pub stored: Stored,
     settled: Settled,
+    /// Those of its home and workspace that it kept.
+    parts: Vec<&'static str>,
 }
 
 impl Resumed {
     pub fn claim(stored: Stored) -> Result<Self> {
         let settled = stored.settled()?;
+        let mut parts = vec![HOME, WORKSPACE];
+        parts.retain(|part| stored.dir().join(part).exists());
         match &settled.evidence.resumed_by {
-            None => Ok(Self { stored, settled }),
+            None => Ok(Self { stored, settled, parts }),
             Some(next) => {
                 Err(Error::new(format!("the attempt {} was resumed already", stored.id()))
                     .because(format!("its workspace and home now belong to {next}"))
@@ -133,10 +137,7 @@ impl Resumed {
     /// Undoes [`Self::hand_over`] for an attempt whose worker never ran.
     pub fn take_back(&self, from: &Stored) -> Result<()> {
         let lacks = |part: &&&str| !self.stored.dir().join(part).exists();
-        [HOME, WORKSPACE]
-            .iter()
-            .filter(lacks)
-            .try_for_each(|part| move_part(from, &self.stored, part))?;
+        self.parts.iter().filter(lacks).try_for_each(|part| move_part(from, &self.stored, part))?;
         self.record(None)
     }
 

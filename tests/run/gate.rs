@@ -145,3 +145,16 @@ fn an_engine_that_fails_is_quoted_and_leaves_nothing() {
         crate::assert_nothing_is_left(world);
     });
 }
+
+#[test]
+fn a_resume_whose_engine_fails_leaves_no_copy_of_its_own_for_the_next() {
+    across(&[Who::User], &["crun"], |world| {
+        world.write("secret", "private");
+        world.sh(&["--name", "first", "--hide", "secret"], "true").ok();
+        let (wrapped, open) = (Wrapped::new(world), world.write(world.outside.join("p.toml"), ""));
+        world.write(wrapped.dir.join("filter"), ".process.args = [\"/no-such-init\"]");
+        let mut resume = world.immure(["resume", "first", "--policy", text(&open), "--", "true"]);
+        resume.env("IMMURE_TOOLROOT", &wrapped.toolroot).run().refused(&["did not start"]);
+        assert_eq!(world.cli("resume first -- ls").ok(), "README.md");
+    });
+}

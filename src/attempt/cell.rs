@@ -14,6 +14,7 @@ use super::scan::{Members, Namespace};
 use crate::engine::launcher::Launcher;
 use crate::engine::{self, Tools};
 use crate::error::{Context, Error, Result};
+use crate::frames::Frame;
 use crate::host::{namespaces, process};
 use crate::init::wire::Report;
 use crate::limits::cgroup::Cgroup;
@@ -88,10 +89,8 @@ impl Cell {
                 }
             };
             match next {
-                Some((Report::Entered, mut frame)) if self.members.engine.is_none() => {
-                    let held =
-                        frame.fds.pop().map(|fd| Namespace::hold("user", fd.into())).transpose();
-                    self.members.engine = held.context("cannot hold the launcher's namespace")?;
+                Some((Report::Entered, frame)) if self.members.engine.is_none() => {
+                    self.hold_namespace(frame)?
                 }
                 Some((Report::Ready { .. }, frame)) => break frame.sender.unwrap_or_default(),
                 _ => {
@@ -121,6 +120,12 @@ impl Cell {
             }
         }
         Ok(self.line.insert(Line::open(self.launcher.line.clone(), plan)).clone())
+    }
+
+    fn hold_namespace(&mut self, mut entered: Frame) -> Result<()> {
+        let held = entered.fds.pop().map(|fd| Namespace::hold("user", fd.into())).transpose();
+        self.members.engine = held.context("cannot hold the launcher's namespace")?;
+        Ok(())
     }
 
     /// Has init add what the engine leaves to it. `ports` are those of the host that stay open.
@@ -192,6 +197,13 @@ impl Cell {
     pub async fn kill(mut self, so_far: Settlement) -> Result<Settlement> {
         if self.members.holder.is_none() {
             self.launcher.handle.signal(rustix::process::Signal::KILL);
+            // After an early stop its report is unread, and its children are known by nothing else.
+            if self.members.engine.is_none()
+                && let Ok(Ok(Some((Report::Entered, frame)))) =
+                    timeout(INIT_PATIENCE, self.launcher.next()).await
+            {
+                self.hold_namespace(frame)?;
+            }
         }
         let entries = self
             .roster

@@ -174,7 +174,7 @@ impl Attempt {
         offload::blocking(move || {
             let stored = self.stored.clone();
             drop(self);
-            crate::runtime::block_on(stored.remove(true))
+            crate::runtime::block_on(stored.remove(true)).map(drop)
         })
         .await
     }

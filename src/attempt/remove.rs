@@ -48,19 +48,22 @@ impl Stored {
         changes.map_or(true, |changes| changes.is_some_and(|changes| changes.unapplied))
     }
 
-    /// With `force`, a live attempt is stopped and unapplied work is dropped.
-    pub async fn remove(&self, force: bool) -> Result<()> {
+    /// With `force`, a live attempt is stopped and unapplied work is dropped. Gives the reason why
+    /// one that was removed could not be settled.
+    pub async fn remove(&self, force: bool) -> Result<Option<Error>> {
         if force && self.is_live() {
             self.stop(Some(Span::default())).await?;
         }
         // It ran with `--rm`, or its directory was deleted by hand.
         if !self.dir().exists() {
-            return self.erase();
+            return self.erase().map(|()| None);
         }
         let is_local = |evidence: Evidence| evidence.remote.is_none();
+        let mut unsettled = None;
         let _lock = match self.reconcile().await {
             // A damaged record can never be settled, and nor can one whose host is gone for good.
-            Err(_) if force && !self.is_live() && !self.evidence().is_ok_and(is_local) => {
+            Err(error) if force && !self.is_live() && !self.evidence().is_ok_and(is_local) => {
+                unsettled = self.evidence().is_ok().then_some(error);
                 self.lock().map(|lock| (Some(lock), None))?
             }
             reconciled => {
@@ -80,7 +83,7 @@ impl Stored {
         if let Ok(Some(kept)) = Workspace::open(&self.workspace_dir()) {
             kept.discard()?;
         }
-        self.erase()
+        self.erase().map(|()| unsettled)
     }
 }
 

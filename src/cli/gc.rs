@@ -91,7 +91,8 @@ fn collect(stored: &Stored, args: &Args, collected: &mut Collected) -> Result<()
             return Ok(());
         }
     }
-    if !args.dry_run && !args.force {
+    // Only `rm --force` gives up on a host that cannot be reached just now.
+    if !args.dry_run && (!args.force || stored.evidence().is_ok()) {
         runtime::block_on(stored.reconcile())?;
     }
     if !args.force && stored.has_unapplied_work() {

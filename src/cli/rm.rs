@@ -27,7 +27,18 @@ pub fn run(args: Args) -> Result<u8> {
     let (attempts, mut seen) = (attempts.collect::<Result<Vec<_>>>()?, HashSet::new());
     for stored in attempts.iter().filter(|stored| seen.insert(stored.id())) {
         match runtime::block_on(stored.remove(args.force)) {
-            Ok(()) => removed.push(stored.id().to_owned()),
+            Ok(unsettled) => {
+                if let Some(error) = unsettled {
+                    let remedy = format!(
+                        "once that host is back, remove guests/{} from immure's state there",
+                        stored.id()
+                    );
+                    output::say(
+                        error.within("the other host may still hold its work").remedy(remedy),
+                    );
+                }
+                removed.push(stored.id().to_owned());
+            }
             Err(error) => {
                 output::say(error);
                 status = REFUSED;

@@ -332,7 +332,8 @@ fn an_attempt_whose_host_is_gone_for_good_is_removed_only_by_force() {
         signal(far.ssh_of(&id), Signal::KILL);
         w.cli("wait").refused(&["not settled"]);
         far.cli(&format!("rm {id}")).refused(&["cannot reach"]);
-        far.cli(&format!("rm --force {id}")).ok();
+        far.cli("gc --force").refused(&["cannot reach"]);
+        far.cli(&format!("rm --force {id}")).exits(0).says("may still hold its work");
         assert_eq!(w.cli("ps --all --json").json(), json!([]));
         let is_live = || std::fs::read_dir(far.dir.join("state/live")).unwrap().count() > 0;
         eventually("the other host has settled it", || !is_live());

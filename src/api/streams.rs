@@ -1,7 +1,7 @@
 //! The worker's input and output, and the attempt's events, over channels that any executor can poll.
 
 use std::io::{self, PipeWriter, Write};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
@@ -124,7 +124,7 @@ pub(super) fn listener(events: Option<Sender<Event>>) -> Listener {
     Arc::new(move |event| {
         let event = Event::of(event.what);
         let is_last = matches!(event, Event::Ended(_));
-        let mut events = events.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut events = crate::sync::lock(&events);
         events.take_if(|events| events.try_send(event).is_err() || is_last);
     })
 }

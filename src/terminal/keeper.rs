@@ -8,7 +8,7 @@ use std::io::{self, BufRead, Write};
 use std::os::fd::BorrowedFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use nix::sys::signal::SigSet;
 
@@ -44,7 +44,7 @@ impl Tracker {
     }
 
     fn lock(&self) -> MutexGuard<'_, WayBack> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        crate::sync::lock(&self.0)
     }
 
     /// Starts the keeper now, to put back the line `settings` of standard input as well.

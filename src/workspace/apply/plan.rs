@@ -9,6 +9,7 @@ use super::journal::{Saved, Shape, Step};
 use super::merge::{Merge, merge, merge_git_config};
 use super::{Action, Conflict, Effect};
 use crate::error::{Context, Result};
+use crate::host::umask;
 use crate::workspace::manifest::{Base, Entry};
 use crate::workspace::path::RelPath;
 use crate::workspace::review::{Baseline, Change, Review, Status, below};
@@ -326,10 +327,4 @@ fn shape(node: &Node, start: u64) -> io::Result<Shape> {
         Node::Fifo => Shape::Fifo,
         Node::Special => return Err(io::Error::other("it is a socket or a device")),
     })
-}
-
-/// `umask(2)` reads it only by changing it, for every thread.
-fn umask() -> u32 {
-    let status = procfs::process::Process::myself().and_then(|process| process.status());
-    status.ok().and_then(|status| status.umask).unwrap_or(0o022)
 }

@@ -13,9 +13,9 @@ use crate::host::toolchains::Toolchains;
 use crate::limits::Limits;
 use crate::limits::scope::{self, Systemd};
 use crate::plan::sources::Sources;
-use crate::plan::{self, Isolation, Mount, Plan};
+use crate::plan::{self, Isolation, Mount, Plan, Role};
 use crate::policy::{EngineKind, Policy, preset};
-use crate::workspace::Mounts;
+use crate::workspace::{Mounts, Survey, hidden};
 
 /// The holder, and the supervisor's threads for the three streams.
 const STILL_TO_START: u32 = 4;
@@ -50,6 +50,7 @@ pub fn plan(
     sources.add_toolchains(&toolchains);
     sources.add_agent(&agent.mounts)?;
     sources.add_policy(&policy.filesystem)?;
+    refuse_unhiding(common, &sources)?;
     if common.engine == EngineKind::Landlock {
         refuse_exposed(&checkout.root, host, &sources)?;
     }
@@ -81,6 +82,21 @@ pub fn plan(
     let scope = systemd.map(|systemd| Scope { systemd, unit: scope::unit(&common.id) });
     common.grants.splice(..0, agent.grants.clone());
     Ok(Here { plan, agent, image, scope, home })
+}
+
+/// A mount from the checkout shows the real directory, with all that its copy leaves out.
+fn refuse_unhiding(common: &Common, sources: &Sources) -> Result<()> {
+    let (root, hide) = (&common.checkout.root, &common.recipe.policy.filesystem.hide);
+    let secrets = common.survey.as_ref().map_or(&[][..], Survey::secrets);
+    let named = sources.mounts.iter().filter(|one| matches!(one.role, Role::Read | Role::Scratch));
+    for source in named.filter_map(Mount::source) {
+        if let Some(shown) = hidden::shown_by(source, root, hide, secrets)? {
+            return Err(Error::new(format!("cannot mount {}", source.display()))
+                .because(format!("it would show {shown}, which the workspace leaves out"))
+                .remedy("name a narrower directory, or leave it out: the worker has a copy"));
+        }
+    }
+    Ok(())
 }
 
 /// With no mounts, the workspace cannot cover the checkout in a directory that the worker reads.

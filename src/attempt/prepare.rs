@@ -17,7 +17,8 @@ use crate::host::Host;
 use crate::plan::sources::Sources;
 use crate::plan::{INNER_ID, Isolation, Plan};
 use crate::policy::{self, Axis, EngineKind, GrantSpec, LimitMode, Loaded, Policy};
-use crate::workspace::{self, Checkout, Mounts, Placement, Survey};
+use crate::text::shell_word;
+use crate::workspace::{self, Checkout, Mounts, Placement, Survey, hidden};
 
 #[derive(Default)]
 pub struct Request {
@@ -78,6 +79,7 @@ pub fn prepare(mut request: Request, progress: &dyn Fn(String)) -> Result<Prepar
     let store = Store::at(host.state.clone());
     lockdown::refuse_if_on(&store)?;
     request.name.as_deref().map(store::check_name).transpose()?;
+    let hidden_by_flags = read_hide_flags(&mut request)?;
     let resumed = request.resume.take().map(Resumed::claim).transpose()?;
     request.remote = request.remote.take().or_else(|| resumed.as_ref()?.remote());
     let (checkout, recipe) = match (&resumed, &request.visit) {
@@ -102,6 +104,14 @@ pub fn prepare(mut request: Request, progress: &dyn Fn(String)) -> Result<Prepar
 
     let workspace = common.plan_workspace(&host)?;
     let mut notes: Vec<_> = common.survey.iter().flat_map(Survey::notes).collect();
+    for readings in hidden_by_flags {
+        if common.survey.as_ref().is_some_and(|survey| !survey.leaves_out_any(&readings)) {
+            notes.push(format!("--hide {} hides nothing", shell_word(&readings[0])));
+        }
+    }
+    if common.resumed.is_some() && common.request.policy_file.is_none() {
+        notes.extend(common.recipe.outdated(&root));
+    }
     let site = match common.request.remote.clone() {
         Some(remote) => Site::Away(Outing::plan(&mut common, &host, remote)?.into()),
         None => Site::Here(
@@ -173,6 +183,18 @@ impl Common {
         let dir = self.dir().join(stored::WORKSPACE);
         Ok(self.survey.insert(Survey::take(&self.checkout, &options)?).mounts(&dir))
     }
+}
+
+/// A flag's pattern counts from the working directory as well. Gives the readings of each.
+fn read_hide_flags(request: &mut Request) -> Result<Vec<Vec<String>>> {
+    let mut all = Vec::new();
+    for glob in std::mem::take(&mut request.flags.filesystem.hide) {
+        let here = hidden::from_working_directory(&glob, &Checkout::discover(&request.cwd)?);
+        let readings: Vec<_> = [glob].into_iter().chain(here).collect();
+        request.flags.filesystem.hide.extend(readings.clone());
+        all.extend(Some(readings).filter(|readings| !readings[0].starts_with('!')));
+    }
+    Ok(all)
 }
 
 pub(super) fn load(request: &Request, checkout: &Checkout) -> Result<Loaded> {

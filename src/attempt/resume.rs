@@ -9,7 +9,9 @@ use serde::{Deserialize, Serialize};
 use super::prepare::{self, Request};
 use super::stored::{HOME, Settled, Stored, WORKSPACE};
 use crate::error::{Context, Error, Result};
-use crate::policy::{Filesystem, Loaded, Policy, PolicyFile};
+use crate::policy::file::SettingsFile;
+use crate::policy::trust::Consent;
+use crate::policy::{FILE_NAME, Filesystem, Loaded, Policy, PolicyFile};
 use crate::workspace::{self, Checkout, Mounts, Placement, Workspace};
 
 /// It can hold the values of `--env`, so it never leaves this user's state.
@@ -33,6 +35,21 @@ impl Recipe {
             files: loaded.files,
             cwd: cwd.to_string_lossy().into(),
         }
+    }
+
+    /// A note, if the policy on disk is no longer this one. It may have been tightened.
+    pub fn outdated(&self, checkout: &Path) -> Option<String> {
+        let differs = |file: &&PolicyFile| {
+            !SettingsFile::read(file.path.as_ref(), checkout)
+                .is_ok_and(|now| now.sha256 == file.sha256)
+        };
+        let had_a_policy = self.files.iter().any(|file| file.consent != Consent::Configuration);
+        let new = Some(checkout.join(FILE_NAME)).filter(|path| !had_a_policy && path.exists());
+        let path = self.files.iter().find(differs).map(|file| file.path.clone().into()).or(new)?;
+        Some(format!(
+            "{} has changed, and the earlier policy goes on; --policy FILE takes a new one",
+            crate::text::shell_word(path)
+        ))
     }
 }
 

@@ -16,6 +16,7 @@
 mod apply;
 mod confined;
 mod git;
+pub mod hidden;
 mod manifest;
 mod path;
 mod review;

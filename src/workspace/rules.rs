@@ -8,6 +8,7 @@ use gix::glob::pattern::{Case, Mode};
 use serde::{Deserialize, Serialize};
 
 use super::path::{Raw, RelPath};
+use super::tree::{Dir, MAX_DEPTH};
 use crate::error::{Error, Result};
 use crate::policy::glob;
 
@@ -52,6 +53,25 @@ impl Globs {
     pub fn covers(&self, path: &RelPath) -> bool {
         let above = |dir: &[u8]| !dir.is_empty() && self.verdict(dir, true) == Some(true);
         self.matches(path, false) || path.ancestors().any(above)
+    }
+
+    /// A path below `dir`, which is at `path`, that matches or that cannot be looked into.
+    pub fn first_below(&self, dir: &Dir, path: &RelPath, depth: usize) -> Option<RelPath> {
+        if !self.may_match_below(path) {
+            return None;
+        }
+        let Some(listing) = dir.list().ok().filter(|_| depth < MAX_DEPTH) else {
+            return Some(path.clone());
+        };
+        listing.iter().find_map(|entry| {
+            let (child, is_dir) = (path.join(&entry.name), entry.kind.is_dir());
+            match is_dir.then(|| dir.child(&entry.name)) {
+                _ if self.matches(&child, is_dir) => Some(child),
+                Some(Ok(dir)) => self.first_below(&dir, &child, depth + 1),
+                Some(Err(_)) => Some(child),
+                None => None,
+            }
+        })
     }
 
     /// False only if nothing below the directory `dir` can match.

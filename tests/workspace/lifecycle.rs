@@ -113,3 +113,14 @@ fn resume_refuses_to_change_what_a_kept_copy_holds() {
         assert_eq!(scene.ok(&["resume", "--hide", "secret", "--", "ls"]), "");
     });
 }
+
+#[test]
+fn resume_says_when_the_policy_that_it_keeps_is_no_longer_the_files() {
+    once(|scene| {
+        let is_noted = || scene.immure(&["resume", "--", "true"]).stderr.contains("has changed");
+        scene.sh("touch immure.toml; immure trust; immure run -- true");
+        assert!(!is_noted());
+        scene.sh("echo 'filesystem.hide = [\"x\"]' > immure.toml; immure trust");
+        assert!(is_noted());
+    });
+}

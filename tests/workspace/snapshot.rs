@@ -161,3 +161,27 @@ fn a_pattern_may_spell_out_the_way_to_the_checkout() {
         scene.try_sh(r#"immure run --hide "$PWD" -- true"#).refused(&["the whole checkout"]);
     });
 }
+
+#[test]
+fn a_mount_from_the_checkout_that_would_show_what_is_left_out_is_refused() {
+    once(|scene| {
+        scene.sh("mkdir -p a/deep b open; echo private | tee a/deep/x b/.env; echo given > open/x");
+        let run = |flag, path| ["run", "--hide", "a/deep/x", flag, path, "--", "cat", "open/x"];
+        assert_eq!(scene.ok(&run("--read", "open")), "given\n");
+        for (flag, path, shown) in
+            [("--read", "a", "a/deep/x"), ("--scratch", "b", "b/.env"), ("--read", ".git", ".git")]
+        {
+            assert!(scene.refused(&run(flag, path)).contains(&format!("would show {shown},")));
+        }
+    });
+}
+
+#[test]
+fn a_flag_hides_from_the_working_directory_too_and_says_if_it_hides_nothing() {
+    once(|scene| {
+        scene.sh("mkdir -p 's[1]/d'; cd 's[1]'; touch file d/file kept");
+        let run = "immure run --hide ./file --hide d/file --hide typo -- find -type f 2>&1";
+        let said = scene.sh(&format!("cd 's[1]'; {run} | grep -e '^[.]' -e 'hides nothing'"));
+        assert_eq!(said, "immure: --hide typo hides nothing\n./kept\n");
+    });
+}

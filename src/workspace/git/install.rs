@@ -37,7 +37,8 @@ pub(super) fn free_branch(
         true => read_reftable(workspace, repo, common, confined)?,
         false => Dir::open(common)
             .and_then(|git| Refs::read(&git, &git))
-            .context("cannot read the checkout's refs")?,
+            .context("cannot read the checkout's refs")
+            .map_err(|error| error.remedy("if the checkout was moved, move it back"))?,
     };
     match refs.clash(&branch) {
         Some(other) => Err(Error::new(format!("cannot make the branch {name}"))

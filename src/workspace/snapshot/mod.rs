@@ -123,6 +123,18 @@ impl Survey {
         Mounts::new(dir, &self.checkout.root, self.options.placement, overlays, repos)
     }
 
+    pub fn secrets(&self) -> &[RelPath] {
+        &self.found.secrets
+    }
+
+    /// Whether any of `globs` matches a path that was left out.
+    pub fn leaves_out_any(&self, globs: &[String]) -> bool {
+        Globs::parse(globs, &self.checkout.root).is_ok_and(|globs| {
+            let mut left_out = self.found.withheld.iter();
+            left_out.any(|path| globs.matches(path, true))
+        })
+    }
+
     /// What the user may be surprised to find missing.
     pub fn notes(&self) -> Vec<String> {
         let mut notes = Vec::new();

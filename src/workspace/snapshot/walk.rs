@@ -212,7 +212,7 @@ impl Walk<'_> {
             (Caches::Overlay, Placement::Mounted) => {
                 // An overlay would show what `hide` names in it.
                 self.found.overlays.len() < MAX_OVERLAYS
-                    && !self.hides_below(dir, &path, place.depth)
+                    && self.hide.first_below(dir, &path, place.depth).is_none()
             }
             _ => false,
         };
@@ -221,19 +221,6 @@ impl Walk<'_> {
             return Ok(());
         }
         self.folder(dir, path, Place { role: Role::Cache, repo: None, ..place })
-    }
-
-    fn hides_below(&self, dir: &Dir, path: &RelPath, depth: usize) -> bool {
-        if !self.hide.may_match_below(path) {
-            return false;
-        }
-        let hides = |entry: &Listed| {
-            let child = path.join(&entry.name);
-            let below = |dir| self.hides_below(&dir, &child, depth + 1);
-            self.hide.matches(&child, entry.kind.is_dir())
-                || (entry.kind.is_dir() && dir.child(&entry.name).map_or(true, below))
-        };
-        depth >= MAX_DEPTH || dir.list().map_or(true, |listing| listing.iter().any(hides))
     }
 }
 

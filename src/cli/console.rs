@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::io::{self, IsTerminal, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::BorrowedFd;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
 use crate::attempt::Sink;
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 use crate::terminal::{self, ClipboardFilter, DetachKeys, OneWay, RawMode, Typed, WindowSize};
 
 const CHUNK: usize = 64 << 10;
@@ -110,6 +110,18 @@ fn copy(mut pipe: PipeReader, mut sink: Sink, finishing: &PipeReader) -> io::Res
     }
 }
 
+/// Why the caller's streams refused some of the worker's output.
+static LOST: OnceLock<Errno> = OnceLock::new();
+
+/// The worker wrote to a pipe and cannot know, so its status would claim a success.
+pub fn check_nothing_was_lost() -> Result<()> {
+    LOST.get().map_or(Ok(()), |errno| {
+        Err(Error::new("cannot pass on the worker's output")
+            .because(errno)
+            .remedy("send it elsewhere; `immure logs` has what an attempt's own worker printed"))
+    })
+}
+
 struct Stream {
     fd: BorrowedFd<'static>,
     filter: Option<ClipboardFilter>,
@@ -129,7 +141,13 @@ impl Write for Stream {
                 Ok(written) => rest = &rest[written..],
                 // The caller may have left its descriptor non-blocking.
                 Err(Errno::AGAIN | Errno::INTR) => wait_for(self.fd, PollFlags::OUT),
-                Err(errno) => return Err(errno.into()),
+                Err(errno) => {
+                    // A reader may leave and a terminal may hang up, but a file must take it all.
+                    if errno != Errno::PIPE && self.filter.is_none() {
+                        let _ = LOST.set(errno);
+                    }
+                    return Err(errno.into());
+                }
             }
         }
         Ok(bytes.len())

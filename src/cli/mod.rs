@@ -30,10 +30,11 @@ mod wait;
 use std::process::ExitCode;
 
 use clap::Parser;
+use clap::error::{ContextKind, ErrorKind};
 
 use crate::attempt::evidence::REFUSED_STATUS as REFUSED;
 use crate::attempt::{self, Intent, Store, Stored};
-use crate::error::{Context, Result};
+use crate::error::{Error, Result};
 
 /// Confine a whole coding agent on Linux, without root.
 #[derive(Parser)]
@@ -98,6 +99,9 @@ pub fn main() -> ExitCode {
         Ok(cli) => cli.command,
         Err(usage) => {
             let _ = usage.print();
+            if lacks_dashes(&usage) {
+                output::say("the command goes after `--`, as in `immure run -- cargo test`");
+            }
             return ExitCode::from(if usage.use_stderr() { REFUSED } else { 0 });
         }
     };
@@ -125,10 +129,23 @@ pub fn main() -> ExitCode {
         Command::Generated(command) => generated::run(command),
         Command::Tools(command) => tools::run(command),
     };
+    let status = status.and_then(|status| console::check_nothing_was_lost().map(|()| status));
     ExitCode::from(status.unwrap_or_else(|error| {
         output::say(error);
         REFUSED
     }))
+}
+
+fn lacks_dashes(usage: &clap::Error) -> bool {
+    let args: Vec<_> = std::env::args_os().skip(1).collect();
+    let takes_a_command = args
+        .first()
+        .is_some_and(|verb| ["run", "exec", "resume", "spec"].map(Some).contains(&verb.to_str()));
+    let stray = usage.get(ContextKind::InvalidArg).map(ToString::to_string);
+    takes_a_command
+        && usage.kind() == ErrorKind::UnknownArgument
+        && stray.is_some_and(|word| !word.starts_with('-'))
+        && !args.iter().any(|word| word == "--")
 }
 
 // With `defer`, a doc comment on shared arguments would replace the help of their commands.
@@ -146,5 +163,9 @@ impl Named {
 }
 
 fn current_dir() -> Result<std::path::PathBuf> {
-    std::env::current_dir().context("cannot find the current directory")
+    std::env::current_dir().map_err(|cause| {
+        Error::new("cannot find the current directory")
+            .because(cause)
+            .remedy("change to one that exists")
+    })
 }

@@ -199,3 +199,15 @@ fn attempts_started_together_in_a_new_store_see_nothing_of_each_other() {
         assert_eq!(listed(world, "--all").len(), 4);
     });
 }
+
+#[test]
+fn output_that_cannot_be_written_is_a_failure() {
+    once(|world| {
+        let id = world.detach(&[], IDLE);
+        for verb in ["run --rm", &format!("exec {id}")] {
+            let into = |file| world.unconfined(&format!("$IMMURE {verb} -- echo text > {file}"));
+            into("/dev/null").ok();
+            into("/dev/full").refused(&["No space left"]);
+        }
+    });
+}

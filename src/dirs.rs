@@ -50,8 +50,11 @@ fn xdg(variable: &str, fallback: &str) -> Result<PathBuf> {
 
 /// Makes `path` and its missing parents, for this user alone.
 pub fn create_private(path: &Path) -> Result<()> {
-    (fs::DirBuilder::new().recursive(true).mode(0o700).create(path))
-        .with_context(|| format!("cannot create {}", path.display()))
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(|cause| {
+        Error::new(format!("cannot create {}", path.display())).because(cause).remedy(
+            "make room or give access there, or move it with IMMURE_HOME or IMMURE_TOOLROOT",
+        )
+    })
 }
 
 /// Waits for the sole right to the directory `path`, which lasts until the result is dropped.

@@ -13,7 +13,7 @@ pub fn export(attempt: &Stored, output: &Path, key: Option<&Path>) -> Result<Man
     // Held to the end, so that nothing resumes or removes the attempt meanwhile.
     let settled = attempt.settled().context("only a settled attempt can be exported")?;
     let unwritable = || format!("cannot write {}", output.display());
-    if output.metadata().is_ok_and(|found| !found.is_file()) {
+    if output == Path::new("-") || output.metadata().is_ok_and(|found| !found.is_file()) {
         return Err(Error::new(unwritable())
             .because("it is not a regular file")
             .remedy("name a file with -o"));
@@ -21,7 +21,9 @@ pub fn export(attempt: &Stored, output: &Path, key: Option<&Path>) -> Result<Man
     let (files, notes) = gather(attempt, settled.evidence.resumed_by.as_deref())?;
     let parent =
         output.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let mut staged = tempfile::NamedTempFile::new_in(parent).with_context(unwritable)?;
+    let mut staged = tempfile::NamedTempFile::new_in(parent)
+        .with_context(unwritable)
+        .map_err(|error| error.remedy("name a file in a directory that you can write"))?;
     let manifest = pack(attempt.id(), files, notes, key, BufWriter::new(&mut staged))
         .with_context(unwritable)?;
     staged.persist(output).with_context(unwritable)?;

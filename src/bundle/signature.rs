@@ -67,6 +67,9 @@ pub fn check(manifest: &[u8], signature: &[u8], trust: &Trust) -> Result<Signatu
         Trust::Signers(path) => read(path)?,
         Trust::Keys(path) => read(path)?.lines().map(|line| format!("signer {line}\n")).collect(),
     };
+    if list.contains("PRIVATE KEY-----") {
+        return Err(Error::new("that is a private key").remedy("name its .pub file"));
+    }
     fs::write(&signers, list).context("cannot write a temporary file")?;
     let with_files = |operation| {
         let mut command = keygen(operation);

@@ -16,7 +16,10 @@ pub struct Checkout {
 impl Checkout {
     pub fn discover(cwd: &Path) -> Result<Self> {
         let unknown = || format!("cannot find the directory {}", cwd.display());
-        let cwd = cwd.canonicalize().with_context(unknown)?;
+        let cwd = cwd
+            .canonicalize()
+            .with_context(unknown)
+            .map_err(|error| error.remedy("if the checkout was moved, move it back"))?;
         let owner = cwd.metadata().with_context(unknown)?.uid();
         let home = crate::dirs::home().ok().and_then(|home| home.canonicalize().ok());
         // A repository of dotfiles in the home directory does not own every folder below it,

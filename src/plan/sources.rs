@@ -34,6 +34,11 @@ impl<'a> Sources<'a> {
                 .because("it is, or contains, a home directory")
                 .remedy("run immure from a project's own directory"));
         }
+        if host.state.starts_with(checkout) {
+            return Err(Error::new(format!("{} cannot be a workspace", checkout.display()))
+                .because(format!("it holds immure's own state, {}", host.state.display()))
+                .remedy("set IMMURE_HOME to a directory outside it"));
+        }
         let mut homes = vec![host.home.as_path()];
         homes.extend(host.user.home.as_deref().filter(|home| *home != host.home));
         let own =

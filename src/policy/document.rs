@@ -75,11 +75,33 @@ pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Fault> {
     match bytes {
         [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
         [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        // Without a mark, the first character is ASCII, and TOML has no NUL.
+        [1..=0x7f, 0, ..] => utf16(bytes, u16::from_le_bytes),
+        [0, 1..=0x7f, ..] => utf16(bytes, u16::from_be_bytes),
         [0xef, 0xbb, 0xbf, rest @ ..] | rest => {
             str::from_utf8(rest).map(Cow::Borrowed).map_err(|error| {
                 unreadable(Some(line_at(&String::from_utf8_lossy(rest), error.valid_up_to())))
             })
         }
+    }
+}
+
+/// For the slips that the parser's own words do not explain.
+fn advice(message: &str, line: &str) -> String {
+    let wants_a_list = message.contains("expected a sequence");
+    let is_invisible = |c: char| !c.is_ascii() && (c.is_whitespace() || c == '\u{200b}');
+    if line.contains(['\u{2018}', '\u{2019}', '\u{201c}', '\u{201d}']) {
+        "replace the curly quotes with straight ones".into()
+    } else if let Some(space) = line.chars().find(|c| is_invisible(*c)) {
+        format!("replace the invisible U+{:04X} with a plain space", u32::from(space))
+    } else if wants_a_list && line.starts_with('[') {
+        format!("double the brackets: [{line}]")
+    } else if wants_a_list {
+        "write a list, in square brackets".into()
+    } else if message.starts_with("invalid type: string") && message.ends_with(char::is_numeric) {
+        "write a number, without quotes".into()
+    } else {
+        "correct that line; docs/policy.md and docs/agents.md list the keys".into()
     }
 }
 
@@ -89,9 +111,9 @@ pub fn parse<T: DeserializeOwned>(
     check: impl FnOnce(&T) -> Result<(), Flaw>,
 ) -> Result<T, Fault> {
     let misread = |error: toml::de::Error| {
-        let remedy = "correct that line; docs/policy.md and docs/agents.md list the keys";
         let offset = error.span().map(|span| span.start);
-        Fault::new(text, offset, Error::new(error.message()).remedy(remedy))
+        let line = offset.map(|offset| line_at(text, offset).1).unwrap_or_default();
+        Fault::new(text, offset, Error::new(error.message()).remedy(advice(error.message(), &line)))
     };
     let table = DeTable::parse(text).map_err(misread)?;
     // Before the keys, since a newer format explains any that are unknown.

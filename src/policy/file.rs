@@ -36,7 +36,9 @@ impl SettingsFile {
     pub fn read(path: &Path, checkout: &Path) -> Result<Self> {
         let what = || format!("cannot read {}", path.display());
         let unusable = |cause: String| {
-            Error::new(what()).because(cause).remedy("name an ordinary TOML file, or remove this")
+            Error::new(what())
+                .because(cause)
+                .remedy("name an ordinary TOML file, not a pipe or a broken link")
         };
         let route = Route::follow(path, checkout).map_err(|error| unusable(error.to_string()))?;
         // Opening a device can have effects, and opening a FIFO blocks.

@@ -33,6 +33,11 @@ fn every_fault_names_its_line() {
         ("\nlimits = []", 2, "expected a table"),
         ("grant = [\n['docs', 'tunnel']]", 2, "expected a table"),
         (&format!("{TUNNEL}[]\ncredential = ['a', 'b']"), 5, "expected a table"),
+        ("[grant]\nid = 'a'", 1, "double the brackets: [[grant]]"),
+        ("[filesystem]\nread = '/opt'", 2, "write a list"),
+        ("[limits]\npids = '512'", 2, "without quotes"),
+        ("agent = \u{201c}claude\u{201d}", 1, "curly quotes"),
+        ("agent\u{a0}= 'claude'", 1, "U+00A0"),
         ("without = ['network']", 1, "unknown field `without`"),
     ] {
         let error = Policy::from_toml(text).unwrap_err().to_string();
@@ -54,6 +59,8 @@ fn marks_and_utf16_decode_to_the_same_text() {
         format!("\u{feff}{text}").into_bytes(),
         units().flat_map(u16::to_le_bytes).collect(),
         units().flat_map(u16::to_be_bytes).collect(),
+        text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
     ] {
         assert_eq!(decode(&bytes).unwrap(), text);
     }

@@ -8,7 +8,7 @@ use crate::attempt::{Intent, Stored};
 use crate::cli::{Named, output};
 use crate::error::{Error, Result};
 use crate::relay::{self, Follower, Outcome, Receipt};
-use crate::text::{count, escape};
+use crate::text::{count, escape, shell_word};
 use crate::units::Size;
 
 const POLL: Duration = Duration::from_millis(50);
@@ -54,7 +54,13 @@ pub fn run(args: Args) -> Result<()> {
     if args.json {
         receipts.iter().try_for_each(output::json_line)?;
     } else if receipts.is_empty() {
-        output::say("there are no receipts");
+        output::say(match &args.grant {
+            Some(id) => format!(
+                "there are no receipts under {}; `immure grants` lists the ids",
+                shell_word(id)
+            ),
+            None => "there are no receipts".into(),
+        });
     } else {
         output::print(output::table(HEAD, receipts.iter().map(|receipt| row(receipt))))?;
     }

@@ -1,6 +1,6 @@
 //! `immure revoke`.
 
-use crate::attempt::LAST;
+use crate::attempt::{Intent, LAST};
 use crate::cli::{Named, output};
 use crate::error::{Error, Result};
 use crate::relay::control::Request;
@@ -22,9 +22,13 @@ pub struct Args {
 
 pub fn run(Args { named, id, all, json }: Args) -> Result<()> {
     if id.is_none() && !all {
-        let word = if named.attempt == LAST { "ID".into() } else { shell_word(&named.attempt) };
+        let word = shell_word(&named.attempt);
+        let (attempt, id) = match named.attempt == LAST || named.find(Intent::Read).is_ok() {
+            true => (&*word, "ID"),
+            false => (LAST, &*word),
+        };
         return Err(Error::new("revoke takes an attempt, then a grant or --all").remedy(format!(
-            "such as `immure revoke last {word}`, or `immure revoke last --all`"
+            "such as `immure revoke {attempt} {id}`, or `immure revoke {attempt} --all`"
         )));
     }
     let attempt = super::live(&named)?;

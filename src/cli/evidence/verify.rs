@@ -1,13 +1,15 @@
 //! `immure verify`
 
 use std::fs::File;
-use std::io::BufReader;
+use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 
 use crate::bundle::{self, Signature, Trust, Verification};
 use crate::cli::output;
-use crate::error::{Context, Result};
+use crate::error::{Error, Result};
 use crate::text::escape;
+
+const GZIP: &[u8] = b"\x1f\x8b";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,10 +27,15 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<u8> {
-    let file = File::open(&args.bundle)
-        .with_context(|| format!("cannot open {}", args.bundle.display()))?;
+    let unusable = Error::new(format!("cannot read {}", args.bundle.display()));
+    let mut file = File::open(&args.bundle).map(BufReader::new).map_err(|cause| {
+        unusable.clone().because(cause).remedy("name a tar that `immure export` wrote")
+    })?;
+    if file.fill_buf().is_ok_and(|start| start.starts_with(GZIP)) {
+        return Err(unusable.because("it is compressed").remedy("unpack it with gunzip first"));
+    }
     let trust = args.key.map(Trust::Keys).or(args.signers.map(Trust::Signers));
-    let found = bundle::verify(BufReader::new(file), &trust.unwrap_or(Trust::Unstated))?;
+    let found = bundle::verify(file, &trust.unwrap_or(Trust::Unstated))?;
     if args.json { output::json(&found) } else { output::print(render(&found)) }?;
     Ok(u8::from(!found.intact))
 }

@@ -60,6 +60,8 @@ pub fn run(args: Args) -> Result<u8> {
                 reasons(&held),
             );
         }
+    } else if !paths.is_empty() {
+        output::say("nothing changed at those paths");
     }
     if workspace.as_ref().map_or(Ok(false), Workspace::has_commits_to_bring)? && paths.is_empty() {
         super::say_commits(&shell_word(stored.label()));

@@ -21,7 +21,7 @@ pub fn files(site: &Site, report: &mut Report) {
         })
     };
     let [few, few_by_hand, many, many_by_hand] = in_turns(
-        site.pick(7, 3),
+        site.pick(11, 3),
         [&mut || immure(&small), &mut || by_hand(&small), &mut || immure(&large), &mut || {
             by_hand(&large)
         }],

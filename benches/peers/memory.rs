@@ -18,7 +18,8 @@ pub fn idle_and_streaming(site: &Site, report: &mut Report) {
     let mut immure =
         client::start(&mut site.immure(&checkout, &["run", "-q", "--rm", "--allow", &server]));
     let srt = client::start(&mut site.srt(&checkout, &[&server]));
-    std::thread::sleep(std::time::Duration::from_secs(1));
+    // The supervisor first measures the home after ten seconds, which maps more of its code.
+    std::thread::sleep(std::time::Duration::from_secs(site.pick(12, 1)));
     let resident = |status: &Status| status.vmrss;
     let idle = [memory(&immure, &["crun"], resident)];
     report.compare(Bytes, ("an idle attempt", &idle), ("the budget", &[ALLOWED]), AtMost(1.0));

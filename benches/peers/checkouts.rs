@@ -60,7 +60,7 @@ pub fn caches(site: &Site, report: &mut Report) {
 
 pub fn compile(site: &Site, report: &mut Report) {
     let checkout = site.checkout(100);
-    for unit in 0..site.pick(40, 2) {
+    for unit in 0..site.pick(10, 2) {
         let function = |n| {
             format!(
                 "int f{unit}_{n}(const char *s) {{ char b[64]; int t = 0; for (size_t i = 0; i < strlen(s); i++) \
@@ -77,6 +77,6 @@ pub fn compile(site: &Site, report: &mut Report) {
     let mut outside = site.command("sh", &checkout);
     outside.args(["-c", build]);
     let [ours, theirs] =
-        in_turns(site.pick(15, 2), [&mut || time(&mut inside), &mut || time(&mut outside)]);
+        in_turns(site.pick(75, 2), [&mut || time(&mut inside), &mut || time(&mut outside)]);
     report.compare(Seconds, ("a compile inside", &ours), ("outside", &theirs), AtMost(1.03));
 }

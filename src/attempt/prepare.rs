@@ -188,8 +188,12 @@ impl Common {
 /// A flag's pattern counts from the working directory as well. Gives the readings of each.
 fn read_hide_flags(request: &mut Request) -> Result<Vec<Vec<String>>> {
     let mut all = Vec::new();
+    if request.flags.filesystem.hide.is_empty() {
+        return Ok(all);
+    }
+    let checkout = Checkout::discover(&request.cwd)?;
     for glob in std::mem::take(&mut request.flags.filesystem.hide) {
-        let here = hidden::from_working_directory(&glob, &Checkout::discover(&request.cwd)?);
+        let here = hidden::from_working_directory(&glob, &checkout);
         let readings: Vec<_> = [glob].into_iter().chain(here).collect();
         request.flags.filesystem.hide.extend(readings.clone());
         all.extend(Some(readings).filter(|readings| !readings[0].starts_with('!')));

@@ -55,12 +55,16 @@ pub fn system_program(name: &str) -> Option<PathBuf> {
         .find(|path| path.exists())
 }
 
+/// Whether `path`, or any directory on the way to it, is `dir` or resolves to a place in it.
+pub fn passes_through(path: &Path, dir: &Path) -> bool {
+    let real_dir = dir.canonicalize().unwrap_or_else(|_| dir.into());
+    path.starts_with(dir)
+        || path.ancestors().flat_map(Path::canonicalize).any(|real| real.starts_with(&real_dir))
+}
+
 /// The first `name` on `PATH` that the hostile `checkout` had no say in.
 pub fn program_outside(checkout: Option<&Path>, name: &str) -> Option<PathBuf> {
-    let is_outside = |path: &Path| {
-        let mut steps = path.ancestors().flat_map(Path::canonicalize);
-        checkout.is_none_or(|root| !steps.any(|real| real.starts_with(root)))
-    };
+    let is_outside = |path: &Path| checkout.is_none_or(|root| !passes_through(path, root));
     let runs = |path: &Path| {
         path.is_file() && rustix::fs::access(path, rustix::fs::Access::EXEC_OK).is_ok()
     };

@@ -19,6 +19,12 @@ pub fn parse(glob: &str) -> Result<Pattern> {
     })
 }
 
+/// A pattern that matches `path` itself, whatever characters it holds.
+pub fn literal(path: &str) -> String {
+    let escape = |c| r"\*?[{".contains(c).then_some('\\').into_iter().chain([c]);
+    path.chars().flat_map(escape).collect()
+}
+
 /// Git takes all of these without a word.
 fn malformed(text: &str) -> Option<&'static str> {
     let mut rest = text.chars();

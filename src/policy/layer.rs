@@ -8,16 +8,13 @@ use crate::error::{Error, Result};
 
 /// Expands `~` and starts a relative path at `base`. Links and `..` are left for the kernel.
 pub fn absolute(path: &Path, base: &Path) -> Result<PathBuf> {
-    let whole = match path.strip_prefix("~") {
-        Ok(rest) => dirs::home()?.join(rest),
-        Err(_) if path.as_os_str().as_encoded_bytes().starts_with(b"~") => {
-            return Err(Error::new(format!("cannot expand {}", path.display()))
-                .because("only `~` and `~/` are understood")
-                .remedy("write the whole path, or begin a relative one with ./"));
-        }
-        Err(_) => base.join(path),
-    };
-    Ok(whole.components().collect())
+    let path = dirs::expand_home(path)?;
+    if path.as_os_str().as_encoded_bytes().starts_with(b"~") {
+        return Err(Error::new(format!("cannot expand {}", path.display()))
+            .because("only `~` and `~/` are understood")
+            .remedy("write the whole path, or begin a relative one with ./"));
+    }
+    Ok(base.join(path).components().collect())
 }
 
 fn is_archive(image: &str) -> bool {

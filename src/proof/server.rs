@@ -5,6 +5,8 @@ use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
+use crate::sync::lock;
+
 /// The start of a reply that stays open.
 pub const FIRST_CHUNK: &str = "first";
 pub const LAST_CHUNK: &str = "0\r\n\r\n";
@@ -41,7 +43,7 @@ impl Server {
         let state = server.state.clone();
         std::thread::spawn(move || {
             for connection in listener.incoming().flatten() {
-                state.lock().expect("no holder panics").witness();
+                lock(&state).witness();
                 let state = state.clone();
                 std::thread::spawn(move || answer(connection, &state));
             }
@@ -51,23 +53,22 @@ impl Server {
 
     /// The heads of the requests for `path` that arrived.
     pub fn requests(&self, path: &str) -> Vec<String> {
-        let state = self.state.lock().expect("no holder panics");
+        let state = lock(&self.state);
         let start = format!("GET {path} ");
         state.heads.iter().filter(|head| head.starts_with(&start)).cloned().collect()
     }
 
     /// Has `file` read when the next connection comes.
     pub fn watch(&self, file: PathBuf) {
-        self.state.lock().expect("no holder panics").watched = Some(file);
+        lock(&self.state).watched = Some(file);
     }
 
     pub fn witnessed(&self) -> String {
-        self.state.lock().expect("no holder panics").witnessed.clone()
+        lock(&self.state).witnessed.clone()
     }
 
     pub fn release(&self) {
-        for (mut connection, rest) in self.state.lock().expect("no holder panics").waiting.drain(..)
-        {
+        for (mut connection, rest) in lock(&self.state).waiting.drain(..) {
             let _ = connection.write_all(rest);
         }
     }
@@ -76,7 +77,7 @@ impl Server {
 fn answer(mut connection: TcpStream, state: &Mutex<State>) -> io::Result<()> {
     let lines = BufReader::new(&connection).lines().map_while(Result::ok);
     let head = lines.take_while(|line| !line.is_empty()).collect::<Vec<_>>().join("\n");
-    let mut state = state.lock().expect("no holder panics");
+    let mut state = lock(state);
     state.heads.push(head.clone());
     if head.starts_with("GET /slow") {
         state.waiting.push((connection, WHOLE));

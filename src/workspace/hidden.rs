@@ -6,15 +6,13 @@ use super::rules::Globs;
 use super::tree::Dir;
 use super::{Checkout, RelPath};
 use crate::error::Result;
+use crate::policy::glob;
 
 /// `glob` as the shell would complete it in the working directory, where that is another pattern.
 pub fn from_working_directory(glob: &str, checkout: &Checkout) -> Option<String> {
     let within = checkout.cwd.strip_prefix(&checkout.root).ok()?.to_str()?;
     let is_anchored = glob.trim_end_matches('/').contains('/') && !glob.starts_with(['/', '!']);
-    let literal = within.chars().fold(String::new(), |mut text, c| {
-        text.extend("\\*?[{".contains(c).then_some('\\').into_iter().chain([c]));
-        text
-    });
+    let literal = glob::literal(within);
     (is_anchored && !within.is_empty())
         .then(|| format!("/{literal}/{}", glob.strip_prefix("./").unwrap_or(glob)))
 }

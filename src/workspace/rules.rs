@@ -94,8 +94,7 @@ fn from_the_top(glob: &str, root: &Path) -> Result<Option<String>> {
         Some((real.strip_prefix(root).ok()?.to_string_lossy().into_owned(), &path[end..]))
     });
     let Some((inside, rest)) = entered else { return Ok(None) };
-    let literal = |c| r"\*?[{".contains(c).then_some('\\').into_iter().chain([c]);
-    let whole: String = inside.chars().flat_map(literal).chain(rest.chars()).collect();
+    let whole = glob::literal(&inside) + rest;
     match whole.trim_start_matches('/') {
         "" => Err(Error::new(format!("`{glob}` is the whole checkout"))
             .remedy("name a path in it, with ./ before a name at its top")),

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use super::wire::Reply;
 use crate::dirs::expand_home;
 use crate::error::{Error, Result};
+use crate::host::passes_through;
 use crate::policy::grant::ExecGrant;
 use crate::relay::Config;
 use crate::relay::control::Variables;
@@ -122,11 +123,4 @@ fn is_hostile(config: &Config, path: &Path) -> bool {
 
 pub fn writable_by_worker(config: &Config, path: &Path) -> bool {
     config.forbidden.iter().any(|dir| passes_through(path, dir))
-}
-
-/// Whether `path`, or any directory on the way to it, is `dir` or resolves to a place in it.
-fn passes_through(path: &Path, dir: &Path) -> bool {
-    let real_dir = dir.canonicalize().unwrap_or_else(|_| dir.into());
-    path.starts_with(dir)
-        || path.ancestors().flat_map(Path::canonicalize).any(|real| real.starts_with(&real_dir))
 }

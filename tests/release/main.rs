@@ -1,0 +1,12 @@
+//! Today's build against the last release: all that the release stored still opens and works, and
+//! all that it offered is still offered.
+//!
+//! The release wrote `frozen/`, through the script `freeze`. These tests use only the command line
+//! and the public API. If one fails, mend the product: neither they nor `frozen/` may change.
+
+mod api;
+mod home;
+mod listings;
+mod stored;
+#[path = "../support/mod.rs"]
+mod support;

@@ -9,7 +9,7 @@ DEBUG := $(TARGET)/debug/immure
 RELEASE := $(TARGET)/release/immure
 WITH_TOOLS := IMMURE_TOOLROOT='$(IMMURE_TEST_TOOLROOT)'
 
-.PHONY: build demo test test-agents test-examples test-guest test-shipping
+.PHONY: build demo test test-agents test-builds test-examples test-guest test-shipping
 .PHONY: oci-worker-proof bench soak lint test-tools release-tools
 
 build:
@@ -24,11 +24,15 @@ demo:
 
 test: test-tools
 	tests/agents/install
-	cargo test --locked --no-fail-fast
+	tests/support/no-leftovers cargo test --locked --no-fail-fast
 
 test-agents: test-tools
 	tests/agents/install claude codex gemini opencode uv
 	cargo test --locked --test agents -- --include-ignored
+
+test-builds:
+	scripts/setup build
+	tests/suite/check-builds '$(TARGET)'
 
 test-examples: test-tools
 	for example in review revoke; do \
@@ -63,7 +67,8 @@ lint:
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
 	RUSTDOCFLAGS=-Dwarnings cargo doc --locked --no-deps --lib
-	tests/shipping/lint-workflows
+	scripts/linter actionlint .github/workflows/*.yml examples/*.yml
+	scripts/linter ruff check --no-cache tests/support/no-leftovers
 	git grep -l -E '^#!(/bin/|/usr/bin/env )(ba)?sh' -- ':!*.rs' ':!*.md' | xargs shellcheck
 
 test-tools:

@@ -157,7 +157,7 @@ async fn obey(
             Ok(ended(live).await)
         }
         Request::Relay(request) => {
-            #[cfg(debug_assertions)]
+            #[cfg(test_hooks)]
             let request = crate::engine::weaken::request(request);
             // A grant needs its door, and doors open with the confinement. Revoking never waits.
             if matches!(request, relay::control::Request::Grant { .. }) {

@@ -77,7 +77,7 @@ pub fn plan(
     if common.engine.isolation() == Isolation::Shared {
         plan = in_place(plan, Some(&common.dir().join(stored::SCRATCH)))?;
     }
-    #[cfg(debug_assertions)]
+    #[cfg(test_hooks)]
     let plan = engine::weaken::plan(plan, host);
     let scope = systemd.map(|systemd| Scope { systemd, unit: scope::unit(&common.id) });
     common.grants.splice(..0, agent.grants.clone());

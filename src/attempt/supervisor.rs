@@ -100,7 +100,7 @@ impl Supervisor {
         self.evidence.outcome = Some(outcome);
         self.evidence.relay = Some(self.live.relay.shutdown().await);
         let grace = grace.unwrap_or(self.evidence.limits.grace.0);
-        #[cfg(debug_assertions)]
+        #[cfg(test_hooks)]
         crate::engine::weaken::settlement(
             &mut self.cell,
             self.evidence.observed.as_ref().map(|seen| seen.init_pid),

@@ -17,7 +17,7 @@ impl Engine for Crun {
 
     fn steps(&self, plan: &Plan, tools: &Tools) -> Result<Vec<Step>> {
         let spec = oci::spec(plan)?;
-        #[cfg(debug_assertions)]
+        #[cfg(test_hooks)]
         let spec = super::weaken::spec(spec)?;
         let bytes = serde_json::to_vec(&spec).context("cannot encode the OCI spec")?;
         let mut argv = vec![tools.path(Tool::Crun)?.into()];

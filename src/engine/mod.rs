@@ -9,7 +9,7 @@ mod landlock;
 pub mod launcher;
 mod podman;
 mod tools;
-#[cfg(debug_assertions)]
+#[cfg(test_hooks)]
 pub mod weaken;
 
 use std::collections::BTreeSet;

@@ -1,6 +1,6 @@
 //! Takes a protection away, so that tests can see the gate and the proof notice.
 //!
-//! This module is not compiled into a release build.
+//! This module is compiled only with the `test-hooks` feature.
 
 use oci_spec::runtime::Spec;
 use serde_json::{Value, json};

@@ -1,5 +1,8 @@
 //! The real agents, inside immure, against a scripted model. `tests/agents/install` fetches them.
 
+#[macro_use]
+extern crate test_attribute;
+
 mod agent;
 mod dialect;
 mod model;

@@ -1,5 +1,8 @@
 //! One behaviour suite for every engine, and what is particular to each.
 
+#[macro_use]
+extern crate test_attribute;
+
 #[path = "../support/mod.rs"]
 mod support;
 

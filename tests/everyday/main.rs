@@ -1,5 +1,8 @@
 //! Ordinary work that other sandboxes have broken.
 
+#[macro_use]
+extern crate test_attribute;
+
 mod layouts;
 mod packages;
 mod publish;

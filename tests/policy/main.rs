@@ -1,5 +1,8 @@
 //! Where a run's policy comes from, and when it counts.
 
+#[macro_use]
+extern crate test_attribute;
+
 mod sources;
 #[path = "../support/mod.rs"]
 mod support;

@@ -1,11 +1,14 @@
 //! `immure proof`, `export` and `verify`.
 
+#[macro_use]
+extern crate test_attribute;
+
 mod bundle;
 mod command;
 mod engines;
 #[path = "../support/mod.rs"]
 mod support;
-#[cfg(debug_assertions)]
+#[cfg(test_hooks)]
 mod weakened;
 
 use serde_json::Value;

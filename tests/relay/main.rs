@@ -1,5 +1,8 @@
 //! The relay as a user and a confined worker meet it.
 
+#[macro_use]
+extern crate test_attribute;
+
 mod approval;
 mod clients;
 mod commands;

@@ -4,6 +4,9 @@
 //! The release wrote `frozen/`, through the script `freeze`. These tests use only the command line
 //! and the public API. If one fails, mend the product: neither they nor `frozen/` may change.
 
+#[macro_use]
+extern crate test_attribute;
+
 mod api;
 mod home;
 mod listings;

@@ -1,5 +1,8 @@
 //! `immure run` and the commands around it, on the real crun and podman.
 
+#[macro_use]
+extern crate test_attribute;
+
 #[path = "../support/mod.rs"]
 mod support;
 

@@ -1,5 +1,8 @@
 //! Load and faults. `make soak` sets `IMMURE_TEST_SOAK=long`, which gives the full sizes.
 
+#[macro_use]
+extern crate test_attribute;
+
 mod aftermath;
 mod family;
 mod faults;

@@ -13,15 +13,10 @@ pub fn is_root() -> bool {
 }
 
 /// Reports a missing prerequisite, and fails unless the caller has said that it expects some.
-///
-/// Inside immure it is expected: the confinement denies the namespaces that these tests need.
 #[track_caller]
 pub fn unproved(why: &str) {
-    let expected = ["IMMURE_TEST_ALLOW_UNPROVED", "IMMURE_ATTEMPT"]
-        .iter()
-        .any(|name| std::env::var_os(name).is_some());
     assert!(
-        expected,
+        std::env::var_os("IMMURE_TEST_ALLOW_UNPROVED").is_some(),
         "unproved: {why} (`make test` sets up; IMMURE_TEST_ALLOW_UNPROVED=1 goes on without)"
     );
     say_unproved(why);

@@ -3,6 +3,9 @@
 
 mod host;
 mod ran;
+#[allow(unsafe_code)]
+mod sys;
+mod watchdog;
 mod world;
 
 use std::sync::atomic::{AtomicU16, Ordering};
@@ -10,10 +13,18 @@ use std::time::{Duration, Instant};
 
 pub use host::{can_confine, executable, is_root, toolroot, unproved};
 pub use ran::{Ran, Run};
+pub use watchdog::Watchdog;
 pub use world::{Who, World};
 
 /// The engines that take the whole plan, image and all.
 pub const OCI_ENGINES: [&str; 2] = ["crun", "podman"];
+
+/// Prepares the calling thread for the test `name`. Every `#[test]` calls this first.
+pub fn begin_test(name: &'static str) -> Watchdog {
+    sys::reset_inherited_signals();
+    let is_long = std::env::var_os("IMMURE_TEST_SOAK").is_some_and(|form| form == "long");
+    Watchdog::start(name, Duration::from_mins(if is_long { 240 } else { 15 }))
+}
 
 /// On crun, as an ordinary user.
 pub fn once(test: impl Fn(&World)) {

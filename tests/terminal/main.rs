@@ -1,5 +1,8 @@
 //! The private terminal and the live view, under tmux.
 
+#[macro_use]
+extern crate test_attribute;
+
 mod attach;
 mod clipboard;
 mod pipes;

@@ -5,19 +5,8 @@ use std::process::{Command, Stdio};
 
 use crate::{Site, refuses, succeeds, tamper};
 
-fn can_download() -> bool {
-    let confined = std::env::var_os("IMMURE_ATTEMPT").is_some();
-    if confined {
-        crate::support::unproved("inside immure there is no package channel to reach");
-    }
-    !confined
-}
-
 #[test]
 fn concurrent_installs_fetch_once_and_a_broken_pin_is_mended_by_another() {
-    if !can_download() {
-        return;
-    }
     let site = Site::new();
     let start =
         |_| site.command("install crun").stdout(Stdio::null()).stderr(Stdio::piped()).spawn();
@@ -35,9 +24,6 @@ fn concurrent_installs_fetch_once_and_a_broken_pin_is_mended_by_another() {
 
 #[test]
 fn a_toolroot_serves_a_user_who_cannot_write_it_and_a_copy_is_checked_too() {
-    if !can_download() {
-        return;
-    }
     let site = Site::new();
     site.succeeds("install crun");
 

@@ -1,5 +1,8 @@
 //! `immure toolroot`, on real packages and on a small tool that the test compiles.
 
+#[macro_use]
+extern crate test_attribute;
+
 #[path = "../support/mod.rs"]
 mod support;
 

@@ -15,7 +15,7 @@ fn prepare(scene: &Scene) -> (String, String) {
 }
 
 /// Runs `immure ARGS` with a fault at its first step, then at its second, until it has no more.
-#[cfg(debug_assertions)]
+#[cfg(test_hooks)]
 fn at_every_step(scene: &Scene, fault: &str, args: &str, mut check: impl FnMut(usize, i32)) {
     for step in 1.. {
         let status =
@@ -27,7 +27,7 @@ fn at_every_step(scene: &Scene, fault: &str, args: &str, mut check: impl FnMut(u
     }
 }
 
-#[cfg(debug_assertions)]
+#[cfg(test_hooks)]
 #[test]
 fn an_apply_killed_at_any_step_can_be_finished_or_undone() {
     crate::scene::each_user(|scene| {
@@ -48,7 +48,7 @@ fn an_apply_killed_at_any_step_can_be_finished_or_undone() {
     });
 }
 
-#[cfg(debug_assertions)]
+#[cfg(test_hooks)]
 #[test]
 fn an_undo_killed_at_any_step_can_be_run_again() {
     once(|scene| {
@@ -65,7 +65,7 @@ fn an_undo_killed_at_any_step_can_be_run_again() {
     });
 }
 
-#[cfg(debug_assertions)]
+#[cfg(test_hooks)]
 #[test]
 fn an_apply_that_fails_at_any_step_puts_everything_back_by_itself() {
     once(|scene| {
@@ -83,7 +83,7 @@ fn an_apply_that_fails_at_any_step_puts_everything_back_by_itself() {
 }
 
 /// Kills an apply of `a` and `b` once it has switched `a`.
-#[cfg(debug_assertions)]
+#[cfg(test_hooks)]
 fn apply_half(scene: &Scene) {
     scene.sh("seq 9 | tee a b");
     scene.work("sed -i s/1/worker/ a b");
@@ -91,7 +91,7 @@ fn apply_half(scene: &Scene) {
     assert_eq!(scene.sh("head -qn1 a b"), "worker\n1\n");
 }
 
-#[cfg(debug_assertions)]
+#[cfg(test_hooks)]
 #[test]
 fn an_edit_made_after_the_crash_survives_the_recovery() {
     once(|scene| {
@@ -104,7 +104,7 @@ fn an_edit_made_after_the_crash_survives_the_recovery() {
     });
 }
 
-#[cfg(debug_assertions)]
+#[cfg(test_hooks)]
 #[test]
 fn removing_the_attempt_takes_its_interrupted_apply_back() {
     once(|scene| {

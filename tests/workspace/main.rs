@@ -1,5 +1,8 @@
 //! The copy of the checkout, and taking the work back, through the real binary.
 
+#[macro_use]
+extern crate test_attribute;
+
 mod apply;
 mod branch;
 mod diff;

@@ -44,7 +44,7 @@ pub fn check(plan: &Plan, subject: &Subject) -> Verdict {
     };
     let passed = observed.as_ref().map_err(Clone::clone).and_then(|observed| {
         let differences = compare::differences(plan, observed, reported.as_ref(), subject);
-        #[cfg(debug_assertions)]
+        #[cfg(test_hooks)]
         let differences =
             if crate::engine::weaken::drops("gate") { Vec::new() } else { differences };
         if differences.is_empty() { Ok(Passed(())) } else { Err(refusal(&differences.join("\n"))) }

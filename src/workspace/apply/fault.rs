@@ -1,10 +1,10 @@
-//! Lets a test end an apply at each of its steps. A release build has none of this.
+//! Lets a test end an apply at each of its steps. Only the `test-hooks` feature builds it in.
 
 use std::io;
 
 /// `IMMURE_TEST_FAULT=kill:N` kills the process at the Nth call, and `full:N` fails that call as a
 /// full disk would.
-#[cfg(debug_assertions)]
+#[cfg(test_hooks)]
 pub fn point() -> io::Result<()> {
     use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -19,7 +19,7 @@ pub fn point() -> io::Result<()> {
     }
 }
 
-#[cfg(not(debug_assertions))]
+#[cfg(not(test_hooks))]
 pub fn point() -> io::Result<()> {
     Ok(())
 }

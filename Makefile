@@ -45,7 +45,7 @@ test-shipping: test-tools
 
 test-guest: release-tools
 	scripts/setup guest
-	$(WITH_TOOLS) tests/guest/run '$(RELEASE)' '$(TARGET)/proof'
+	printf '%s\n' trixie bookworm | $(WITH_TOOLS) xargs -P 2 -n 1 tests/guest/run '$(RELEASE)' '$(TARGET)/proof'
 
 # This is about your host, so it uses your own toolroot.
 oci-worker-proof: build

@@ -1,6 +1,6 @@
 //! One error type, which says what failed, why, and what to do next.
 
-use std::fmt;
+use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
 
@@ -10,6 +10,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// A refusal or a failure, with its cause and remedy where they are known.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Error {
+    #[serde(default)]
+    kind: ErrorKind,
     what: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     cause: Option<String>,
@@ -17,9 +19,71 @@ pub struct Error {
     remedy: Option<String>,
 }
 
+/// The class of an [`Error`], for programs to match on. The text of an error may change.
+#[derive(
+    Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize, schemars::JsonSchema,
+)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A flag, policy, path or other input is not valid.
+    InvalidInput,
+    /// The attempt, grant or file that was named does not exist.
+    NotFound,
+    /// The host or the engine lacks a tool or a feature that is needed.
+    Unsupported,
+    /// A safeguard refused, such as lockdown, trust, a tool's pin or the gate.
+    Denied,
+    /// The attempt is not in the state that the operation needs.
+    WrongState,
+    /// The operation would overwrite edits or a branch of the user's.
+    Conflict,
+    /// The attempt holds work that the user has not taken.
+    UnappliedWork,
+    /// A disk, a quota or a stated limit is exhausted.
+    LimitExceeded,
+    /// A stored record is missing, cannot be parsed or fails its check.
+    Damaged,
+    /// A later release of immure wrote the record.
+    NewerVersion,
+    /// A supervisor or a remote host did not answer.
+    Unreachable,
+    /// A signal or a stop request ended the operation, and it had no effect.
+    Interrupted,
+    /// The checkout was changed, but the apply or undo did not complete.
+    PartlyApplied,
+    /// Any other failure. A later release may give it a kind of its own.
+    #[default]
+    #[serde(other)]
+    Other,
+}
+
+impl ErrorKind {
+    /// Makes an error of this kind.
+    pub(crate) fn error(self, what: impl Into<String>) -> Error {
+        Error { kind: self, what: what.into(), cause: None, remedy: None }
+    }
+
+    fn of_io(kind: io::ErrorKind) -> Self {
+        match kind {
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Self::LimitExceeded,
+            _ => Self::Other,
+        }
+    }
+}
+
 impl Error {
+    /// The class of this error.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
     pub(crate) fn new(what: impl Into<String>) -> Self {
-        Self { what: what.into(), cause: None, remedy: None }
+        ErrorKind::Other.error(what)
+    }
+
+    pub(crate) fn with_kind(self, kind: ErrorKind) -> Self {
+        Self { kind, ..self }
     }
 
     pub(crate) fn because(mut self, cause: impl fmt::Display) -> Self {
@@ -32,13 +96,19 @@ impl Error {
         self
     }
 
+    /// What failed and why, on one line and without the remedy.
+    pub(crate) fn one_line(&self) -> String {
+        let cause = self.cause.iter().map(|cause| format!(": {cause}"));
+        crate::text::escape(self.what.clone() + &cause.collect::<String>())
+    }
+
     /// Puts `what` in front, and keeps this error as the cause with its remedy.
     pub(crate) fn within(self, what: impl Into<String>) -> Self {
         let cause = match self.cause {
             Some(cause) => format!("{}: {cause}", self.what),
             None => self.what,
         };
-        Self { what: what.into(), cause: Some(cause), remedy: self.remedy }
+        Self { what: what.into(), cause: Some(cause), ..self }
     }
 }
 
@@ -72,9 +142,14 @@ impl<T, E: fmt::Display + 'static> Context<T> for std::result::Result<T, E> {
     }
 
     fn with_context(self, what: impl FnOnce() -> String) -> Result<T> {
-        self.map_err(|cause| match (&cause as &dyn std::any::Any).downcast_ref::<Error>() {
-            Some(ours) => ours.clone().within(what()),
-            None => Error::new(what()).because(cause),
+        self.map_err(|cause| {
+            let any: &dyn std::any::Any = &cause;
+            if let Some(ours) = any.downcast_ref::<Error>() {
+                return ours.clone().within(what());
+            }
+            let errno = any.downcast_ref::<rustix::io::Errno>().map(|errno| errno.kind());
+            let io_kind = any.downcast_ref::<io::Error>().map(io::Error::kind).or(errno);
+            io_kind.map_or(ErrorKind::Other, ErrorKind::of_io).error(what()).because(cause)
         })
     }
 }

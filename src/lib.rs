@@ -17,6 +17,7 @@ mod proof;
 mod relay;
 mod runtime;
 mod seccomp;
+mod settings;
 mod sync;
 #[allow(unsafe_code)]
 mod sys;
@@ -27,7 +28,7 @@ mod units;
 mod workspace;
 
 pub use api::*;
-pub use error::{Error, Result};
+pub use error::{Error, ErrorKind, Result};
 
 #[doc(hidden)]
 pub use cli::main as cli_main;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use crate::attempt::Stored;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::text::{count, shell_word};
 use crate::workspace::{RelPath, Request};
 
@@ -65,7 +65,8 @@ pub(super) fn diff(stored: &Stored) -> Result<Diff> {
             held_back: change.held().map(|held| held.reason),
         }
     });
-    Ok(Diff { changes: changes.collect() })
+    let changes = changes.collect();
+    workspace.check_not_removed().map(|()| Diff { changes })
 }
 
 pub(super) fn apply(stored: &Stored, named: Option<&[PathBuf]>) -> Result<Applied> {
@@ -80,11 +81,13 @@ pub(super) fn apply(stored: &Stored, named: Option<&[PathBuf]>) -> Result<Applie
         })
     };
     let paths = named.unwrap_or_default().iter().map(resolve).collect::<Result<_>>()?;
-    let applied = workspace.apply(&settled, &Request { paths, ..Request::default() })?;
+    let applied =
+        workspace.apply(&settled, &Request { paths, ..Request::default() }, &|| Ok(()))?;
     if !applied.conflicts.is_empty() {
         let lines: Vec<_> =
             applied.conflicts.iter().map(|one| format!("{}: {}", one.path, one.reason)).collect();
-        return Err(Error::new(format!("nothing was applied: {}", count(lines.len(), "conflict")))
+        return Err(ErrorKind::Conflict
+            .error(format!("nothing was applied: {}", count(lines.len(), "conflict")))
             .because(lines[..lines.len().min(20)].join("\n"))
             .remedy(format!(
                 "apply other paths, or `immure apply {} --conflict-markers`",

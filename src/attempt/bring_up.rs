@@ -7,6 +7,7 @@ use std::time::Duration;
 use clap::ValueEnum;
 
 use super::cell::Cell;
+use super::disk::DiskWatch;
 use super::doors::Doors;
 use super::evidence::{self, Assurance, Evidence, Outcome};
 use super::gate::{Passed, Verdict};
@@ -42,7 +43,8 @@ impl Here {
             command: evidence::words(&self.agent.argv),
             tools: tools.pinned.clone(),
             image: self.image.as_ref().map(|image| image.id.clone()),
-            gaps: [engine::of(self.plan.engine).gaps(&self.plan), self.plan.gaps()].concat(),
+            gaps: [engine::of(self.plan.engine).gaps(&self.plan), self.plan.gaps(), evidence.gaps]
+                .concat(),
             ..evidence
         }
     }
@@ -55,7 +57,8 @@ impl Here {
     ) -> Result<Released> {
         let cell = Cell::new(
             &self.plan,
-            starting.common.store.root(),
+            // Opening the relay has just installed it.
+            crate::init::path(starting.common.store.root()),
             self.scope.clone(),
             starting.roster.clone(),
         )?;
@@ -100,7 +103,14 @@ impl Here {
         starting.stored().keep(stored::PLAN, &self.plan)?;
         starting.clear_for_release().await?;
         starting.supervisor.evidence.axes = self.axes().collect();
+        let limits = &self.plan.limits;
+        let disk = DiskWatch::new(starting.common.store.root(), self.home, self.trees, limits);
+        starting.supervisor.evidence.limits.reserve = Some(disk.reserve);
+        starting.supervisor.disk = Some(disk);
         starting.supervisor.record_running()?;
+        if let Some(timeout) = limits.timeout {
+            line.set_deadline(Some(timeout.0), timeout.0.saturating_add(limits.grace.0)).await;
+        }
 
         let (env, cwd) = (self.plan.env, self.plan.cwd);
         let worker = worker
@@ -115,6 +125,7 @@ impl Here {
         };
         let end = async {
             match worker.exit.await {
+                Ok(exit) if exit.is_overdue => Stop { outcome: Outcome::deadline(), grace: None },
                 Ok(exit) => Stop {
                     outcome: Outcome::of_process(exit.status),
                     grace: exit.alone.then_some(Duration::ZERO),
@@ -153,9 +164,12 @@ impl Here {
             .context("cannot listen on the host's loopback")?;
         cell.confine(&self.plan, &line, &doors.host_ports()).await?;
         let worker = line.spawn(stdio, starting.terminal.map(session::terminal)).await?;
-        let Verdict { observed, reported, passed } = cell.gate(&self.plan, tools, &worker);
+        let Verdict { observed, reported, init_sha256, passed } =
+            cell.gate(&self.plan, tools, &worker);
         (starting.supervisor.evidence.observed, starting.supervisor.evidence.reported) =
             (observed, reported);
+        starting.supervisor.evidence.init_sha256 = init_sha256;
+        starting.supervisor.passed_gate = passed.is_ok();
         Ok(AtGate { line, doors, worker, passed: passed? })
     }
 

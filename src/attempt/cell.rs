@@ -1,6 +1,6 @@
 //! A live confinement: an engine, the init that it started, and whatever they start in turn.
 
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -32,6 +32,7 @@ pub struct Scope {
 
 pub struct Cell {
     launcher: Launcher,
+    init: PathBuf,
     scope: Option<Scope>,
     roster: Arc<Roster>,
     members: Members,
@@ -43,15 +44,16 @@ impl Cell {
     /// Starts the launcher, which waits for [`Self::start`]. From here on, [`Self::kill`] is owed.
     pub fn new(
         plan: &Plan,
-        state: &Path,
+        init: PathBuf,
         scope: Option<Scope>,
         roster: Arc<Roster>,
     ) -> Result<Self> {
         let at_once = (!engine::of(plan.engine).starts_heavy()).then_some(&plan.limits);
         let wrapper = scope.as_ref().map(|scope| scope.systemd.run(&scope.unit, at_once));
-        let launcher = Launcher::spawn(&crate::init::install(state)?, wrapper, None)?;
+        let launcher = Launcher::spawn(&init, wrapper, None)?;
         Ok(Self {
             launcher,
+            init,
             scope,
             roster,
             members: Members::default(),
@@ -159,9 +161,15 @@ impl Cell {
             worker: worker.pid,
             inside: worker.inside.as_ref(),
             unit: self.scope.as_ref().map(|scope| scope.unit.as_str()),
+            init_file: &self.init,
             tool: tools.pinned.first().map(|tool| tool.path.as_path()),
         };
         gate::check(plan, &subject)
+    }
+
+    /// The processes of the sandbox and its engine, by their ids on the host.
+    pub fn pids(&self) -> Vec<i32> {
+        self.members.pids().unwrap_or_default()
     }
 
     pub fn oom_kills(&self) -> u64 {
@@ -170,6 +178,13 @@ impl Cell {
 
     /// A scan that fails here is made good by the one in [`Self::kill`].
     pub async fn terminate(&self, grace: Duration, hurry: impl Future<Output = ()>) -> Settlement {
+        if let Some(line) = &self.line {
+            let _ = timeout(
+                INIT_PATIENCE,
+                line.set_deadline(None, grace.saturating_add(INIT_PATIENCE)),
+            )
+            .await;
+        }
         let (Isolation::Sandbox, Some(line)) = (self.isolation, &self.line) else {
             return self.members.terminate(grace, hurry).await.unwrap_or_default();
         };

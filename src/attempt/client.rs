@@ -5,12 +5,17 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use tokio::net::UnixStream;
+use tokio::time::{Instant, sleep};
 
 use super::control::{self, Channel, Command, Input, Reply, Request};
 use super::{Evidence, Outcome, State, Stored};
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, ErrorKind, Result};
+use crate::host::process;
 use crate::units::Span;
 use crate::{relay, runtime};
+
+const REVOKE_TIMEOUT: Duration = Duration::from_secs(30);
+const SUSPENSION_POLL: Duration = Duration::from_millis(500);
 
 /// A process inside that a client follows: a command of its own, or the worker.
 pub struct Following(Channel);
@@ -82,17 +87,53 @@ impl Stored {
         &self,
         request: relay::control::Request,
     ) -> Result<relay::control::Reply> {
-        let channel =
-            self.ask(&Request::Relay(request), &[]).await?.ok_or_else(|| self.not_live())?;
-        match reply(&channel).await? {
-            Some((Reply::Relay(reply), _)) => Ok(reply),
-            _ => Err(self.not_live()),
+        let is_revoke = matches!(request, relay::control::Request::Revoke { .. });
+        // A revocation is sent even so. Any other request must not take effect after its refusal.
+        if !is_revoke && self.is_suspended() {
+            return Err(self.no_answer());
         }
+        let exchange = async {
+            let channel = self.ask(&Request::Relay(request), &[]).await?;
+            match reply(&channel.ok_or_else(|| self.not_live())?).await? {
+                Some((Reply::Relay(reply), _)) => Ok(reply),
+                _ => Err(self.not_live()),
+            }
+        };
+        let give_up = async {
+            let began = Instant::now();
+            while began.elapsed() < REVOKE_TIMEOUT {
+                sleep(SUSPENSION_POLL).await;
+                if self.is_suspended() {
+                    break;
+                }
+            }
+        };
+        tokio::select! {
+            reply = exchange => reply,
+            () = give_up, if is_revoke => Err(self.no_answer().within("the revocation is not confirmed")),
+        }
+    }
+
+    fn is_suspended(&self) -> bool {
+        let supervisor = self.evidence().ok().and_then(|evidence| evidence.supervisor);
+        let stat = supervisor.and_then(|supervisor| process::stat(supervisor.pid).ok()?);
+        stat.is_some_and(|stat| stat.state == 'T') && self.is_live()
+    }
+
+    fn no_answer(&self) -> Error {
+        ErrorKind::Unreachable
+            .error("got no answer from the attempt's supervisor")
+            .because("it is suspended or hung")
+            .remedy(format!(
+                "continue it with SIGCONT, or end the attempt: `immure stop {}`",
+                self.label()
+            ))
     }
 
     /// Makes the workspace here show what a live worker on another host has done so far. Blocks.
     pub fn refresh_workspace(&self) -> Result<()> {
-        let evidence = self.evidence()?;
+        // Without a record, the workspace here is all that there is to show.
+        let Ok(evidence) = self.evidence() else { return Ok(()) };
         match (evidence.remote, evidence.state) {
             (None, _) | (_, State::Settled) => Ok(()),
             _ => runtime::block_on(async {

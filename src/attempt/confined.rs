@@ -28,8 +28,10 @@ pub struct Confinement {
 }
 
 impl Stored {
-    pub fn confinement(&self) -> Result<Confinement> {
-        Ok(Confinement::of(&self.evidence()?))
+    /// With a damaged record, the default engine.
+    pub fn confinement(&self) -> Confinement {
+        let default = Confinement { engine: EngineKind::Crun };
+        self.evidence().map_or(default, |evidence| Confinement::of(&evidence))
     }
 }
 
@@ -84,7 +86,7 @@ impl Confinement {
         let stderr = Receiver::from_owned_fd(stderr.into()).context("cannot read a pipe")?;
         let stderr = tokio::spawn(launcher::tail(stderr));
 
-        let mut cell = Cell::new(&plan, &host.state, None, Arc::default())?;
+        let mut cell = Cell::new(&plan, crate::init::install(&host.state)?, None, Arc::default())?;
         let run = async {
             cell.start(&plan, &tools).await?;
             let line = cell.ready(&plan).await?;

@@ -36,6 +36,7 @@ pub struct Evidence {
     pub ended: Option<Timestamp>,
     /// The version of immure that ran it.
     pub immure: String,
+    /// The hash of the init that the gate found running. Empty before the gate.
     pub init_sha256: String,
     pub tools: Vec<Pinned>,
     /// The id of the image.
@@ -57,6 +58,12 @@ pub struct Evidence {
     pub changes: Option<workspace::Changes>,
     /// The bytes that the attempt took on disk when it last changed.
     pub size: Option<u64>,
+    /// The id of its workspace and home, which all attempts in a chain of resumes share.
+    #[serde(default)]
+    pub workspace: Option<String>,
+    /// The git repositories and worktrees that the worker left in its home, relative to that.
+    #[serde(default)]
+    pub home_repositories: Vec<String>,
     pub resumed_from: Option<String>,
     pub resumed_by: Option<String>,
 }
@@ -141,6 +148,10 @@ impl Outcome {
                 ..Self::new(OutcomeKind::Signalled, 128 + signal as u8, None)
             },
         }
+    }
+
+    pub(crate) fn deadline() -> Self {
+        Self::new(OutcomeKind::Deadline, DEADLINE_STATUS, None)
     }
 
     pub(crate) fn lost(why: &str) -> Self {

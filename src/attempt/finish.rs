@@ -1,28 +1,24 @@
 //! Watching a running attempt until something ends it.
 
 use std::io::PipeReader;
-use std::path::PathBuf;
 use std::time::Duration;
 
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::control::Input;
-use super::evidence::{DEADLINE_STATUS, Evidence, Outcome, OutcomeKind, REFUSED_STATUS};
+use super::evidence::{Evidence, Outcome, OutcomeKind, REFUSED_STATUS};
+use super::line::INIT_DEADLINE_DELAY;
 use super::live::{Phase, Stop};
 use super::logs::{self, Log};
 use super::output::{self, Sink};
 use super::session::Pending;
-use super::stored::{self, Stored};
+use super::stored::Stored;
 use super::supervisor::Supervisor;
-use crate::error::{Error, Result};
-use crate::limits::Limits;
+use crate::error::Result;
 use crate::terminal::WindowSize;
-use crate::units::Size;
-use crate::workspace;
 
 /// How long a reader that has stalled may hold up the record, and the exit after a stop.
 const OUTPUT_PATIENCE: Duration = Duration::from_secs(2);
-const DISK_POLL: Duration = Duration::from_millis(500);
 
 /// An attempt whose worker has passed the gate. It must be [finished](Self::finish).
 pub struct Running {
@@ -70,25 +66,38 @@ impl Running {
             }
         });
 
+        let due = limits.timeout.map(|timeout| Instant::now() + timeout.0);
         let deadline = async {
-            match limits.timeout {
-                Some(timeout) => sleep(timeout.0).await,
-                None => std::future::pending().await,
+            let Some(due) = due else { return std::future::pending().await };
+            sleep_until(due).await;
+            // This process was suspended. Init's report shows whether the worker ended in time.
+            if due.elapsed() > INIT_DEADLINE_DELAY {
+                sleep(INIT_DEADLINE_DELAY).await;
             }
         };
-        let ending = |outcome| Stop { outcome, grace: None };
-        let stop = tokio::select! {
+        let disk_limit = async {
+            match (&supervisor.disk, &supervisor.cell) {
+                (Some(disk), Some(cell)) => disk.exceeded(|| cell.pids()).await,
+                _ => std::future::pending().await,
+            }
+        };
+        let over_limit = |error| Outcome::new(OutcomeKind::Cancelled, REFUSED_STATUS, Some(error));
+        let mut stop = tokio::select! {
             stop = end => stop,
             stop = live.stopper.asked() => stop,
-            () = deadline => ending(Outcome::new(OutcomeKind::Deadline, DEADLINE_STATUS, None)),
-            full = disk_full(supervisor.stored.dir(), &limits, supervisor.size_at_start) => {
-                let outcome = Outcome::new(OutcomeKind::Cancelled, REFUSED_STATUS, Some(full));
-                Stop { outcome, grace: Some(Duration::ZERO) }
-            }
+            () = deadline => Stop { outcome: Outcome::deadline(), grace: None },
+            error = disk_limit => Stop { outcome: over_limit(error), grace: Some(Duration::ZERO) },
         };
+        if stop.outcome.kind == OutcomeKind::Lost && due.is_some_and(|due| Instant::now() > due) {
+            stop.outcome = Outcome::deadline();
+        }
         let ran_its_course =
             matches!(stop.outcome.kind, OutcomeKind::Exited | OutcomeKind::Signalled);
         let settled = supervisor.settle(stop).await;
+        let disk = supervisor.disk.as_ref().filter(|_| ran_its_course);
+        if let Some(error) = disk.and_then(|disk| disk.exceeded_at_end()) {
+            supervisor.evidence.outcome = Some(over_limit(error));
+        }
         let stalled = timeout(OUTPUT_PATIENCE, &mut drained).await.is_err();
         let recorded = supervisor.record();
         let evidence = supervisor.leave(recorded.is_ok()).await;
@@ -96,35 +105,5 @@ impl Running {
             tokio::select! { () = drained => {}, _ = live.stopper.asked() => {} }
         }
         (evidence, settled.and(recorded))
-    }
-}
-
-/// Resolves only if the attempt outgrows a limit.
-async fn disk_full(dir: PathBuf, limits: &Limits, size_at_start: u64) -> Error {
-    let (measured, most, what) = match limits.disk {
-        Some(disk) => {
-            (dir, size_at_start.saturating_add(disk.0), format!("the worker wrote over {disk}"))
-        }
-        None => (
-            dir.join(stored::HOME),
-            limits.home.0,
-            format!("the worker's home grew over {}", limits.home),
-        ),
-    };
-    let mut pause = if limits.disk.is_some() { DISK_POLL } else { DISK_POLL * 20 };
-    let shortest = pause;
-    loop {
-        sleep(pause).await;
-        let (began, path) = (Instant::now(), measured.clone());
-        let used =
-            tokio::task::spawn_blocking(move || workspace::disk_usage(&path)).await.unwrap_or(0);
-        if used > most {
-            let written = Size(used.saturating_sub(size_at_start));
-            return Error::new(what)
-                .because(format!("it reached {written}"))
-                .remedy("raise the limit with --disk");
-        }
-        // A large tree is measured less often, so that measuring stays a small part of the time.
-        pause = shortest.max(began.elapsed() * 10);
     }
 }

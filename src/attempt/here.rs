@@ -28,6 +28,8 @@ pub struct Here {
     pub scope: Option<Scope>,
     /// The directory that is the worker's home.
     pub home: PathBuf,
+    /// The other directories on disk that the worker can fill.
+    pub trees: Vec<PathBuf>,
 }
 
 pub fn plan(
@@ -58,7 +60,7 @@ pub fn plan(
         policy.image.as_deref().map(|reference| image(host, reference, progress)).transpose()?;
     let home = match &common.request.visit {
         Some(visit) => visit.trees(&common.store)?.1,
-        None => common.dir().join(stored::HOME),
+        None => common.home_dir(),
     };
 
     let mut plan = plan::build(plan::Inputs {
@@ -79,9 +81,18 @@ pub fn plan(
     }
     #[cfg(test_hooks)]
     let plan = engine::weaken::plan(plan, host);
-    let scope = systemd.map(|systemd| Scope { systemd, unit: scope::unit(&common.id) });
+    let scope = systemd.map(|systemd| Scope {
+        systemd: systemd.probed(&host.state),
+        unit: scope::unit(&common.id),
+    });
     common.grants.splice(..0, agent.grants.clone());
-    Ok(Here { plan, agent, image, scope, home })
+    let files = if common.request.visit.is_some() {
+        workspace.tree.clone()
+    } else {
+        common.workspace_dir()
+    };
+    let trees = vec![files, common.dir().join(stored::SCRATCH)];
+    Ok(Here { plan, agent, image, scope, home, trees })
 }
 
 /// A mount from the checkout shows the real directory, with all that its copy leaves out.

@@ -8,6 +8,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
 use tokio::net::TcpSocket;
 use tokio::sync::oneshot;
@@ -20,6 +21,9 @@ use crate::init::wire::{self, Inside, Order, Program, Report, Rlimit, Terminal, 
 use crate::plan::Plan;
 use crate::relay::Echo;
 use crate::sync::lock;
+
+/// How long after the supervisor init acts on a deadline. It matters only if that is suspended.
+pub const INIT_DEADLINE_DELAY: Duration = Duration::from_millis(500);
 
 pub struct Line {
     frames: Arc<Frames>,
@@ -44,6 +48,8 @@ pub struct Exit {
     pub status: i32,
     /// Init says that no other process is left.
     pub alone: bool,
+    /// Init had ended it for passing its deadline.
+    pub is_overdue: bool,
 }
 
 /// A process that is confined and has not been told what to run.
@@ -90,8 +96,11 @@ impl Line {
     async fn listen(self: Arc<Self>) {
         while let Ok(Some(mut frame)) = self.frames.receive().await {
             match (wire::decode(&frame.bytes), self.waiting().as_mut()) {
-                (Some(Report::Exited { id, status, alone }), Some(waiting)) => {
-                    waiting.exits.remove(&id).map(|exit| exit.send(Exit { status, alone }));
+                (Some(Report::Exited { id, status, alone, is_overdue }), Some(waiting)) => {
+                    waiting
+                        .exits
+                        .remove(&id)
+                        .map(|exit| exit.send(Exit { status, alone, is_overdue }));
                 }
                 (
                     Some(answer @ (Report::Socket | Report::Signalled { .. } | Report::Echo)),
@@ -151,6 +160,18 @@ impl Line {
 
     pub async fn resize(&self, id: u32, window: Window) {
         let _ = self.frames.send(&wire::encode(&Order::Resize { id, window }), &[]).await;
+    }
+
+    /// Has init send SIGTERM and later end the sandbox, in case this process cannot.
+    pub async fn set_deadline(&self, terminate_after: Option<Duration>, kill_after: Duration) {
+        let delayed = |time: Duration| {
+            u64::try_from(time.saturating_add(INIT_DEADLINE_DELAY).as_millis()).unwrap_or(u64::MAX)
+        };
+        let order = Order::Deadline {
+            terminate_ms: terminate_after.map(delayed),
+            kill_ms: delayed(kill_after),
+        };
+        let _ = self.frames.send(&wire::encode(&order), &[]).await;
     }
 
     pub fn is_open(&self) -> bool {

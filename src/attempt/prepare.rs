@@ -8,7 +8,7 @@ use super::here::{self, Here};
 use super::lockdown;
 use super::remote::{Outing, Visit};
 use super::resume::{Recipe, Resumed};
-use super::store::{self, Store};
+use super::store::{self, HOMES, Store, WORKSPACES};
 use super::stored::{self, Stored};
 use crate::dirs;
 use crate::engine::{self, Tools};
@@ -66,6 +66,8 @@ pub(super) struct Common {
     /// Absent where a workspace exists already.
     pub survey: Option<Survey>,
     pub resumed: Option<Resumed>,
+    /// What the policy asks for and does not get, for the evidence.
+    pub gaps: Vec<String>,
 }
 
 pub(super) enum Site {
@@ -99,16 +101,26 @@ pub fn prepare(mut request: Request, progress: &dyn Fn(String)) -> Result<Prepar
     let root = checkout.root.clone();
     let sources = Sources::new(&host, &root, store.dir_of(&id).join(stored::SCRATCH))?;
     let grants = recipe.policy.grant.clone();
-    let mut common =
-        Common { request, id, store, checkout, recipe, engine, grants, survey: None, resumed };
+    let mut common = Common {
+        request,
+        id,
+        store,
+        checkout,
+        recipe,
+        engine,
+        grants,
+        survey: None,
+        resumed,
+        gaps: Vec::new(),
+    };
 
     let workspace = common.plan_workspace(&host)?;
     let mut notes: Vec<_> = common.survey.iter().flat_map(Survey::notes).collect();
-    for readings in hidden_by_flags {
-        if common.survey.as_ref().is_some_and(|survey| !survey.leaves_out_any(&readings)) {
-            notes.push(format!("--hide {} hides nothing", shell_word(&readings[0])));
-        }
-    }
+    common.gaps = common.idle_hide_patterns(&hidden_by_flags);
+    notes.extend(common.gaps.clone());
+    notes.extend(
+        common.store.interrupted_applies(Some(&root))?.iter().map(Stored::interrupted_note),
+    );
     if common.resumed.is_some() && common.request.policy_file.is_none() {
         notes.extend(common.recipe.outdated(&root));
     }
@@ -142,6 +154,34 @@ impl Common {
         self.store.dir_of(&self.id)
     }
 
+    pub fn workspace_id(&self) -> &str {
+        self.resumed.as_ref().map_or(&self.id, |resumed| &resumed.stored.marker().workspace)
+    }
+
+    pub fn workspace_dir(&self) -> PathBuf {
+        self.store.root().join(WORKSPACES).join(self.workspace_id())
+    }
+
+    pub fn home_dir(&self) -> PathBuf {
+        self.store.root().join(HOMES).join(self.workspace_id())
+    }
+
+    /// A line for each `hide` pattern that matches nothing. A flag may have several readings.
+    fn idle_hide_patterns(&self, from_flags: &[Vec<String>]) -> Vec<String> {
+        let Some(survey) = &self.survey else { return Vec::new() };
+        let is_from_file = |glob: &&String| {
+            !glob.starts_with('!') && !from_flags.iter().flatten().any(|flag| flag == *glob)
+        };
+        let from_files = self.recipe.policy.filesystem.hide.iter().filter(is_from_file);
+        let from_files = from_files.map(|glob| ("the policy's hide", std::slice::from_ref(glob)));
+        (from_flags.iter().map(|readings| ("--hide", &readings[..])).chain(from_files))
+            .filter(|(_, readings)| !survey.leaves_out_any(readings))
+            .map(|(source, readings)| {
+                format!("{source} {} hides nothing", shell_word(&readings[0]))
+            })
+            .collect()
+    }
+
     /// The working directory, relative to the top of the checkout.
     pub fn within(&self) -> &Path {
         self.checkout.cwd.strip_prefix(&self.checkout.root).unwrap_or("".as_ref())
@@ -159,10 +199,8 @@ impl Common {
                 if placement == Placement::InPlace { &tree } else { &self.checkout.root }.clone();
             return Ok(Mounts { tree, target, caches: Vec::new(), borrowed: Vec::new() });
         }
-        let kept = self
-            .resumed
-            .as_ref()
-            .map(|resumed| resumed.mounts(&self.dir(), placement, &self.checkout.cwd));
+        let kept =
+            self.resumed.as_ref().map(|resumed| resumed.mounts(placement, &self.checkout.cwd));
         if let Some(mounts) = kept.transpose()?.flatten() {
             return Ok(mounts);
         }
@@ -180,7 +218,7 @@ impl Common {
             },
             throwaway: self.request.remove,
         };
-        let dir = self.dir().join(stored::WORKSPACE);
+        let dir = self.workspace_dir();
         Ok(self.survey.insert(Survey::take(&self.checkout, &options)?).mounts(&dir))
     }
 }

@@ -8,7 +8,7 @@ use super::evidence::{Evidence, Settlement, State};
 use super::remote::Away;
 use super::roster::{self, Entry, Part};
 use super::scan::{Members, Namespace};
-use crate::error::{Context, Result};
+use crate::error::{Context, ErrorKind, Result};
 use crate::host::process::Identity;
 use crate::relay;
 
@@ -18,20 +18,29 @@ const KEEPER_PATIENCE: Duration = Duration::from_secs(5);
 impl Stored {
     /// Scans for an `unknown` attempt's processes and ends them. Any other is left as it is.
     pub async fn reconcile(&self) -> Result<Evidence> {
-        let seen = self.evidence()?;
-        if seen.state != State::Unknown {
+        let seen = match self.evidence() {
+            Err(error) if error.kind() == ErrorKind::Damaged => {
+                return self.settle_without_record().await.and(Err(error));
+            }
+            seen => seen?,
+        };
+        match seen.state {
+            State::Unknown => {}
             // Its supervisor may have died between the record and the listing.
-            return self.list_if_settled(&seen).map(|()| seen);
+            State::Settled => return self.list_as_settled().map(|()| seen),
+            _ => return Ok(seen),
         }
         let _lock = self.lock()?;
         let mut evidence = self.evidence()?;
         if evidence.state == State::Settled {
             return Ok(evidence);
         }
-        let entries = roster::read(&self.dir())?;
-        let mut settlement = end(&entries).await.context("cannot scan /proc")?;
+        let mut settlement = self.end_processes().await?;
+        self.store().free_ballast_if_full();
         evidence.outcome = Some(evidence.outcome());
-        evidence.relay = Some(relay::reconcile(&self.relay_dir())?);
+        evidence.relay = Some(relay::reconcile(&self.relay_dir()).map_err(|error| {
+            error.remedy(format!("make room, then run `immure reconcile {}`", self.label()))
+        })?);
         let mut away = None;
         if let Some(host) = evidence.remote.clone().filter(|_| settlement.survivors.is_empty()) {
             let collect = async {
@@ -49,6 +58,26 @@ impl Stored {
             away.leave(self, evidence.state == State::Settled).await;
         }
         Ok(evidence)
+    }
+
+    /// Kills the processes that the attempt recorded, and scans for any that are left.
+    pub(super) async fn end_processes(&self) -> Result<Settlement> {
+        end(&roster::read(&self.dir())?).await.context("cannot scan /proc")
+    }
+
+    /// Lists an attempt with a damaged record as settled, if its processes can be ruled out.
+    async fn settle_without_record(&self) -> Result<()> {
+        if self.is_live() {
+            return Ok(());
+        }
+        let _lock = self.lock()?;
+        let knows_init = roster::read(&self.dir())?.iter().any(|entry| entry.part == Part::Init);
+        let booted = procfs::boot_time_secs().map_or(0, |time| u128::from(time) * 1_000_000_000);
+        let is_empty = self.end_processes().await?.survivors.is_empty();
+        match is_empty && (knows_init || self.marker().created < booted) {
+            true => self.list_as_settled(),
+            false => Ok(()),
+        }
     }
 }
 

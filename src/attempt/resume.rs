@@ -1,18 +1,19 @@
 //! Going on from a settled attempt, with its policy, its workspace and its home.
 
 use std::fs;
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::Evidence;
 use super::prepare::{self, Request};
-use super::stored::{HOME, Settled, Stored, WORKSPACE};
-use crate::error::{Context, Error, Result};
+use super::stored::{Settled, Stored};
+use crate::error::{Context, Error, ErrorKind, Result};
 use crate::policy::file::SettingsFile;
 use crate::policy::trust::Consent;
 use crate::policy::{FILE_NAME, Filesystem, Loaded, Policy, PolicyFile};
-use crate::workspace::{self, Checkout, Mounts, Placement, Workspace};
+use crate::relay;
+use crate::workspace::{self, Checkout, Mounts, Placement};
 
 /// It can hold the values of `--env`, so it never leaves this user's state.
 pub const RECIPE: &str = "recipe.json";
@@ -53,34 +54,57 @@ impl Recipe {
     }
 }
 
+/// The attempt that is being resumed, locked against other commands.
 pub struct Resumed {
     pub stored: Stored,
-    settled: Settled,
-    /// Those of its home and workspace that it kept.
-    parts: Vec<&'static str>,
+    pub evidence: Evidence,
+    _settled: Settled,
+    /// Those of its home and workspace that it did not keep, and that the new attempt makes.
+    absent: Vec<PathBuf>,
 }
 
 impl Resumed {
     pub fn claim(stored: Stored) -> Result<Self> {
         let settled = stored.settled()?;
-        let mut parts = vec![HOME, WORKSPACE];
-        parts.retain(|part| stored.dir().join(part).exists());
-        match &settled.evidence.resumed_by {
-            None => Ok(Self { stored, settled, parts }),
-            Some(next) => {
-                Err(Error::new(format!("the attempt {} was resumed already", stored.id()))
-                    .because(format!("its workspace and home now belong to {next}"))
-                    .remedy(format!("resume that one: `immure resume {next}`")))
-            }
+        if let Some(next) = stored.successor()? {
+            return Err(ErrorKind::WrongState
+                .error(format!("the attempt {} was resumed already", stored.id()))
+                .because(format!("its workspace and home now belong to {next}"))
+                .remedy(format!("resume that one: `immure resume {next}`")));
         }
+        let evidence = stored.evidence()?;
+        stored.migrate(&settled)?;
+        let absent = stored.files().into_iter().filter(|part| !part.exists()).collect();
+        Ok(Self { stored, evidence, _settled: settled, absent })
     }
 
     pub fn name(&self) -> Option<String> {
-        self.settled.evidence.name.clone()
+        self.evidence.name.clone()
     }
 
     pub fn remote(&self) -> Option<String> {
-        self.settled.evidence.remote.clone()
+        self.evidence.remote.clone()
+    }
+
+    /// The receipt logs that hold the grants spent so far, newest first.
+    ///
+    /// A log carries on all that its attempt inherited. Those of release 0.1 did not, so behind
+    /// such an attempt the earlier ones are read too, as far as they are still there.
+    pub fn receipt_logs(&self) -> Result<Vec<relay::EarlierLog>> {
+        let (mut logs, mut next) = (Vec::new(), Some((self.stored.clone(), self.evidence.clone())));
+        while let Some((stored, evidence)) = next.take() {
+            let head = evidence.relay.and_then(|summary| summary.head);
+            logs.push(relay::EarlierLog { dir: stored.relay_dir(), head });
+            if let (None, Some(id)) = (evidence.workspace, evidence.resumed_from) {
+                let precedes =
+                    |other: &Stored| other.id() == id && other.marker() < stored.marker();
+                let earlier = stored.store().all()?.into_iter().find(precedes);
+                next = earlier
+                    .map(|one| one.evidence().map(|evidence| (one, evidence)))
+                    .transpose()?;
+            }
+        }
+        Ok(logs)
     }
 
     /// The earlier policy under the new flags, unless a policy file is named in its place.
@@ -92,7 +116,7 @@ impl Resumed {
         if recipe.version > VERSION {
             return Err(Error::new("a later immure made this attempt").remedy("upgrade immure"));
         }
-        let root = Path::new(&self.settled.evidence.checkout);
+        let root = Path::new(&self.evidence.checkout);
         let mut checkout = Checkout::discover(root)?;
         (checkout.root, checkout.cwd) = (
             root.into(),
@@ -122,48 +146,28 @@ impl Resumed {
         Ok((checkout, recipe))
     }
 
-    /// The workspace's mounts as they will be once it has moved into `dir`, if one was kept.
-    pub fn mounts(&self, dir: &Path, placement: Placement, cwd: &Path) -> Result<Option<Mounts>> {
-        let Some(kept) = Workspace::open(&self.stored.workspace_dir())? else { return Ok(None) };
+    /// The mounts of the workspace, if one was kept.
+    pub fn mounts(&self, placement: Placement, cwd: &Path) -> Result<Option<Mounts>> {
+        let Some(kept) = self.stored.workspace()? else { return Ok(None) };
         if placement == Placement::Portable && self.remote().is_none() {
             return Err(Error::new("an attempt that ran on this host cannot go on elsewhere")
                 .because("its workspace borrows the checkout's git objects")
                 .remedy("apply its work, and start a new attempt with --remote"));
         }
-        let mut mounts = kept.mounts(placement, cwd)?;
+        let mounts = kept.mounts(placement, cwd)?;
         for cache in &mounts.caches {
             // A volatile overlay leaves a mark there that bars the next mount.
             workspace::remove_tree(&cache.work.join("work"))?;
         }
-        let old = self.stored.dir();
-        let halves = mounts.caches.iter_mut().flat_map(|cache| [&mut cache.upper, &mut cache.work]);
-        for path in halves.chain([&mut mounts.tree, &mut mounts.target]) {
-            if let Ok(rest) = path.strip_prefix(&old) {
-                *path = dir.join(rest);
-            }
-        }
         Ok(Some(mounts))
     }
 
-    pub fn hand_over(&self, to: &Stored, with_workspace: bool) -> Result<()> {
-        self.record(Some(to))?;
-        let parts = if with_workspace { &[HOME, WORKSPACE][..] } else { &[HOME] };
-        parts.iter().try_for_each(|part| move_part(&self.stored, to, part))
-    }
-
-    /// Undoes [`Self::hand_over`] for an attempt whose worker never ran.
-    pub fn take_back(&self, from: &Stored) -> Result<()> {
-        let lacks = |part: &&&str| !self.stored.dir().join(part).exists();
-        self.parts.iter().filter(lacks).try_for_each(|part| move_part(from, &self.stored, part))?;
-        self.record(None)
-    }
-
-    fn record(&self, next: Option<&Stored>) -> Result<()> {
-        let mut evidence = self.settled.evidence.clone();
-        if let Some(next) = next {
-            (evidence.resumed_by, evidence.size) = (Some(next.id().to_owned()), None);
+    /// Removes a successor whose worker never ran, so that all is as before the resume.
+    pub fn take_back(&self, successor: &Stored) -> Result<()> {
+        if self.stored.evidence()?.resumed_by.is_some() {
+            self.stored.write(&self.evidence)?;
         }
-        self.stored.write(&evidence)
+        successor.erase(&self.absent)
     }
 }
 
@@ -184,11 +188,4 @@ fn changed_key(old: &Filesystem, new: &Filesystem) -> Option<&'static str> {
         ("history", old.history.unwrap_or(true) != new.history.unwrap_or(true)),
     ];
     changes.into_iter().find_map(|(key, changed)| changed.then_some(key))
-}
-
-fn move_part(from: &Stored, to: &Stored, part: &str) -> Result<()> {
-    match fs::rename(from.dir().join(part), to.dir().join(part)) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-        moved => moved.with_context(|| format!("cannot move the {part} of {}", from.id())),
-    }
 }

@@ -129,6 +129,10 @@ impl Members {
         Ok(scan)
     }
 
+    pub fn pids(&self) -> io::Result<Vec<i32>> {
+        self.scan(|_, _, _| ()).map(|scan| [scan.inside, scan.others].concat())
+    }
+
     pub fn is_helper(&self, pid: i32) -> bool {
         let has = |held: &Namespace| File::open("/proc").and_then(|proc| held.has(&proc, pid));
         self.engine.as_ref().is_some_and(|held| has(held).is_ok_and(|has| has == Some(true)))

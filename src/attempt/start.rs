@@ -5,6 +5,7 @@ use std::io::PipeReader;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use tokio::sync::watch;
@@ -17,9 +18,10 @@ use super::live::{Live, Phase, Stop, Stopper};
 use super::prepare::{Common, Prepared, Site};
 use super::roster::{Part, Roster};
 use super::session::{Pending, Session};
+use super::store::{ATTEMPTS, HOMES, WORKSPACES};
 use super::stored::{self, Stored};
 use super::supervisor::Supervisor;
-use super::{Confinement, control, lockdown, publish, resume};
+use super::{Confinement, control, lockdown, publish};
 use crate::engine::Tools;
 use crate::error::{Context, Error, Result};
 use crate::host::process::Identity;
@@ -28,6 +30,7 @@ use crate::policy::grant::GrantKind;
 use crate::policy::preset::MODEL_GRANT;
 use crate::relay::{self, Relay};
 use crate::terminal::WindowSize;
+use crate::workspace;
 
 /// How an attempt is joined to its caller.
 pub struct Wiring {
@@ -65,14 +68,19 @@ impl Prepared {
             }
             Site::Away(outing) => common.first_evidence(outing.limits.clone())?,
         };
-        let relay = common.open_relay(&evidence, &announcer, &roster).await?;
+        let [(stdout, output), (stderr, errors)] = [pipe()?, pipe()?];
+        let stdio = [wiring.stdin.into(), output.into(), errors.into()];
         let mut published = Vec::new();
         for port in common.recipe.policy.publish.iter().filter(|_| common.request.visit.is_none()) {
             published.push((*port, publish::bind(*port).await?));
         }
-        let [(stdout, output), (stderr, errors)] = [pipe()?, pipe()?];
-        let stdio = [wiring.stdin.into(), output.into(), errors.into()];
-        let (stored, lock) = common.store.create(&evidence)?;
+        let record = async {
+            let relay = common.open_relay(&evidence, &announcer, &roster).await?;
+            Ok((relay, common.store.create(&evidence, &common.recipe)?))
+        };
+        let leave_nothing = |_: &Error| drop(workspace::remove_tree(&common.dir()));
+        let (relay, (stored, lock)) = record.await.inspect_err(leave_nothing)?;
+        common.store.keep_ballast();
         announcer.lifecycle(Lifecycle::Starting);
         let live = Arc::new(Live {
             stored: stored.clone(),
@@ -122,11 +130,8 @@ impl Starting {
         &self.supervisor.stored
     }
 
-    /// Takes a resumed attempt's work over, or starts copying the checkout on a thread.
+    /// Starts copying the checkout on a thread, unless a resumed attempt kept its workspace.
     pub fn begin_workspace(&mut self) -> Result<()> {
-        if let Some(resumed) = &self.common.resumed {
-            resumed.hand_over(self.stored(), self.common.survey.is_none())?;
-        }
         if let Some(survey) = self.common.survey.take() {
             let (dir, confinement) =
                 (self.stored().workspace_dir(), Confinement::of(&self.supervisor.evidence));
@@ -148,7 +153,7 @@ impl Starting {
         let socket = control::bind(&self.stored().dir())?;
         self.supervisor.control =
             Some(tokio::spawn(control::serve(socket, self.supervisor.live.clone())));
-        self.stored().keep(resume::RECIPE, &self.common.recipe)
+        Ok(())
     }
 
     /// The last checks before the worker is let go.
@@ -184,12 +189,17 @@ impl Common {
             dir: self.dir().join(stored::RELAY),
             attempt: evidence.name.clone().unwrap_or_else(|| self.id.clone()),
             checkout: self.checkout.root.clone(),
-            forbidden: writable.chain([self.store.root().join("attempts")]).collect(),
+            forbidden: writable
+                .chain([ATTEMPTS, WORKSPACES, HOMES].map(|kind| self.store.root().join(kind)))
+                .collect(),
             init: crate::init::install(self.store.root())?,
             grants: self.grants.clone(),
             settings: self.recipe.policy.relay.clone(),
             ask: self.request.ask.then_some(relay::ASK_WAIT),
-            inherit: self.resumed.as_ref().map(|resumed| resumed.stored.relay_dir()),
+            inherit: self
+                .resumed
+                .as_ref()
+                .map_or(Ok(Vec::new()), |resumed| resumed.receipt_logs())?,
             on_event: Box::new(move |event| announcer.announce(Happening::Relay(event))),
             on_command: Box::new(move |pid| roster.add(Part::Command, pid as i32).map(drop)),
         })
@@ -197,6 +207,10 @@ impl Common {
     }
 
     fn first_evidence(&self, limits: Limits) -> Result<Evidence> {
+        // A successor must sort after its predecessor, even if the clock was set back.
+        let earlier = self.resumed.as_ref().map(|resumed| resumed.evidence.created);
+        let earliest =
+            earlier.and_then(|created| created.checked_add(Duration::from_nanos(1)).ok());
         Ok(Evidence {
             version: evidence::VERSION,
             id: self.id.clone(),
@@ -207,11 +221,11 @@ impl Common {
             outcome: None,
             command: evidence::words(&self.request.command),
             checkout: self.checkout.root.to_string_lossy().into(),
-            created: Timestamp::now(),
+            created: Timestamp::now().max(earliest.unwrap_or_default()),
             started: None,
             ended: None,
             immure: env!("CARGO_PKG_VERSION").into(),
-            init_sha256: crate::init::SHA256.into(),
+            init_sha256: String::new(),
             tools: Vec::new(),
             image: None,
             policy_files: self.recipe.files.clone(),
@@ -220,11 +234,13 @@ impl Common {
             axes: BTreeMap::new(),
             observed: None,
             reported: None,
-            gaps: Vec::new(),
+            gaps: self.gaps.clone(),
             settlement: None,
             relay: None,
             changes: None,
             size: None,
+            workspace: Some(self.workspace_id().into()),
+            home_repositories: Vec::new(),
             resumed_from: self.resumed.as_ref().map(|resumed| resumed.stored.id().to_owned()),
             resumed_by: None,
         })

@@ -3,19 +3,29 @@
 //! Each attempt has a directory under `attempts/`, and an empty marker whose name says when, where
 //! and as what it was made. The marker moves from `live/` to `done/` at settlement, so finding and
 //! listing read no record that they do not show.
+//!
+//! The worker's files lie apart, under `workspaces/` and `homes/`, by the id of the first attempt
+//! in a chain of resumes. The newest attempt of the chain owns them. So making the marker is the
+//! one step by which a resume takes effect.
 
 use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use super::evidence::Evidence;
+use super::resume::{RECIPE, Recipe};
 use super::stored::Stored;
 use crate::error::{Context, Error, Result};
-use crate::workspace::Checkout;
+use crate::workspace::{self, Checkout};
 use crate::{dirs, host, text};
 
 pub const LAST: &str = "last";
 const LONGEST_NAME: usize = 64;
+pub const ATTEMPTS: &str = "attempts";
+pub const WORKSPACES: &str = "workspaces";
+pub const HOMES: &str = "homes";
+pub const LIVE: &str = "live";
+pub const DONE: &str = "done";
 
 #[derive(Debug, Clone)]
 pub struct Store {
@@ -32,8 +42,10 @@ pub enum Intent {
 /// The fields are in the order in which markers sort.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Marker {
-    created: u128,
+    /// In nanoseconds of Unix time.
+    pub created: u128,
     pub id: String,
+    pub workspace: String,
     checkout: String,
     name: String,
 }
@@ -43,6 +55,7 @@ impl Marker {
         Self {
             created: evidence.created.as_nanosecond().unsigned_abs(),
             id: evidence.id.clone(),
+            workspace: evidence.workspace.clone().unwrap_or_else(|| evidence.id.clone()),
             checkout: checkout_key(evidence.checkout.as_ref()),
             name: evidence.name.clone().unwrap_or_default(),
         }
@@ -51,8 +64,13 @@ impl Marker {
     fn parse(file: &str) -> Option<Self> {
         let mut parts = file.splitn(4, '.');
         let created = parts.next()?.parse().ok()?;
+        let ids = parts.next()?;
+        let (id, workspace) = ids.split_once('+').unwrap_or((ids, ids));
+        // These become paths that `rm` deletes.
+        let is_id = |id: &str| !id.is_empty() && id.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let [id, workspace] = [id, workspace].map(|id| is_id(id).then(|| id.to_owned()));
         let mut next = || parts.next().map(str::to_owned);
-        Some(Self { created, id: next()?, checkout: next()?, name: next()? })
+        Some(Self { created, id: id?, workspace: workspace?, checkout: next()?, name: next()? })
     }
 
     pub fn name(&self) -> Option<&str> {
@@ -60,7 +78,9 @@ impl Marker {
     }
 
     pub fn file(&self) -> String {
-        format!("{}.{}.{}.{}", self.created, self.id, self.checkout, self.name)
+        let Self { created, id, workspace, checkout, name } = self;
+        let workspace = if workspace == id { String::new() } else { format!("+{workspace}") };
+        format!("{created}.{id}{workspace}.{checkout}.{name}")
     }
 }
 
@@ -82,28 +102,43 @@ impl Store {
     }
 
     pub fn dir_of(&self, id: &str) -> PathBuf {
-        self.root.join("attempts").join(id)
+        self.root.join(ATTEMPTS).join(id)
     }
 
     /// Records a new attempt, and returns the lock that says its supervisor lives.
-    pub fn create(&self, evidence: &Evidence) -> Result<(Stored, File)> {
+    pub fn create(&self, evidence: &Evidence, recipe: &Recipe) -> Result<(Stored, File)> {
         let stored = Stored::new(self.clone(), Marker::of(evidence));
         let _names = evidence.name.as_deref().map(|name| self.reserve(name)).transpose()?;
-        let create = || {
-            dirs::create_private(&stored.dir())?;
-            let lock = stored.lock()?;
-            stored.write_draft(evidence)?;
-            let marker = self.root.join("live").join(stored.marker().file());
-            if File::create(&marker).is_err() {
-                ["live", "done"]
-                    .iter()
-                    .try_for_each(|name| dirs::create_private(&self.root.join(name)))?;
-                File::create(&marker).context("cannot list the attempt")?;
-            }
-            Ok(lock)
-        };
-        let lock = create().inspect_err(|_: &Error| drop(fs::remove_dir_all(stored.dir())))?;
+        dirs::create_private(&stored.dir())?;
+        let lock = stored.lock()?;
+        stored.keep(RECIPE, recipe)?;
+        stored.write_draft(evidence)?;
+        self.list_as_live(stored.marker())?;
         Ok((stored, lock))
+    }
+
+    pub(super) fn list_as_live(&self, marker: &Marker) -> Result<()> {
+        let path = self.root.join(LIVE).join(marker.file());
+        if File::create(&path).is_err() {
+            [DONE, LIVE].iter().try_for_each(|name| dirs::create_private(&self.root.join(name)))?;
+            File::create(&path).context("cannot list the attempt")?;
+        }
+        Ok(())
+    }
+
+    /// The attempts whose apply was interrupted. With `checkout`, only those of that checkout.
+    pub fn interrupted_applies(&self, checkout: Option<&Path>) -> Result<Vec<Stored>> {
+        if checkout.is_some_and(|checkout| !workspace::has_staging_directory(checkout)) {
+            return Ok(Vec::new());
+        }
+        let (key, mut all) = (checkout.map(checkout_key), self.all()?);
+        all.retain(|stored| {
+            key.as_ref().is_none_or(|key| *key == stored.marker().checkout)
+                && workspace::has_open_journal(&stored.workspace_dir())
+                && stored.successor().is_ok_and(|next| next.is_none())
+                && (stored.is_live() || !stored.is_locked())
+        });
+        Ok(all)
     }
 
     /// A name is free unless a live attempt has it. The lock keeps it so until the marker is made.
@@ -121,13 +156,13 @@ impl Store {
 
     /// Live and unknown attempts, oldest first.
     pub fn unsettled(&self) -> Result<Vec<Stored>> {
-        self.list(&["live"])
+        self.list(&[LIVE])
     }
 
     /// Oldest first.
     pub fn all(&self) -> Result<Vec<Stored>> {
         // In this order, a marker that moves meanwhile is seen twice and never missed.
-        self.list(&["live", "done"])
+        self.list(&[LIVE, DONE])
     }
 
     fn list(&self, places: &[&str]) -> Result<Vec<Stored>> {
@@ -190,7 +225,7 @@ impl Store {
                     .remedy(format!("name one: {}", live[..live.len().min(8)].join(", "))));
             }
         }
-        self.all()?.into_iter().rfind(|one| here(one) && one.dir().exists()).ok_or_else(|| {
+        self.all()?.into_iter().rfind(|one| here(one) && one.exists()).ok_or_else(|| {
             Error::new(format!("there is no attempt of {}", root.display()))
                 .remedy("start one with `immure run`, or name one from `immure ps --all`")
         })

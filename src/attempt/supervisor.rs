@@ -8,15 +8,16 @@ use jiff::Timestamp;
 use tokio::task::{JoinHandle, JoinSet};
 
 use super::cell::Cell;
+use super::disk::DiskWatch;
 use super::events::{Announcer, Lifecycle};
 use super::evidence::{Evidence, Outcome, OutcomeKind, Settlement, State};
 use super::live::{Live, Phase, Stop};
 use super::mount_points::Home;
 use super::remote::Away;
 use super::resume::Resumed;
-use super::stored::{HOME, Stored, WORKSPACE};
+use super::stored::{self, Stored};
 use crate::error::{Context, Error, Result};
-use crate::{relay, workspace};
+use crate::relay;
 
 pub(super) struct Supervisor {
     pub stored: Stored,
@@ -29,8 +30,8 @@ pub(super) struct Supervisor {
     pub control: Option<JoinHandle<()>>,
     lock: File,
     remove: bool,
-    /// What the attempt took on disk before the worker ran.
-    pub size_at_start: u64,
+    pub passed_gate: bool,
+    pub disk: Option<DiskWatch>,
 }
 
 impl Supervisor {
@@ -53,7 +54,8 @@ impl Supervisor {
             control: None,
             lock,
             remove,
-            size_at_start: 0,
+            passed_gate: false,
+            disk: None,
         }
     }
 
@@ -62,9 +64,7 @@ impl Supervisor {
     }
 
     pub fn record_running(&mut self) -> Result<()> {
-        if self.evidence.limits.disk.is_some() {
-            self.size_at_start = workspace::disk_usage(&self.stored.dir());
-        }
+        self.stored.record_succession()?;
         (self.evidence.state, self.evidence.started) = (State::Running, Some(Timestamp::now()));
         self.stored.write_draft(&self.evidence)
     }
@@ -73,10 +73,14 @@ impl Supervisor {
     pub async fn abandon(mut self, outcome: Outcome, resumed: Option<&Resumed>) {
         (self.evidence.started, self.evidence.axes) = Default::default();
         let _ = self.settle(Stop { outcome, grace: Some(Duration::ZERO) }).await;
-        self.remove |= self.evidence.observed.is_none();
-        // Work that could not be moved back must stay where it is.
-        self.remove &= resumed.is_none_or(|resumed| resumed.take_back(&self.stored).is_ok());
-        let recorded = self.record();
+        let is_settled = self.evidence.state == State::Settled;
+        // Only the gate has something to say that the error does not.
+        let gate_refused = self.evidence.observed.is_some() && !self.passed_gate;
+        let recorded = match resumed {
+            Some(resumed) if is_settled => resumed.take_back(&self.stored),
+            None if !gate_refused && is_settled => self.stored.erase(&self.stored.files()),
+            _ => self.record(),
+        };
         self.leave(recorded.is_ok()).await;
     }
 
@@ -98,6 +102,7 @@ impl Supervisor {
             };
         }
         self.evidence.outcome = Some(outcome);
+        self.stored.store().free_ballast_if_full();
         self.evidence.relay = Some(self.live.relay.shutdown().await);
         let grace = grace.unwrap_or(self.evidence.limits.grace.0);
         #[cfg(test_hooks)]
@@ -109,11 +114,11 @@ impl Supervisor {
         let goes_now = self.remove
             && grace.is_zero()
             && self.cell.is_some()
+            && self.evidence.limits.disk.is_none()
             && self.evidence.started.is_some();
         let mut discards = JoinSet::new();
-        for tree in [WORKSPACE, HOME].into_iter().filter(|_| goes_now) {
-            let tree = self.stored.dir().join(tree);
-            discards.spawn_blocking(move || workspace::remove_tree(&tree));
+        for tree in self.stored.files().into_iter().filter(|_| goes_now) {
+            discards.spawn_blocking(move || stored::discard(&tree));
         }
         let settlement = match self.cell.take() {
             None => match (&self.away, self.evidence.remote.clone()) {
@@ -138,7 +143,7 @@ impl Supervisor {
 
     pub fn record(&mut self) -> Result<()> {
         if self.remove && self.evidence.state == State::Settled {
-            return self.stored.erase();
+            return self.stored.erase(&self.stored.files());
         }
         let home_is_untouched = self.home.as_ref().is_some_and(Home::is_untouched);
         let receipts = self.close_receipts();

@@ -8,17 +8,18 @@ use super::{Digest, EVIDENCE, MANIFEST, Manifest, PATCH, RECEIPTS, SIGNATURE, VE
 use crate::attempt::Stored;
 use crate::error::{Context, Error, Result};
 
-/// Replaces `output` only once the whole bundle is written.
-pub fn export(attempt: &Stored, output: &Path, key: Option<&Path>) -> Result<Manifest> {
+/// Replaces `output` only once the whole bundle is written. Also says whether its patch is complete.
+pub fn export(attempt: &Stored, output: &Path, key: Option<&Path>) -> Result<(Manifest, bool)> {
     // Held to the end, so that nothing resumes or removes the attempt meanwhile.
-    let settled = attempt.settled().context("only a settled attempt can be exported")?;
+    let _settled = attempt.settled().context("only a settled attempt can be exported")?;
     let unwritable = || format!("cannot write {}", output.display());
     if output == Path::new("-") || output.metadata().is_ok_and(|found| !found.is_file()) {
         return Err(Error::new(unwritable())
             .because("it is not a regular file")
             .remedy("name a file with -o"));
     }
-    let (files, notes) = gather(attempt, settled.evidence.resumed_by.as_deref())?;
+    attempt.evidence()?;
+    let (files, notes, is_complete) = gather(attempt)?;
     let parent =
         output.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let mut staged = tempfile::NamedTempFile::new_in(parent)
@@ -27,12 +28,12 @@ pub fn export(attempt: &Stored, output: &Path, key: Option<&Path>) -> Result<Man
     let manifest = pack(attempt.id(), files, notes, key, BufWriter::new(&mut staged))
         .with_context(unwritable)?;
     staged.persist(output).with_context(unwritable)?;
-    Ok(manifest)
+    Ok((manifest, is_complete))
 }
 
 type Named<T> = Vec<(&'static str, T)>;
 
-fn gather(attempt: &Stored, resumed_by: Option<&str>) -> Result<(Named<File>, Vec<String>)> {
+fn gather(attempt: &Stored) -> Result<(Named<File>, Vec<String>, bool)> {
     let mut files = Vec::new();
     let records = [EVIDENCE, "plan.json", "spec.json"].map(|name| (name, attempt.dir().join(name)));
     for (name, path) in
@@ -47,19 +48,24 @@ fn gather(attempt: &Stored, resumed_by: Option<&str>) -> Result<(Named<File>, Ve
             }
         }
     }
-    if let Some(next) = resumed_by {
+    if let Some(next) = attempt.successor()? {
         return Ok((
             files,
             vec![format!("there is no patch: the attempt {next} has the workspace")],
+            true,
         ));
     }
     let Some(workspace) = attempt.workspace()? else {
-        return Ok((files, vec!["there is no patch: the attempt keeps no workspace".to_owned()]));
+        return Ok((
+            files,
+            vec!["there is no patch: the attempt keeps no workspace".to_owned()],
+            true,
+        ));
     };
     let mut patch = BufWriter::new(tempfile::tempfile().context("cannot make a temporary file")?);
-    let notes = workspace.write_patch(&mut patch)?;
+    let (notes, is_complete) = workspace.write_patch(&mut patch)?;
     files.push((PATCH, patch.into_inner().context("cannot write the patch")?));
-    Ok((files, notes))
+    Ok((files, notes, is_complete))
 }
 
 pub(super) fn pack(

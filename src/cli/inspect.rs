@@ -127,6 +127,7 @@ fn limits(limits: &Limits) -> String {
     ];
     parts.extend(limits.cpus.map(|cpus| format!("{cpus} CPUs")));
     parts.extend(limits.disk.map(|size| format!("{size} of disk")));
+    parts.extend(limits.reserve.map(|size| format!("{size} of the disk reserved")));
     parts.extend(limits.timeout.map(|span| format!("timeout {span}")));
     format!(
         "{}: {}",

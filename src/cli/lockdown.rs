@@ -53,7 +53,7 @@ async fn stop_all(store: &Store) -> Result<(Vec<String>, u8)> {
                 .await
                 .and_then(|evidence| summary::status(&stored, &evidence))
             {
-                Err(error) if stored.dir().exists() => Err(error),
+                Err(error) if stored.exists() => Err(error),
                 _ => Ok(stored.id().to_owned()),
             }
         });

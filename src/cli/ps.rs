@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::policy::EngineKind;
 use crate::text::shell_word;
 use crate::units::Size;
-use crate::workspace::{self, Changes};
+use crate::workspace::Changes;
 
 const LONGEST_COMMAND: usize = 40;
 
@@ -44,6 +44,7 @@ pub fn run(args: Args) -> Result<u8> {
     let attempts = if args.all { store.all()? } else { store.unsettled()? };
     let rows = attempts.iter().rev().filter_map(|stored| row(stored, args.all));
     let rows: Vec<Row> = rows.filter(|row| args.all || row.state != State::Settled).collect();
+    store.interrupted_applies(None)?.iter().map(Stored::interrupted_note).for_each(output::say);
     if args.json {
         return output::json(&rows).map(|()| 0);
     }
@@ -74,10 +75,10 @@ pub fn run(args: Args) -> Result<u8> {
 fn row(stored: &Stored, measure: bool) -> Option<Row> {
     match stored.read(|row: &mut Row| (row.version, &mut row.state)) {
         Ok(row) if measure && row.size.is_none() => {
-            Some(Row { size: Some(workspace::disk_usage(&stored.dir())), ..row })
+            Some(Row { size: Some(stored.disk_usage()), ..row })
         }
         Ok(row) => Some(row),
-        Err(error) => stored.dir().exists().then(|| output::say(error)).and(None),
+        Err(error) => stored.exists().then(|| output::say(error)).and(None),
     }
 }
 

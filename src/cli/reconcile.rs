@@ -29,7 +29,7 @@ pub fn run(args: Args) -> Result<u8> {
             status
         });
         // An attempt that was removed meanwhile needs no settling.
-        if let (Err(error), true) = (settled, stored.dir().exists()) {
+        if let (Err(error), true) = (settled, stored.exists()) {
             output::say(error);
             status = REFUSED;
         }

@@ -27,16 +27,8 @@ pub fn run(args: Args) -> Result<u8> {
     let (attempts, mut seen) = (attempts.collect::<Result<Vec<_>>>()?, HashSet::new());
     for stored in attempts.iter().filter(|stored| seen.insert(stored.id())) {
         match runtime::block_on(stored.remove(args.force)) {
-            Ok(unsettled) => {
-                if let Some(error) = unsettled {
-                    let remedy = format!(
-                        "once that host is back, remove guests/{} from immure's state there",
-                        stored.id()
-                    );
-                    output::say(
-                        error.within("the other host may still hold its work").remedy(remedy),
-                    );
-                }
+            Ok(warnings) => {
+                warnings.into_iter().for_each(output::say);
                 removed.push(stored.id().to_owned());
             }
             Err(error) => {

@@ -24,7 +24,7 @@ pub fn run(args: Args) -> Result<u8> {
     if args.json {
         output::json(&evidence)?;
     } else {
-        summary::say(&stored, &evidence, !stored.dir().exists(), false, false)?;
+        summary::say(&stored, &evidence, !stored.exists(), false, false)?;
     }
     summary::status(&stored, &evidence).map(|_| 0)
 }

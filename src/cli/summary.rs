@@ -5,7 +5,7 @@ use std::io::Write;
 use super::output;
 use crate::attempt::{Evidence, State, Stored};
 use crate::error::{Context, Error, Result};
-use crate::text::count;
+use crate::text::{count, escape, shell_word};
 
 pub fn say(
     stored: &Stored,
@@ -36,9 +36,21 @@ pub fn say(
         Some(made) if made.commits => {
             (changes(evidence), Some(format!("immure apply {label} --branch NAME")))
         }
+        Some(made) if made.unapplied => (
+            format!("{}, but work is left in git", changes(evidence)),
+            Some(format!("immure resume {label} --no-agent -- sh")),
+        ),
         _ => (changes(evidence), Some(format!("immure inspect {label}"))),
     };
     output::say(format!("{label} {}; {}; {changes}", evidence.outcome(), settlement(evidence)));
+    for path in &evidence.home_repositories {
+        output::say(format!(
+            "the worker left a repository or worktree at ~/{0}, which `apply` does not bring; get it with: \
+             immure resume {label} -qT --no-agent -- sh -c 'cd; tar -cC \"$0\" .' {1} >work.tar",
+            escape(path),
+            shell_word(format!("./{path}"))
+        ));
+    }
     next.into_iter().for_each(|next| output::say(format!("next: {next}")));
     Ok(())
 }
@@ -48,6 +60,9 @@ pub fn settlement(evidence: &Evidence) -> String {
         None => "not settled".into(),
         Some(scan) if !scan.survivors.is_empty() => {
             format!("NOT settled: {} left", count(scan.survivors.len(), "process"))
+        }
+        Some(_) if evidence.state != State::Settled => {
+            "NOT settled: the record was not written".into()
         }
         Some(scan) if scan.terminated > 0 => {
             format!("settled, {} ended and none left", count(scan.terminated, "process"))
@@ -76,6 +91,7 @@ pub fn status(stored: &Stored, evidence: &Evidence) -> Result<u8> {
         return Ok(evidence.outcome().status);
     }
     let cause = match &evidence.settlement {
+        Some(scan) if scan.survivors.is_empty() => "its record could not be written",
         Some(_) => "some of its processes outlived SIGKILL, which a hung file system can cause",
         None => "its supervisor died before it had scanned",
     };

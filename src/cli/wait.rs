@@ -20,7 +20,7 @@ pub fn run(args: Args) -> Result<u8> {
     if args.json {
         output::json(&evidence)?;
     } else if evidence.state == State::Settled {
-        summary::say(&stored, &evidence, !stored.dir().exists(), false, false)?;
+        summary::say(&stored, &evidence, !stored.exists(), false, false)?;
     }
     summary::status(&stored, &evidence)
 }

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Child, Command};
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,7 +23,6 @@ pub struct Launcher {
     child: Child,
     pub handle: Handle,
     pub line: Arc<Frames>,
-    init: PathBuf,
     steps: Vec<Step>,
     complaint: JoinHandle<Vec<u8>>,
 }
@@ -51,14 +50,7 @@ impl Launcher {
             let child = spawn_when_not_busy(&mut command)?;
             let handle = Handle::open(child.id() as i32)?.ok_or(io::ErrorKind::NotFound)?;
             let complaint = tokio::spawn(tail(Receiver::from_owned_fd(complaints.into())?));
-            Ok(Self {
-                child,
-                handle,
-                line: line.into(),
-                init: init.into(),
-                steps: Vec::new(),
-                complaint,
-            })
+            Ok(Self { child, handle, line: line.into(), steps: Vec::new(), complaint })
         };
         start().map_err(|cause| {
             Error::new(format!("cannot start {}", init.display()))
@@ -110,7 +102,7 @@ impl Launcher {
             |verb: &str, path: &Path| Error::new(format!("cannot {verb} {}", path.display()));
         let (error, remedy) = match (self.steps.get(index), errno) {
             (_, libc::ENOSYS) => {
-                (Error::new("this kernel is too old"), "immure needs Linux 5.12 or later")
+                (Error::new("this kernel is too old"), "immure needs Linux 5.14 or later")
             }
             (Some(Step::Enter), _)
             | (
@@ -121,7 +113,7 @@ impl Launcher {
                 libc::EPERM | libc::EACCES,
             )
             | (Some(Step::Pin { .. }), libc::ENOSPC) => {
-                return namespaces::refusal(&cause, self.init.parent().unwrap_or(&self.init));
+                return namespaces::refusal(&cause);
             }
             (Some(Step::Pin { path, .. }), libc::ELOOP) => (
                 cannot("mount", path),
@@ -147,6 +139,10 @@ impl Launcher {
                 cannot("start", program.argv.first().map_or("the engine".as_ref(), Path::new)),
                 "check the pinned tools with `immure toolroot verify`",
             ),
+            (Some(Step::Guard), libc::EPERM) => {
+                let remedy = namespaces::engine_remedy("proc");
+                return Error::new("cannot mount /proc for podman").because(cause).remedy(remedy);
+            }
             _ => (Error::new("cannot stage the confinement"), "run `immure doctor`"),
         };
         error.because(cause).remedy(remedy)

@@ -28,6 +28,9 @@ impl Engine for Podman {
         let bytes = profile.context("cannot encode the seccomp profile")?;
         steps.push(Step::File { path: format!("{OWN}/seccomp.json").into(), bytes });
         steps.push(Step::Directory { path: format!("{OWN}/sys/fs/cgroup").into() });
+        // podman 4 takes no options for a devpts, and its own has no limit on terminals.
+        let options = "newinstance,ptmxmode=0666,mode=0620,max=256".into();
+        steps.push(Step::Devpts { path: format!("{OWN}/pts").into(), options });
         steps.push(Step::Guard);
         steps.extend(command(tools, &plan.user, &format!("{OWN}/store"), flags(plan), Vec::new())?);
         Ok(steps)
@@ -74,7 +77,7 @@ fn mount((index, mount): (usize, &Mount)) -> Option<String> {
     let target = format!("\"dst={}\"", mount.target.to_string_lossy().replace('"', "\"\""));
     let options = match mount.kind {
         MountKind::Proc | MountKind::Dev => return None,
-        MountKind::Devpts => format!("type=devpts,gid={INNER_ID},ptmxmode=0666,mode=0620,max=256"),
+        MountKind::Devpts => format!("type=bind,src={OWN}/pts,nosuid,noexec,dev,rw"),
         MountKind::Tmpfs { size } => {
             format!("type=tmpfs,tmpfs-size={size},tmpfs-mode=1777,notmpcopyup")
         }

@@ -1,8 +1,12 @@
 //! Why this host refused a user namespace, and the narrowest way to get one.
 
+use std::ffi::OsStr;
 use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
 use crate::error::Error;
+use crate::text::shell_word;
 
 const WITHOUT: &str = "or use `--engine landlock --without process --without network`, \
                        which needs no namespace and protects less";
@@ -36,17 +40,13 @@ impl Obstacles {
         }
     }
 
-    fn of_namespace(&self, init: &str) -> (&'static str, String) {
+    fn of_namespace(&self, executable: &Path) -> (&'static str, String) {
         if self.none_allowed {
             ("user.max_user_namespaces is 0", "ask an administrator to raise that sysctl".into())
         } else if self.unprivileged_off {
             ("kernel.unprivileged_userns_clone is 0", "ask an administrator to set it to 1".into())
         } else if self.apparmor {
-            let profile = format!("profile immure \"{init}/*\" flags=(unconfined) {{ userns, }}");
-            let remedy = format!(
-                "allow immure's launcher alone: put `abi <abi/4.0>, {profile}` in \
-                 /etc/apparmor.d/immure and load it with `apparmor_parser -r`"
-            );
+            let remedy = apparmor_remedy(executable);
             ("AppArmor restricts user namespaces to programs with a profile", remedy)
         } else if self.filtered {
             let remedy = "run immure outside this container or sandbox, or allow `unshare`, \
@@ -63,11 +63,37 @@ impl Obstacles {
     }
 }
 
-pub fn refusal(failure: &std::io::Error, init_directory: &std::path::Path) -> Error {
-    let (cause, remedy) = Obstacles::read().of_namespace(&init_directory.display().to_string());
+/// Offers a profile for this executable, which its children inherit. A profile goes by path, so one
+/// for a file that the user can replace would give user namespaces to any program.
+fn apparmor_remedy(executable: &Path) -> String {
+    let is_roots_alone = executable.ancestors().all(|path| {
+        path.symlink_metadata().is_ok_and(|found| found.uid() == 0 && found.mode() & 0o022 == 0)
+    });
+    let is_plain = shell_word(executable) == executable.to_string_lossy();
+    let name =
+        executable.file_name().and_then(OsStr::to_str).filter(|_| is_plain).unwrap_or("immure");
+    let (path, install) = match is_roots_alone && is_plain {
+        true => (executable.display().to_string(), String::new()),
+        false => {
+            let path = format!("/usr/local/bin/{name}");
+            let install = format!("sudo install -m 755 {} {path}\n", shell_word(executable));
+            (path, install)
+        }
+    };
+    format!(
+        "give {path}, which only root can change, a profile, and run immure from there:\n{install}\
+         echo 'abi <abi/4.0>, profile {name} {path} flags=(unconfined) {{ userns, }}' \
+         | sudo tee /etc/apparmor.d/{name}\n\
+         sudo apparmor_parser -r /etc/apparmor.d/{name}"
+    )
+}
+
+pub fn refusal(failure: &std::io::Error) -> Error {
+    let executable = std::env::current_exe().unwrap_or_else(|_| "immure".into());
+    let (cause, remedy) = Obstacles::read().of_namespace(&executable);
     Error::new("this host does not give immure a user namespace")
         .because(format!("{cause} ({failure})"))
-        .remedy(format!("{remedy};\n{WITHOUT}"))
+        .remedy(format!("{remedy}\n{WITHOUT}"))
 }
 
 /// The remedy for an engine that had its namespace and then failed, saying `complaint`.
@@ -83,8 +109,9 @@ fn engine_remedy_given(obstacles: &Obstacles, complaint: &str) -> String {
              systempaths=unconfined` (docker);\n{WITHOUT}"
         )
     } else if obstacles.selinux && complaint.contains("ermission denied") {
-        "SELinux is enforcing: find the denial with `ausearch -m avc`, and label that one path \
-         with `chcon -R -t container_file_t`"
+        // immure sets no label, so the worker runs in the caller's domain and no file needs one.
+        "SELinux is enforcing, and the sandbox runs in your own domain: \
+         `ausearch -m avc -ts recent | audit2why` shows the permission that it lacks"
             .into()
     } else {
         "run `immure doctor`, which tries each mechanism in turn".into()
@@ -96,11 +123,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn apparmor_is_answered_with_a_profile_for_the_launcher_alone() {
-        let (cause, remedy) =
-            Obstacles { apparmor: true, ..Default::default() }.of_namespace("/s/init");
-        assert!(cause.contains("AppArmor"));
-        assert!(remedy.contains("\"/s/init/*\"") && !remedy.contains("sysctl"), "{remedy}");
+    fn apparmor_is_answered_with_a_profile_for_a_file_that_only_root_can_change() {
+        let restricted = Obstacles { apparmor: true, ..Default::default() };
+        let dir = tempfile::tempdir().unwrap();
+        let (cause, remedy) = restricted.of_namespace(&dir.path().join("immure"));
+        assert!(cause.contains("AppArmor") && !remedy.contains("sysctl"));
+        assert!(
+            remedy.contains("sudo install")
+                && remedy.contains("immure /usr/local/bin/immure flags")
+        );
+        let (_, remedy) = restricted.of_namespace("/usr/bin/env".as_ref());
+        assert!(!remedy.contains("install") && remedy.contains(" /usr/bin/env flags"), "{remedy}");
     }
 
     #[test]
@@ -109,7 +142,7 @@ mod tests {
         assert!(
             engine_remedy_given(&both, "mount `proc`: not permitted").contains("unmask=/proc/*")
         );
-        assert!(engine_remedy_given(&both, "open x: Permission denied").contains("chcon"));
+        assert!(engine_remedy_given(&both, "open x: Permission denied").contains("audit2why"));
         assert!(engine_remedy_given(&both, "out of memory").contains("immure doctor"));
     }
 }

@@ -58,7 +58,7 @@ fn watch(leader: i32, line: &File) -> io::Result<Option<u8>> {
         }
         let mut poll = Poll::default();
         let (closed, signalled) = (poll.read(line.as_fd()), poll.read(signals.as_fd()));
-        poll.wait()?;
+        poll.wait(None)?;
         if poll.ready(closed) || (poll.ready(signalled) && signals.next()? != SIGCHLD) {
             return Ok(None);
         }

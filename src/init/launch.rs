@@ -5,14 +5,14 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use crate::wire::{Idmap, LINE_FD, Program, Report, Step};
-use crate::{REFUSED, keep, line, sys};
+use crate::{REFUSED, line, sys};
 
 struct Launcher {
     line: UnixStream,
@@ -56,7 +56,10 @@ impl Launcher {
             Step::EnterMounts => sys::process::unshare(sys::CLONE_NEWNS)
                 .and_then(|()| sys::mount::stop_propagation()),
             Step::Limit { limit } => sys::process::lower_rlimit(limit.resource, limit.value),
-            Step::Guard => guard(),
+            Step::Guard => guard(&mut self.line),
+            Step::Devpts { path, options } => {
+                fs::create_dir_all(path).and_then(|()| sys::mount::mount("devpts", path, options))
+            }
             Step::Tmpfs { path } => sys::mount::mount("tmpfs", path, "mode=755".as_ref()),
             Step::Attach { path } => {
                 let pin = self.pins.pop_front().ok_or(io::ErrorKind::NotFound)?;
@@ -123,16 +126,31 @@ impl Launcher {
     }
 }
 
-/// An engine that detaches leaves helpers, which wait for ever if it dies before init starts. The
-/// supervisor may be dead too, so their subreaper ends them. Only the child returns.
-fn guard() -> io::Result<()> {
-    sys::process::become_subreaper()?;
-    let Some(engine) = sys::process::fork(0)? else { return Ok(()) };
-    if matches!(sys::process::wait(engine, 0), Ok(Some((_, 0)))) {
-        sys::process::exit_now(0)
+/// Runs the remaining steps in a PID namespace, whose first process waits for the engine. Only the
+/// engine's process returns. The launcher exits once the engine has, with its verdict.
+///
+/// An engine that detaches leaves helpers, which wait for ever if it dies before init starts. In
+/// the namespace the kernel ends them, whichever other processes are killed along with the engine.
+fn guard(line: &mut UnixStream) -> io::Result<()> {
+    let (mut verdict, mut report) = io::pipe()?;
+    sys::process::unshare(sys::CLONE_NEWPID)?;
+    if sys::process::fork(0)?.is_some() {
+        drop(report);
+        sys::process::exit_now(if verdict.read_exact(&mut [0]).is_ok() { 0 } else { REFUSED })
     }
-    keep::kill_descendants();
-    sys::process::exit_now(REFUSED)
+    sys::mount::mount("proc", "/proc".as_ref(), "".as_ref())?;
+    let Some(engine) = sys::process::fork(0)? else { return Ok(()) };
+    // The supervisor learns of init's death when the last copy of this socket is closed.
+    *line = UnixStream::pair()?.0;
+    // This ends when no child is left.
+    while let Ok(ended) = sys::process::wait(-1, 0) {
+        match ended {
+            Some((pid, 0)) if pid == engine => drop(report.write_all(&[0])),
+            Some((pid, _)) if pid == engine => break,
+            _ => {}
+        }
+    }
+    sys::process::exit_now(0)
 }
 
 /// A user namespace that maps `owner` to `id`. Only a process can make one, so a child does.

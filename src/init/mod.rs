@@ -21,12 +21,17 @@ pub fn path(state: &Path) -> PathBuf {
     state.join("init").join(&SHA256[..16])
 }
 
-/// Writes init to [`path`] unless it is there.
+/// The SHA-256 of the executable at `path`. Comparing is quicker than hashing, so it comes first.
+pub fn measure(path: &Path) -> std::io::Result<String> {
+    let bytes = fs::read(path)?;
+    Ok(if bytes == EXECUTABLE { SHA256.into() } else { crate::text::sha256_hex(&bytes) })
+}
+
+/// Writes init to [`path`], unless those very bytes are there.
 pub fn install(state: &Path) -> Result<PathBuf> {
     let path = path(state);
-    let expected = (EXECUTABLE.len() as u64, MODE);
-    if !fs::symlink_metadata(&path).is_ok_and(|file| (file.len(), file.mode() & 0o777) == expected)
-    {
+    let is_executable = fs::symlink_metadata(&path).is_ok_and(|file| file.mode() & 0o777 == MODE);
+    if !is_executable || !measure(&path).is_ok_and(|found| found == SHA256) {
         dirs::create_private(&state.join("init"))?;
         // First runs that race must agree on one file, since the gate compares inodes.
         let _lock = dirs::lock(&state.join("init"))?;

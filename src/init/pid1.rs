@@ -4,12 +4,13 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use crate::bridge::Bridges;
 use crate::pump::Pty;
 use crate::sys::event::{Poll, Signals};
-use crate::sys::{self, SIGCHLD, SIGCONT};
+use crate::sys::{self, SIGCHLD, SIGCONT, SIGTERM};
 use crate::wire::{LINE_FD, Order, Report};
 use crate::{child, line};
 
@@ -28,6 +29,9 @@ struct Init {
     line: UnixStream,
     processes: Vec<Process>,
     alone: bool,
+    terminate_at: Option<Instant>,
+    kill_at: Option<Instant>,
+    is_overdue: bool,
     bridges: Bridges,
     confinement: child::Confinement,
 }
@@ -43,6 +47,9 @@ pub fn run(id: Option<&str>) -> io::Result<()> {
         line,
         processes: Vec::new(),
         alone: true,
+        terminate_at: None,
+        kill_at: None,
+        is_overdue: false,
         bridges: Bridges::default(),
         confinement: child::Confinement::default(),
     };
@@ -53,7 +60,8 @@ pub fn run(id: Option<&str>) -> io::Result<()> {
             pty.watch(&mut poll);
         }
         init.bridges.watch(&mut poll);
-        poll.wait()?;
+        let next = init.terminate_at.or(init.kill_at);
+        poll.wait(next.map(|at| at.saturating_duration_since(Instant::now())))?;
         if poll.ready(orders) {
             let Some((order, fds)) = line::receive(&init.line)? else { return Ok(()) };
             init.obey(order, fds)?;
@@ -63,6 +71,14 @@ pub fn run(id: Option<&str>) -> io::Result<()> {
                 SIGCHLD => init.reap(),
                 signal => init.signal(WORKER, signal),
             }
+        }
+        let is_due = |at: &mut Instant| *at <= Instant::now();
+        if init.terminate_at.take_if(is_due).is_some() {
+            init.terminate_all();
+        }
+        // Its exit takes every other process with it.
+        if init.kill_at.take_if(is_due).is_some() {
+            return Ok(());
         }
         init.bridges.pump();
         init.pump_and_report()?;
@@ -135,6 +151,10 @@ impl Init {
             Order::SignalAll { signal } => {
                 line::send(&self.line, &Report::Signalled { count: signal_all(signal) }, None)?;
             }
+            Order::Deadline { terminate_ms, kill_ms } => {
+                let after = |time| Instant::now().checked_add(Duration::from_millis(time));
+                (self.terminate_at, self.kill_at) = (terminate_ms.and_then(after), after(kill_ms));
+            }
             Order::Echo => {
                 self.bridges.pump();
                 line::send(&self.line, &Report::Echo, None)?;
@@ -145,6 +165,15 @@ impl Init {
             }
         }
         Ok(())
+    }
+
+    fn terminate_all(&mut self) {
+        self.is_overdue = self.running(WORKER).is_some();
+        for signal in [SIGTERM, SIGCONT] {
+            if signal_all(signal) == 0 {
+                self.processes.iter().for_each(|process| self.signal(process.id, signal));
+            }
+        }
     }
 
     fn running(&self, id: u32) -> Option<&Process> {
@@ -184,7 +213,9 @@ impl Init {
             status.is_none()
         });
         for (id, status) in ended {
-            line::send(&self.line, &Report::Exited { id, status, alone: self.alone }, None)?;
+            let report =
+                Report::Exited { id, status, alone: self.alone, is_overdue: self.is_overdue };
+            line::send(&self.line, &report, None)?;
         }
         Ok(())
     }

@@ -223,8 +223,9 @@ message! {
         /// Enters a new mount namespace alone, which only root may.
         12 => EnterMounts,
         13 => Limit { limit: Rlimit },
-        /// Leaves the remaining steps to a child, and ends what that started if it fails.
+        /// Leaves the remaining steps to a process in a new PID namespace, which ends if that fails.
         14 => Guard,
+        15 => Devpts { path: PathBuf, options: OsString },
     }
 }
 
@@ -250,6 +251,8 @@ message! {
         7 => SignalAll { signal: i32 },
         /// Answered once init has passed on what its bridges have for the host.
         8 => Echo,
+        /// Replaces the deadline: SIGTERM to all after the first time, and init's exit after the second.
+        9 => Deadline { terminate_ms: Option<u64>, kill_ms: u64 },
     }
 }
 
@@ -262,7 +265,7 @@ message! {
         /// The sender is ready; the kernel adds its pid.
         2 => Ready { inside: Option<Inside> },
         /// `status` is as from `waitpid`. `alone` says that PID 1 has no child left.
-        3 => Exited { id: u32, status: i32, alone: bool },
+        3 => Exited { id: u32, status: i32, alone: bool, is_overdue: bool },
         /// Carries the socket, unless there was none to be had.
         4 => Socket,
         /// On a gate socket: the process could not be made.

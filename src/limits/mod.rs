@@ -28,6 +28,9 @@ pub struct Limits {
     pub cpus: Option<f64>,
     /// How much the workspace, the home and the overlays may grow together. Polled.
     pub disk: Option<Size>,
+    /// How much of the disk that holds the state the worker must leave free. Polled.
+    #[serde(default)]
+    pub reserve: Option<Size>,
     /// How large the home may be. Polled.
     pub home: Size,
     /// The size of `/tmp`, and of `/dev/shm`.
@@ -77,6 +80,7 @@ impl Limits {
             pids: asked.pids.unwrap_or(DEFAULT_PIDS),
             cpus: asked.cpus,
             disk: asked.disk,
+            reserve: asked.reserve,
             home: DEFAULT_HOME.max(asked.disk.unwrap_or_default()),
             tmp: asked.tmp.unwrap_or(Size((half.0 / 2).min(LARGEST_DEFAULT_TMP))),
             logs: asked.logs.unwrap_or(DEFAULT_LOGS),

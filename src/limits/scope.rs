@@ -1,17 +1,19 @@
 //! The transient systemd scope that enforces memory, pids and CPU.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
 use super::Limits;
-use crate::host;
+use crate::{dirs, host};
 
 /// The manager that will make the scope.
 #[derive(Debug, Clone)]
 pub struct Systemd {
     /// The user's runtime directory; root uses the system's manager.
     runtime: Option<PathBuf>,
+    has_oom_policy: bool,
 }
 
 impl Systemd {
@@ -48,8 +50,36 @@ impl Systemd {
         let mut needed = ["memory", "pids"].into_iter().chain(needs_cpu.then_some("cpu"));
         match needed.find(|name| !given.split_whitespace().any(|given| given == *name)) {
             Some(name) => Err(format!("systemd does not delegate the {name} controller to you")),
-            None => Ok(Self { runtime }),
+            None => Ok(Self { runtime, has_oom_policy: true }),
         }
+    }
+
+    /// Finds out whether scopes take `OOMPolicy`, and remembers that in `state` until a reboot or
+    /// an upgrade. They do from systemd 253, and in some backports, so no version number tells.
+    /// Where they do not, an OOM kill never ends a scope.
+    pub fn probed(self, state: &Path) -> Self {
+        let program = host::system_program("systemd-run").and_then(|path| path.metadata().ok());
+        let boot = host::process::boot_id().unwrap_or_default();
+        let key = format!("{boot} {:?}", program.map(|file| (file.ino(), file.ctime())));
+        let cache = state.join("systemd");
+        let known = fs::read_to_string(&cache).ok();
+        if let Some(has_oom_policy) =
+            known.and_then(|text| text.strip_prefix(&key)?.trim().parse().ok())
+        {
+            return Self { has_oom_policy, ..self };
+        }
+        let mut trial = self.run(&unit(&format!("probe-{}", dirs::random_hex(4))), None);
+        let trial = trial.arg(host::system_program("true").unwrap_or_default()).output();
+        let has_oom_policy = match trial {
+            Ok(trial) if trial.status.success() => true,
+            Ok(trial) if String::from_utf8_lossy(&trial.stderr).contains("OOMPolicy") => false,
+            // The run itself is about to report this failure.
+            _ => return self,
+        };
+        let remembered = format!("{key} {has_oom_policy}");
+        let _ = dirs::create_private(state)
+            .and_then(|()| dirs::replace_file(&cache, remembered.as_bytes(), 0o600));
+        Self { has_oom_policy, ..self }
     }
 
     /// `systemd-run`, ready for the program that it is to become inside the new scope.
@@ -57,9 +87,9 @@ impl Systemd {
         let mut command = self.command("systemd-run");
         command.args(["--scope", "--quiet", "--collect", &format!("--unit={unit}")]);
         // Otherwise one child's death by OOM ends the whole scope.
-        let properties = ["OOMPolicy=continue".into(), "MemoryAccounting=yes".into()];
-        let properties =
-            properties.into_iter().chain(limits.into_iter().flat_map(limit_properties));
+        let oom_policy = self.has_oom_policy.then(|| "OOMPolicy=continue".into());
+        let properties = (oom_policy.into_iter().chain(["MemoryAccounting=yes".into()]))
+            .chain(limits.into_iter().flat_map(limit_properties));
         command.args(properties.map(|property| format!("--property={property}"))).arg("--");
         command
     }

@@ -104,11 +104,12 @@ impl Env {
 
 impl Limits {
     fn overlay(&mut self, upper: Self) {
-        let Self { memory, pids, cpus, disk, timeout, grace, tmp, logs, mode } = upper;
+        let Self { memory, pids, cpus, disk, reserve, timeout, grace, tmp, logs, mode } = upper;
         replace(&mut self.memory, memory);
         replace(&mut self.pids, pids);
         replace(&mut self.cpus, cpus);
         replace(&mut self.disk, disk);
+        replace(&mut self.reserve, reserve);
         replace(&mut self.timeout, timeout);
         replace(&mut self.grace, grace);
         replace(&mut self.tmp, tmp);

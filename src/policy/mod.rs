@@ -96,6 +96,8 @@ pub struct Limits {
     pub cpus: Option<f64>,
     /// How much the workspace and the home may grow.
     pub disk: Option<Size>,
+    /// How much of the disk that holds immure's state the worker must leave free.
+    pub reserve: Option<Size>,
     pub timeout: Option<Span>,
     /// The time between SIGTERM and the kill.
     pub grace: Option<Span>,

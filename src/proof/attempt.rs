@@ -96,6 +96,13 @@ impl<'a> Attempt<'a> {
         Ok(self.stage.path("state/attempts").join(self.id()?))
     }
 
+    /// All that is in its directory, its workspace and its home.
+    pub fn files(&self) -> Result<Vec<(PathBuf, std::fs::FileType)>> {
+        let (state, id) = (self.stage.path("state"), self.id()?);
+        let dirs = ["attempts", "workspaces", "homes"].map(|kind| state.join(kind).join(&id));
+        Ok(dirs.iter().flat_map(|dir| stage::walk(dir)).collect())
+    }
+
     /// The attempt's processes and its engine's, apart from `others` and the supervisor.
     pub fn processes(&self, others: &[Process]) -> Result<Vec<Process>> {
         let (id, program) = (self.id()?, self.stage.path(stage::WORKER));

@@ -37,13 +37,14 @@ pub use self::{
     door::{DoorOpener, Listener, doors},
     event::Event,
     net::{Bridged, Echo},
-    receipts::{Follower, History, LOG, Outcome, Receipt, Summary, read, reconcile},
+    receipts::{EarlierLog, Follower, History, LOG, Outcome, Receipt, Summary, read, reconcile},
 };
 use crate::error::{Context, Result};
 use crate::policy::grant::{GrantSpec, RelaySettings};
 use crate::sync::lock;
 use authority::{Cut, Grant, Origin};
 use held::Held;
+use receipts::{Entry, spent_grants};
 use state::{Clock, State};
 
 /// Once the worker is gone, the time that its operations get to end by themselves.
@@ -62,8 +63,8 @@ pub struct Config {
     pub settings: RelaySettings,
     /// How long a request that no grant covers waits for the user.
     pub ask: Option<Duration>,
-    /// The relay directory of the attempt that this one resumes.
-    pub inherit: Option<PathBuf>,
+    /// The logs of the attempts that this one resumes, newest first.
+    pub inherit: Vec<EarlierLog>,
     pub on_event: Box<dyn Fn(Event) + Send + Sync>,
     /// Told the pid of each host command's keeper before the command starts.
     pub on_command: Box<dyn Fn(u32) -> Result<()> + Send + Sync>,
@@ -111,15 +112,14 @@ impl Relay {
             config,
         }));
         relay.state().check_room(relay.config.grants.len())?;
-        let mut earlier = Vec::new();
-        if let Some(dir) = &relay.config.inherit {
-            earlier = Follower::new(dir).into_final_grants().context("cannot resume the grants")?;
+        let mut earlier =
+            spent_grants(&relay.config.inherit).context("cannot resume the grants")?;
+        if let Some(EarlierLog { dir, .. }) = relay.config.inherit.first() {
             exec::inherit_keys(dir, &relay.config.dir).context("cannot resume the keyed calls")?;
         }
         for spec in &relay.config.grants {
             let held = Held::prepare(&relay, spec.clone(), &Default::default()).await?;
-            let same = |old: &&Grant| old.id == spec.id && old.origin == Origin::Policy;
-            let grant = match earlier.iter().find(same) {
+            let grant = match earlier.remove(&spec.id) {
                 Some(old) => Grant {
                     used: old.used,
                     bytes: old.bytes,
@@ -129,6 +129,10 @@ impl Relay {
                 None => Grant::new(spec, Origin::Policy, relay.now()),
             };
             relay.state().add(relay.now(), grant, held)?;
+        }
+        for grant in earlier.into_values() {
+            let carried = relay.state().append(relay.now(), Entry::Carried(grant));
+            carried.context("cannot write the receipt log")?;
         }
         Ok(relay)
     }

@@ -9,14 +9,18 @@ use serde::{Deserialize, Serialize};
 use super::path::{Raw, RelPath};
 use super::rules::IgnoreFile;
 use super::tree::{Dir, Node, Stamp};
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, ErrorKind, Result};
 
 /// Of every file that the workspace stores.
 pub const VERSION: u32 = 1;
 pub const TREE: &str = "tree";
 pub const MANIFEST: &str = "manifest.json";
+/// A copy of the manifest, made at settlement, which is read if the first is damaged.
+pub const MANIFEST_BACKUP: &str = "manifest.backup.json";
 /// The pack of contents that git could not give back.
 pub const KEPT: &str = "kept";
+/// A larger file is neither merged nor shown, so its first version is not kept.
+pub const MAX_KEPT: u64 = 64 << 20;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Manifest {
@@ -85,6 +89,9 @@ pub struct RepoRecord {
     pub stand_in: Option<String>,
     /// Where the worker's refs pointed.
     pub tips: BTreeSet<String>,
+    /// The objects that immure made for `stand_in`, which the checkout does not have.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub synthetic: BTreeSet<String>,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -107,13 +114,16 @@ impl Format {
 /// Writes a record so that it is whole or absent. `durable` makes that hold across a power cut.
 pub fn store(dir: &Dir, name: &str, record: &impl Serialize, durable: bool) -> io::Result<()> {
     let staged = format!("{name}.{}.new", crate::dirs::random_hex(4));
-    let mut out = BufWriter::with_capacity(64 << 10, dir.create(staged.as_bytes(), 0o600)?);
-    serde_json::to_writer(&mut out, record)?;
-    let file = out.into_inner()?;
-    if durable {
-        file.sync_all()?;
-    }
-    rustix::fs::renameat(dir, staged, dir, name)?;
+    let write = || -> io::Result<()> {
+        let mut out = BufWriter::with_capacity(64 << 10, dir.create(staged.as_bytes(), 0o600)?);
+        serde_json::to_writer(&mut out, record)?;
+        let file = out.into_inner()?;
+        if durable {
+            file.sync_all()?;
+        }
+        Ok(rustix::fs::renameat(dir, &staged, dir, name)?)
+    };
+    write().inspect_err(|_| drop(super::tree::remove_in(dir, staged.as_bytes())))?;
     if durable {
         rustix::fs::fsync(dir)?;
     }
@@ -129,11 +139,19 @@ pub fn load<T: DeserializeOwned>(dir: &Dir, name: &str) -> Result<Option<T>> {
     let digits = bytes.strip_prefix(b"{\"version\":").unwrap_or_default();
     let version = serde_json::Deserializer::from_slice(digits).into_iter::<u32>().next();
     match version {
-        Some(Ok(version)) if version > VERSION => Err(Error::new(unreadable())
+        Some(Ok(version)) if version > VERSION => Err(ErrorKind::NewerVersion
+            .error(unreadable())
             .because(format!("it has version {version}, and this immure knows version {VERSION}"))
             .remedy("use the newer immure that wrote it")),
-        _ => serde_json::from_slice(&bytes).with_context(unreadable),
+        _ => serde_json::from_slice(&bytes)
+            .map_err(|cause| ErrorKind::Damaged.error(unreadable()).because(cause)),
     }
+}
+
+/// Treats a damaged record as a missing one. For records whose absence can only make more of the
+/// work count as not taken.
+pub fn ignore_damage<T>(loaded: Result<Option<T>>) -> Result<Option<T>> {
+    loaded.or_else(|error| if error.kind() == ErrorKind::Damaged { Ok(None) } else { Err(error) })
 }
 
 #[cfg(test)]

@@ -1,17 +1,19 @@
 //! The copy of the checkout, and taking its changes back.
 //!
-//! A workspace is a directory of the attempt's, of which the worker sees only `tree`:
+//! A workspace is a directory, of which the worker sees only `tree`:
 //!
 //! | name | holds |
 //! |---|---|
 //! | `tree/` | the copy, with its private git directories |
 //! | `overlays/` | what the worker wrote to caches |
 //! | `manifest.json` | every path of the copy as it was at the start |
-//! | `kept` | the starting bytes of the files that git could not give back |
+//! | `manifest.backup.json` | a copy of it, made at settlement |
+//! | `kept` | the starting bytes of changed files, and of those that git could not give back |
+//! | `originals.json` | where in `kept` the bytes are that were added at settlement |
 //! | `applies/` | a journal for each apply |
 //! | `branched.json` | the work that has left on a branch |
 //!
-//! None of these records the directory's own path, so it can be moved to another attempt.
+//! None of these records the directory's own path, so it can be moved.
 
 mod apply;
 mod confined;
@@ -25,22 +27,24 @@ mod snapshot;
 #[cfg(test)]
 mod tests;
 mod tree;
+mod untaken;
 
 use std::io;
 use std::path::{Path, PathBuf};
 
-use self::manifest::{MANIFEST, Manifest, TREE};
+use self::manifest::{MANIFEST, MANIFEST_BACKUP, Manifest, TREE};
 use self::tree::Dir;
 pub use self::{
-    apply::{Applied, Effect, Request, Undone},
+    apply::{Applied, Effect, Request, Undone, has_open_journal, has_staging_directory},
     confined::{Confined, Job, Output, Settlement},
     git::Branched,
     path::RelPath,
-    review::{Change, Changes, FilePatch, HeldBack, Review},
+    review::{Change, FilePatch, HeldBack, Omission, Review},
     snapshot::{Mounts, Options, Placement, Survey},
-    tree::{disk_usage, receive_tree, remove_tree, send_tree},
+    tree::{disk_usage, disk_usage_since, receive_tree, remove_tree, send_tree, survey_home},
+    untaken::{Changes, Untaken},
 };
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, ErrorKind, Result};
 pub use crate::host::checkout::Checkout;
 
 /// How the directory begins in which an apply prepares files, at the top of the checkout.
@@ -62,9 +66,33 @@ impl Workspace {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             opened => opened.with_context(failed)?.unlocking(),
         };
-        let Some(manifest) = manifest::load(&home, MANIFEST)? else { return Ok(None) };
+        let first = manifest::load(&home, MANIFEST);
+        let manifest = match manifest::ignore_damage(first)? {
+            Some(manifest) => manifest,
+            None => match manifest::ignore_damage(manifest::load(&home, MANIFEST_BACKUP))? {
+                Some(backup) => backup,
+                None if dir.join(MANIFEST).exists() => return Err(Self::without_manifest(dir)),
+                None => return Ok(None),
+            },
+        };
         let tree = home.child(TREE.as_bytes()).with_context(failed)?;
         Ok(Some(Self { dir: dir.to_owned(), home, tree, manifest }))
+    }
+
+    /// The error for a filled workspace whose manifest is lost.
+    pub fn without_manifest(dir: &Path) -> Error {
+        ErrorKind::Damaged
+            .error("cannot tell what the worker changed")
+            .because("the workspace's manifest is damaged or missing")
+            .remedy(format!("copy the worker's files from {}", dir.join(TREE).display()))
+    }
+
+    /// Fails if the workspace was removed since it was opened. What was read may then be partial.
+    pub fn check_not_removed(&self) -> Result<()> {
+        match self.dir.join(TREE).exists() {
+            true => Ok(()),
+            false => Err(ErrorKind::NotFound.error("the workspace was removed while it was read")),
+        }
     }
 
     /// The root of the checkout that this is a copy of.
@@ -100,13 +128,5 @@ impl Workspace {
             .borrowed
             .retain(|store| store.source.canonicalize().is_ok_and(|now| now == store.source));
         Ok(mounts)
-    }
-
-    /// Removes the workspace. An apply that was interrupted is undone first.
-    pub fn discard(self) -> Result<()> {
-        self.abandon_apply()?;
-        // Without its manifest, a workspace that is half removed is no workspace.
-        remove_tree(&self.dir.join(MANIFEST))?;
-        remove_tree(&self.dir)
     }
 }

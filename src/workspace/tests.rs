@@ -179,12 +179,12 @@ fn without_mounts_the_tree_is_a_working_repository_where_it_lies() {
             (&mounts.tree, 0, borrowed)
         );
         assert_eq!(mounts.tree.join("target/built").exists(), has_cache);
+        assert!(Workspace::open(&dir).unwrap().unwrap().settle().unwrap().is_empty());
         if placement == Placement::Portable {
             remove_tree(&root).unwrap();
         }
         git(&mounts.tree, &["fsck"]);
         git(&mounts.tree, &["diff", "--quiet", "HEAD"]);
-        assert!(Workspace::open(&dir).unwrap().unwrap().changes().unwrap().is_empty());
     }
 }
 
@@ -204,18 +204,18 @@ proptest! {
     ) {
         let Scene { root, tree, workspace, temp: _temp } = &scene(staged.as_ref(), &dirty);
         prop_assert_eq!(picture(root), picture(tree));
-        prop_assert!(workspace.changes().unwrap().is_empty());
+        prop_assert!(workspace.settle().unwrap().is_empty());
         let mut history = Vec::new();
         for work in &rounds {
             let before = picture(root);
             perform(tree, work);
-            let applied = workspace.apply(&Unused, &Request::default()).unwrap();
+            let applied = workspace.apply(&Unused, &Request::default(), &|| Ok(())).unwrap();
             prop_assert!(applied.done, "{:?}", applied.conflicts);
             let (mut expected, mut found) = (picture(tree), picture(root));
             history.extend((found != before).then_some(before));
             let is_held = expected.remove(&Path::new("held").join(HELD)).is_some();
             prop_assert_eq!(applied.held.len(), usize::from(is_held));
-            prop_assert_eq!(workspace.changes().unwrap().unapplied, is_held);
+            prop_assert_eq!(workspace.settle().unwrap().unapplied, is_held);
             if is_held {
                 expected.remove(Path::new("held"));
                 found.remove(Path::new("held"));
@@ -223,7 +223,7 @@ proptest! {
             prop_assert_eq!(found, expected);
         }
         for before in history.into_iter().rev() {
-            workspace.undo(false).unwrap();
+            workspace.undo(false, &|| Ok(())).unwrap();
             prop_assert_eq!(picture(root), before);
         }
     }
@@ -263,13 +263,13 @@ proptest! {
         perform(tree, &worker);
         perform(root, &user);
         let (ours, theirs) = (picture(root), picture(tree));
-        let applied = workspace.apply(&Unused, &Request { markers, ..Request::default() }).unwrap();
+        let applied = workspace.apply(&Unused, &Request { markers, ..Request::default() }, &|| Ok(())).unwrap();
         let after = picture(root);
         for (path, what) in ours.iter().filter(|(path, _)| start.get(*path) == theirs.get(*path)) {
             prop_assert_eq!(after.get(path), Some(what), "the worker left {:?} alone", path);
         }
         if applied.done && after != ours {
-            workspace.undo(false).unwrap();
+            workspace.undo(false, &|| Ok(())).unwrap();
         }
         prop_assert_eq!(picture(root), ours);
     }

@@ -154,3 +154,64 @@ fn opencode_takes_an_openai_key_as_well() {
         assert!(model.heard().contains("ran-42"));
     });
 }
+
+#[test]
+fn a_gateway_in_the_agents_own_settings_is_not_bypassed() {
+    let url = "http://127.0.0.1:9/gateway";
+    for (agent, file, text, variable) in [
+        (
+            "claude",
+            "../.claude/settings.json",
+            format!(r#"{{"env":{{"ANTHROPIC_BASE_URL":"{url}"}}}}"#),
+            "ANTHROPIC_BASE_URL",
+        ),
+        (
+            "claude",
+            ".claude/settings.local.json",
+            "\u{feff}{\"env\":{\"CLAUDE_CODE_USE_BEDROCK\":1}}".into(),
+            "ANTHROPIC_BASE_URL",
+        ),
+        (
+            "codex",
+            "../.codex/config.toml",
+            "profile = 'a'\nprofiles.a.model_provider = 'corp'".into(),
+            "OPENAI_BASE_URL",
+        ),
+        (
+            "gemini",
+            "../.gemini/.env",
+            format!("export GOOGLE_GEMINI_BASE_URL='{url}'\r\n"),
+            "GOOGLE_GEMINI_BASE_URL",
+        ),
+        (
+            "opencode",
+            "opencode.jsonc",
+            format!(
+                "// Ours\n{{\"provider\":{{\"anthropic\":{{\"options\":{{\"baseURL\":\"{url}\"}}}}}}}}"
+            ),
+            "ANTHROPIC_BASE_URL",
+        ),
+    ] {
+        once(|world| {
+            world.write_program(world.home.join("bin").join(agent), "#!/bin/sh\n");
+            // `spec` plans the run, and opens no grant.
+            let plan = |more: &[(&str, &str)]| {
+                let mut spec = world.immure(["spec", "--agent", agent]);
+                spec.envs(
+                    ["ANTHROPIC", "OPENAI", "GEMINI"].map(|name| (format!("{name}_API_KEY"), KEY)),
+                );
+                spec.env("PATH", world.home.join("bin")).envs(more.iter().copied()).run()
+            };
+            plan(&[]).ok();
+            if agent == "claude" {
+                plan(&[("CLAUDE_CODE_USE_VERTEX", "1")])
+                    .refused(&["CLAUDE_CODE_USE_VERTEX is set"]);
+            }
+            world.write(file, &text);
+            let ran = plan(&[]);
+            ran.refused(&[file.trim_start_matches("../"), &format!("export {variable}")]);
+            assert!(!ran.stderr.contains(url));
+            plan(&[(variable, url)]).ok();
+        });
+    }
+}

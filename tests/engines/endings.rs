@@ -40,8 +40,10 @@ fn assert_nothing_left(w: &World, evidence: &Value, outcome: &str, marker: &str)
     for entry in fs::read_dir(dir).unwrap() {
         let name = entry.unwrap().file_name().into_string().unwrap();
         let is_record = [".json", ".jsonl", ".log", ".log.1"].iter().any(|end| name.ends_with(end));
-        assert!(is_record || (outcome == "lost" && name == "home"), "{name} is left");
+        assert!(is_record, "{name} is left");
     }
+    let kept = |kind: &str| w.state.join(kind).join(evidence["id"].as_str().unwrap()).exists();
+    assert!(!kept("workspaces") && (outcome == "lost" || !kept("homes")));
 }
 
 fn started(w: &World, flags: &[&str]) -> (String, String) {
@@ -125,5 +127,18 @@ fn stop_reaches_a_supervisor_that_was_suspended() {
         let (id, marker) = started(w, &[]);
         signal(w.inspect(&id)["supervisor"]["pid"].as_i64().unwrap(), Signal::STOP);
         assert_nothing_left(w, &w.cli("stop --json").json(), "cancelled", &marker);
+    });
+}
+
+#[test]
+fn the_deadline_holds_while_the_supervisor_is_suspended() {
+    on_every_engine(|w| {
+        let (id, marker) = started(w, &["--timeout", "3s"]);
+        let supervisor = w.inspect(&id)["supervisor"]["pid"].as_i64().unwrap();
+        signal(supervisor, Signal::STOP);
+        eventually("the worker is ended", || processes_with(&marker).is_empty());
+        signal(supervisor, Signal::CONT);
+        w.cli(&format!("wait {id}")).exits(124);
+        assert_nothing_left(w, &w.inspect(&id), "deadline", &marker);
     });
 }

@@ -5,7 +5,7 @@ use std::process::{Child, Stdio};
 use std::time::Duration;
 
 use crate::server::{self, Server};
-use crate::support::{World, as_each_user, eventually, everywhere, processes_with};
+use crate::support::{Run, World, as_each_user, eventually, everywhere, processes_with};
 use crate::{endings, exec, http, policy, receipts};
 
 /// In the foreground, `run` is the supervisor.
@@ -123,5 +123,61 @@ fn over_two_hundred_kills_at_random_points_no_effect_lacks_a_receipt() {
             "no kill hit an operation"
         );
         assert!(effects.iter().any(|effect| effect.starts_with("call")), "no command ever ran");
+    });
+}
+
+#[test]
+fn a_spent_grant_stays_spent_through_a_resume_whose_policy_lacks_it() {
+    crate::support::once(|world| {
+        let grants = [("used", "uses = 1"), ("revoked", ""), ("fresh", "")];
+        let grants = grants.map(|(id, more)| crate::exec(world, id, "echo ran $1", more)).concat();
+        crate::start(world, &grants);
+        world.exec("w", "immure call used text=").ok();
+        for line in ["revoke w revoked", "stop w"] {
+            world.cli(line).ok();
+        }
+        for _ in 0..2 {
+            world
+                .immure(["resume", "w", &crate::policy(world, ""), "--", "touch", "work"])
+                .run()
+                .ok();
+        }
+        world.cli("gc").ok();
+        let calls = "for id in used revoked fresh; do immure call $id text=$id; done";
+        let ran = world
+            .immure(["resume", "w", &crate::policy(world, &grants), "--", "sh", "-c", calls])
+            .run();
+        assert_eq!(ran.says("grant_already_consumed").says("grant_revoked").ok(), "ran fresh");
+    });
+}
+
+#[test]
+fn a_receipt_log_that_lost_its_end_refuses_the_resume() {
+    for damage in ["truncate -s -1", "sed -i '$d'", "rm"] {
+        crate::support::once(|world| {
+            let id = crate::start(world, &crate::exec(world, "g", "true", ""));
+            for line in ["revoke w g", "stop w"] {
+                world.cli(line).ok();
+            }
+            world
+                .unconfined(&format!("{damage} $IMMURE_HOME/attempts/{id}/relay/receipts.jsonl"))
+                .ok();
+            world.cli("resume w -- immure call g text=").refused(&["does not end as"]);
+            assert_eq!(world.inspect("w")["id"], id);
+        });
+    }
+}
+
+#[test]
+fn revoke_says_that_a_suspended_supervisor_gave_no_answer_and_takes_effect_later() {
+    crate::support::once(|world| {
+        crate::start(world, &crate::exec(world, "g", "true", ""));
+        let supervisor = world.inspect("w")["supervisor"]["pid"].as_i64().unwrap();
+        crate::support::signal(supervisor, rustix::process::Signal::STOP);
+        world.cli("revoke w g").refused(&["not confirmed", "no answer"]);
+        world.cli("grant w --port 5432=127.0.0.1:9").refused(&["no answer"]);
+        crate::support::signal(supervisor, rustix::process::Signal::CONT);
+        eventually("it is revoked", || world.cli("grants w").ok().contains("revoked"));
+        assert_eq!(world.cli("grants w --json").json().as_array().unwrap().len(), 1);
     });
 }

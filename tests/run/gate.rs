@@ -108,7 +108,7 @@ fn the_worker_never_starts_if_the_engine_departs_from_the_plan() {
 }
 
 #[test]
-fn podman_killed_with_its_supervisor_before_init_starts_leaves_no_helper() {
+fn podman_killed_with_its_launcher_and_supervisor_before_init_starts_leaves_no_helper() {
     across(&[Who::User], &["podman"], |world| {
         let wrapped = Wrapped::new(world);
         let sign = world.outside.join("podman");
@@ -116,7 +116,7 @@ fn podman_killed_with_its_supervisor_before_init_starts_leaves_no_helper() {
         world.write_program(
             wrapped.dir.join("crun"),
             format!(
-                "#!/bin/sh\ncase \" $* \" in *' start '*) echo $PPID > {0}.new; mv {0}.new {0}; sleep 600; esac\n\
+                "#!/bin/sh\ncase \" $* \" in *' start '*) touch {0}; sleep 600; esac\n\
                  exec '{1}' \"$@\"\n",
                 text(&sign),
                 text(&real_tool("crun"))
@@ -128,8 +128,21 @@ fn podman_killed_with_its_supervisor_before_init_starts_leaves_no_helper() {
         eventually("podman is about to start init", || sign.exists());
         assert!(!processes_with(&format!("-r {}", text(&wrapped.dir))).is_empty());
 
-        supervisor.kill().and_then(|()| supervisor.wait()).unwrap();
-        signal(world.read(&sign).trim().parse::<i32>().unwrap(), Signal::KILL);
+        // The launcher, the first process of its namespace, and podman: each the first child.
+        let child_of = |pid: &i32| {
+            let all =
+                procfs::process::all_processes().unwrap().filter_map(|one| one.ok()?.stat().ok());
+            all.filter(|stat| stat.ppid == *pid)
+                .min_by_key(|stat| (stat.starttime, stat.pid))
+                .map(|stat| stat.pid)
+        };
+        let chain: Vec<_> =
+            std::iter::successors(Some(supervisor.id() as i32), child_of).take(4).collect();
+        assert_eq!(world.read(format!("/proc/{}/comm", chain[3])), "podman\n");
+        chain.iter().for_each(|pid| signal(*pid, Signal::STOP));
+        chain.iter().rev().for_each(|pid| signal(*pid, Signal::KILL));
+        supervisor.wait().unwrap();
+        eventually("no helper is left", || processes_with(text(&wrapped.dir)).is_empty());
         world.cli("reconcile").ok();
         settled_as(world, "last", "lost");
         assert_eq!(processes_with(text(&wrapped.dir)), [0; 0]);
@@ -156,5 +169,22 @@ fn a_resume_whose_engine_fails_leaves_no_copy_of_its_own_for_the_next() {
         let mut resume = world.immure(["resume", "first", "--policy", text(&open), "--", "true"]);
         resume.env("IMMURE_TOOLROOT", &wrapped.toolroot).run().refused(&["did not start"]);
         assert_eq!(world.cli("resume first -- ls").ok(), "README.md");
+    });
+}
+
+#[test]
+fn the_evidence_has_the_hash_of_the_init_that_ran_and_a_changed_init_never_runs() {
+    across(&[Who::User], &["crun", "podman", "gvisor", "direct"], |world| {
+        let hash_in_evidence = || world.inspect("last")["init_sha256"].as_str().unwrap().to_owned();
+        let hash_on_disk = || world.unconfined("sha256sum $IMMURE_HOME/init/* | cut -c-64").ok();
+        world.sh(&[], "true").ok();
+        let genuine = hash_on_disk();
+        assert_eq!(hash_in_evidence(), genuine);
+        world
+            .unconfined("cd $IMMURE_HOME/init; chmod u+w *; sed -i s/immure/IMMURE/ *; chmod 555 *")
+            .ok();
+        assert_ne!(hash_on_disk(), genuine);
+        world.sh(&[], "true").ok();
+        assert_eq!([hash_in_evidence(), hash_on_disk()], [genuine.as_str(); 2]);
     });
 }

@@ -100,3 +100,21 @@ fn the_log_keeps_its_end_says_so_and_never_ends_the_run() {
         assert!(whole.ends_with(&kept.says("start of stdout was dropped").ok()));
     });
 }
+
+#[test]
+fn the_disk_limit_counts_open_unlinked_files_and_is_checked_at_the_end() {
+    on_each_engine(|world| {
+        world.write(".gitignore", "target\n");
+        world.make_dir("target");
+        let unlinked =
+            |place| format!("exec 3> {place}/f; rm {place}/f; head -c 9M /dev/zero >&3; sleep");
+        for script in
+            [unlinked(".") + " 600", unlinked("target") + " 600", "head -c 9M /dev/zero > f".into()]
+        {
+            world
+                .sh(&["--rm", "--disk", "2m", "--timeout", "60s"], &script)
+                .refused(&["2 MiB", "--disk"]);
+        }
+        world.sh(&["--disk", "2m"], &(unlinked("/tmp") + " 1")).ok();
+    });
+}

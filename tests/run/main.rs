@@ -118,7 +118,7 @@ fn listed(world: &World, flags: &str) -> Vec<String> {
 
 #[track_caller]
 fn assert_nothing_is_left(world: &World) {
-    for place in ["attempts", "live", "done"] {
+    for place in ["attempts", "workspaces", "homes", "live", "done"] {
         let left: Vec<_> =
             std::fs::read_dir(world.state.join(place)).into_iter().flatten().collect();
         assert!(left.is_empty(), "{left:?}");

@@ -157,8 +157,8 @@ fn directories_rename_files_link_and_archives_unpack() {
 #[test]
 fn linked_and_dangling_dotfiles_and_a_linked_home_do_not_stop_a_run() {
     once(|world| {
-        world.unconfined("ln -s nowhere ~/.ssh; ln -s .netrc ~/.netrc; ln -s nowhere .envrc; ln -s home ~/../link").ok();
-        let mut worker = world.worker(&[], "cd ~/project && cat README.md && readlink .envrc");
+        world.unconfined("ln -s nowhere ~/.ssh; ln -s .netrc ~/.netrc; ln -s nowhere .exrc; ln -s home ~/../link").ok();
+        let mut worker = world.worker(&[], "cd ~/project && cat README.md && readlink .exrc");
         assert_eq!(worker.env("HOME", world.dir.join("link")).run().ok(), "A project.\nnowhere");
     });
 }

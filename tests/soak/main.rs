@@ -4,6 +4,7 @@
 extern crate test_attribute;
 
 mod aftermath;
+mod custody;
 mod family;
 mod faults;
 mod load;

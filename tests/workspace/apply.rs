@@ -141,3 +141,24 @@ fn root_leaves_no_file_of_its_own_in_a_users_checkout() {
         assert_eq!(scene.sh("stat -c %u:%g file dir dir/new link | uniq"), "4321:4321\n");
     });
 }
+
+#[test]
+fn conflict_markers_start_their_own_lines_without_a_final_newline() {
+    once(|scene| {
+        scene.sh("printf 'one\\nbase' > end; printf 'base\\n2\\n3\\nlast' > start");
+        scene.work("sed -i s/base/theirs/ end start");
+        scene.try_sh("sed -i s/base/ours/ end start; immure apply --conflict-markers").exits(1);
+        let conflict =
+            "<<<<<<< ours\nours\n||||||| original\nbase\n=======\ntheirs\n>>>>>>> theirs\n";
+        assert_eq!(scene.read("end"), format!("one\n{conflict}"));
+        assert_eq!(scene.read("start"), format!("{conflict}2\n3\nlast"));
+    });
+}
+
+#[test]
+fn twenty_thousand_paths_can_be_named() {
+    once(|scene| {
+        scene.work("mkdir d; cd d; seq 20001 | xargs touch");
+        assert_eq!(scene.sh("immure apply last --dry-run $(seq -f d/%g 20000) | wc -l"), "20000\n");
+    });
+}

@@ -82,3 +82,43 @@ fn a_bare_repository_in_the_commits_is_pointed_out() {
         assert_eq!(held.collect::<Vec<_>>(), ["b/HEAD", "b/config"]);
     });
 }
+
+#[test]
+fn a_killed_apply_of_a_branch_can_be_repeated() {
+    once(|scene| {
+        scene.sh("touch file hidden");
+        scene.commit();
+        let killed = scene.sh("for flags in '' '--hide hidden'; do for step in fsync:1 fsync:2 fsync:3 renameat2:3 renameat:2; do
+            immure run -q $flags -- sh -c 'date +%N > file; git commit -qam Work'
+            strace -o /dev/null -e inject=${step%:*}:signal=KILL:when=${step#*:} immure apply --branch b >&2 && exit 1
+            immure apply --branch b >&2; immure rm last >&2
+            git fsck --strict >&2; find .git -name '*.lock' -o -name 'tmp_*'
+            git log -1 --format=%s b; git branch -qD b
+        done; done");
+        assert_eq!(killed, "Work\n".repeat(10));
+    });
+}
+
+#[test]
+fn a_commit_that_bypassed_git_crypt_is_refused_and_plain_apply_takes_the_file() {
+    once(|scene| {
+        scene.sh("git-crypt init; mkdir d; echo '*.yml filter=git-crypt' > d/.gitattributes; echo 'password: dummy' > d/secret.yml");
+        scene.commit();
+        scene.work("touch plain; git add plain; git commit -qm Plain");
+        scene.ok(&["apply", "--branch", "plain"]);
+        for more in
+            ["git rm -q d/.gitattributes", "git commit -qam First; git checkout -q HEAD~ d", "true"]
+        {
+            scene.work(&format!("echo 'port: 1' >> d/secret.yml; {more}; git commit -qam Edit"));
+            let ran = scene.immure(&["apply", "--branch", "work"]);
+            ran.refused(&["d/secret.yml (filter git-crypt)", "plain `immure apply`"]);
+        }
+        let leaks = "git cat-file --batch-all-objects --batch | grep -ac dummy || true";
+        assert_eq!(
+            scene.sh(&format!(
+                "immure apply >&2; git commit -qam Edit; {leaks}; tail -1 d/secret.yml"
+            )),
+            "0\nport: 1\n"
+        );
+    });
+}

@@ -84,7 +84,7 @@ fn links_go_in_only_if_they_stay_in_the_tree() {
 #[test]
 fn a_directory_is_not_swapped_for_a_file_while_something_in_it_waits() {
     once(|scene| {
-        scene.sh("mkdir dir; touch dir/.envrc dir/file");
+        scene.sh("mkdir dir; touch dir/.envrc dir/file; git add dir");
         scene.work("rm -r dir; echo now > dir");
         assert_eq!(held(scene, &[]), ["dir", "dir/.envrc", "dir/file"]);
         assert_eq!(held(scene, &["dir", "dir/.envrc"]), [""; 0]);
@@ -111,5 +111,71 @@ fn a_git_directory_that_lies_elsewhere_is_not_written_and_the_refusal_says_why()
             "cd ../linked; immure run -- git config core.editor vi; immure apply last .git/config",
         );
         ran.exits(125).says(".git/config: .git is a file that leads to a git directory elsewhere");
+    });
+}
+
+/// Has a worker write each of `scripts` and of `plain`, and expects only the first to be held back.
+#[track_caller]
+fn holds_only(scene: &Scene, scripts: &str, plain: &str) {
+    scene.work(&format!(
+        "for f in {scripts} {plain}; do mkdir -p $(dirname $f); echo worker >> $f; done"
+    ));
+    let mut expected: Vec<_> = scripts.split_whitespace().collect();
+    expected.sort_unstable();
+    assert_eq!(held(scene, &[]), expected);
+    scene.sh(&format!("for f in {plain}; do grep -q worker $f; done"));
+}
+
+#[test]
+fn scripts_that_gits_configuration_or_a_hook_runs_wait() {
+    once(|scene| {
+        scene.sh(r#"mkdir t; echo '. t/lib.sh' > t/clean; git config filter.a.clean 't/clean %f'
+            git config diff.a.textconv 'python3 -m t.conv'; git config merge.a.driver "sh '$PWD/t/merge' %O"
+            git config --global core.pager '"$(git rev-parse --show-toplevel)"/t/pager'
+            git config alias.x '!./t/alias'; git config alias.y 'log t/plain'
+            printf '# t/comment\ngrep x README.md\n"$(dirname "$0")/../../t/lint.py" src\n' > .git/hooks/pre-commit"#);
+        let scripts = "t/clean t/lib.sh t/conv.py t/merge t/pager t/alias t/lint.py";
+        holds_only(scene, scripts, "t/plain t/comment README.md src/main.py grep x.py");
+    });
+}
+
+#[test]
+fn scripts_that_the_settings_of_agents_and_editors_run_wait() {
+    once(|scene| {
+        for (file, text) in [
+            (
+                ".claude/settings.json",
+                r#"{"permissions":{"allow":["Read(t/read.py)"]},"hooks":{"Stop":[{"hooks":[{"command":"\"$CLAUDE_PROJECT_DIR\"/t/stop"}]}]}}"#,
+            ),
+            (".claude/settings.local.json", r#"{"apiKeyHelper":"t/key"}"#),
+            ("sub/.mcp.json", r#"{"mcpServers":{"a":{"command":"node","args":["server"]}}}"#),
+            (
+                ".vscode/tasks.json",
+                "\u{feff}{ // Saved by an editor\r\n\"tasks\": [{\"command\": \"${workspaceFolder}/t/task\", \"label\": \"t/label\"},],}",
+            ),
+            (".vscode/launch.json", r#"{"configurations":[{"args":["t/debugged.py"]}]}"#),
+            (".github/hooks/a.json", r#"{"hooks":{"preToolUse":[{"bash":"./t/copilot.sh"}]}}"#),
+            (".codex/config.toml", "notify = ['python3', 't/notify.py']"),
+            (".cursor/hooks.json", r#"{"hooks": {"stop": [{"command": "t/broken"#),
+            (
+                ".pre-commit-config.yaml",
+                "repos:\n- hooks:\n  - entry: >\n      t/entry\n    files: t/files.py\n",
+            ),
+            (".envrc", "source t/env"),
+            ("../.gemini/settings.json", r#"{"mcpServers":{"a":{"command":"t/user"}}}"#),
+        ] {
+            scene.write(file, text);
+        }
+        let scripts = "t/stop t/key sub/server.js t/task t/copilot.sh t/notify.py t/broken t/entry t/env t/user";
+        holds_only(scene, scripts, "t/read.py t/label t/debugged.py t/files.py");
+    });
+}
+
+#[test]
+fn a_link_that_would_redirect_such_a_script_waits_too() {
+    once(|scene| {
+        scene.sh("git config filter.a.clean tools/clean");
+        scene.work("mkdir other; touch other/clean; ln -s other tools");
+        assert_eq!(held(scene, &[]), ["tools"]);
     });
 }

@@ -7,7 +7,9 @@ const TRAPS: &str = include_str!("hostile.sh");
 /// Fails if the command needs more than 512 MiB. The scene bounds its time.
 fn bounded(scene: &Scene, args: &str) -> crate::support::Ran {
     let ran = scene.try_sh(&format!("ulimit -S -d 524288; immure {args}"));
-    assert_eq!(ran.status, 0, "immure {args}: {ran:?}");
+    // No patch can hold this tree whole.
+    let is_patch = args.starts_with("diff >") || args.starts_with("export");
+    assert_eq!(ran.status, i32::from(is_patch), "immure {args}: {ran:?}");
     ran
 }
 

@@ -117,7 +117,7 @@ fn removing_the_attempt_takes_its_interrupted_apply_back() {
 
 #[test]
 fn a_disk_that_is_really_full_loses_nothing() {
-    for full in ["$PWD", "$(echo \"$IMMURE_HOME\"/attempts/*/workspace)/applies"] {
+    for full in ["$PWD", "$(echo \"$IMMURE_HOME\"/workspaces/*)/applies"] {
         once(|scene| {
             let (before, _) = prepare(scene);
             scene.work_resumed("head -c 2000000 /dev/urandom > large");
@@ -134,4 +134,67 @@ fn a_disk_that_is_really_full_loses_nothing() {
             assert_eq!(ran.stdout, before);
         });
     }
+}
+
+#[test]
+fn a_signal_at_any_step_rolls_the_apply_back_and_says_so() {
+    once(|scene| {
+        let (before, after) = prepare(scene);
+        for (step, (signal, status)) in
+            (1..).zip([("INT", 130), ("TERM", 143), ("HUP", 129)].repeat(9))
+        {
+            let inject = format!("inject=renameat2:signal={signal}:when={step}");
+            let ran = scene.try_sh(&format!("strace -o /dev/null -e {inject} immure apply"));
+            if ran.status == 0 {
+                assert_eq!(scene.sh(PICTURE), after);
+                return assert!(step > 3, "it had only {step} steps");
+            }
+            ran.exits(status).says("nothing was applied").says("rolled back");
+            assert_eq!(scene.sh(PICTURE), before, "step {step}");
+        }
+        panic!("no apply ran to its end");
+    });
+}
+
+#[cfg(test_hooks)]
+#[test]
+fn ps_run_and_the_apply_of_another_attempt_name_an_interrupted_apply() {
+    once(|scene| {
+        apply_half(scene);
+        let id = scene.json(&["inspect", "--json"])["id"].as_str().unwrap().to_owned();
+        let note = format!("was interrupted; `immure apply {id}` finishes it");
+        for command in ["ps", "run -- touch other", "apply"] {
+            scene.try_sh(&format!("immure {command}")).exits(0).says(&note);
+        }
+        scene.immure(&["apply", &id]).exits(0).says("an earlier apply was interrupted");
+        assert_eq!(scene.immure(&["ps"]).stderr, "");
+    });
+}
+
+#[cfg(test_hooks)]
+#[test]
+fn an_interrupted_apply_with_a_damaged_journal_can_be_finished() {
+    once(|scene| {
+        apply_half(scene);
+        scene.sh("truncate -s 20 \"$IMMURE_HOME\"/workspaces/*/applies/open/journal.json");
+        assert_eq!(scene.sh("immure apply >&2; head -qn1 a b"), "worker\nworker\n");
+    });
+}
+
+#[cfg(test_hooks)]
+#[test]
+fn status_125_is_never_given_once_the_checkout_has_changed() {
+    once(|scene| {
+        apply_half(scene);
+        scene.try_sh("sed -i s/1/user/ b; immure apply").exits(2).says("taken back first");
+        scene.immure(&["apply"]).exits(125);
+        scene.work("git add -A; git commit -qm Work; touch new");
+        for flags in ["", "--undo", "--json", "--branch work"] {
+            scene
+                .try_sh(&format!("immure apply {flags} > /dev/full"))
+                .exits(1)
+                .says("report was lost");
+        }
+        scene.sh("test -e new; git rev-parse work");
+    });
 }

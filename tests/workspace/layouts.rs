@@ -98,7 +98,12 @@ fn in_a_reftable_repository() {
     git_round_trip("rm -rf .git; git init --ref-format=reftable; git add -A; git commit -m First");
     once(|scene| {
         scene.sh("rm -rf .git; git init --ref-format=reftable; git commit -m First --allow-empty");
-        scene.immure(&["run", "--hide", "absent", "--", "true"]).exits(0).says("may hold hidden");
+        let subject =
+            |hide| scene.ok(&["run", "--hide", hide, "--", "git", "log", "--format=%s", "-1"]);
+        scene
+            .sh("touch old; git add old; git commit -qm Add; git rm -q old; git commit -qm Remove");
+        assert_eq!(subject("absent"), "Remove\n");
+        assert_eq!(subject("old"), "The checkout, without its history\n");
     });
 }
 

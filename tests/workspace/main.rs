@@ -5,10 +5,12 @@ extern crate test_attribute;
 
 mod apply;
 mod branch;
+mod damaged;
 mod diff;
 mod held;
 mod hostile;
 mod interrupted;
+mod kept;
 mod layouts;
 mod lifecycle;
 mod scene;

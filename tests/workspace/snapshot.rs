@@ -185,3 +185,47 @@ fn a_flag_hides_from_the_working_directory_too_and_says_if_it_hides_nothing() {
         assert_eq!(said, "immure: --hide typo hides nothing\n./kept\n");
     });
 }
+
+#[test]
+fn untracked_files_in_which_tools_keep_secrets_stay_out() {
+    once(|scene| {
+        let names = ".envrc .dev.vars .npmrc prod.env terraform.tfvars terraform.tfstate credentials.json .kube/config .docker/config.json";
+        scene.sh(&format!("mkdir .kube .docker; echo canary | tee {names} plain"));
+        assert_eq!(scene.work("grep -rl canary ."), "./plain\n");
+    });
+}
+
+#[test]
+fn a_hidden_path_cannot_be_read_from_any_commit() {
+    let add = "mkdir keys; echo canary > keys/old; git add keys";
+    for history in [
+        format!("{add}; git commit -qm Add; git rm -qr keys; git commit -qm Remove"),
+        format!("git switch -qc side; {add}; git commit -qm Add; git switch -q main; git gc -q"),
+        format!("{add}; git stash -q"),
+        format!(
+            "{add}; git commit -qm Add; git reset -q --hard HEAD~; git reflog expire --expire=now --all"
+        ),
+    ] {
+        once(|scene| {
+            scene.sh(&format!("for n in 1 2; do git commit -qm $n --allow-empty; done; {history}"));
+            let probe = "git cat-file --batch-all-objects --batch | grep -ac canary || true";
+            assert_eq!(scene.work_under("hide = ['unrelated']", probe), "1\n", "{history}");
+            assert_eq!(scene.work_under("hide = ['keys/old']", probe), "0\n", "{history}");
+        });
+    }
+}
+
+#[test]
+fn a_hide_that_matches_nothing_is_reported_whatever_its_source() {
+    once(|scene| {
+        scene.sh("touch secret");
+        scene.write("../.config/immure/config.toml", "filesystem.hide = ['from-config']");
+        scene.write("../p.toml", "filesystem.hide = ['$PWD/secret', 'secret']");
+        let ran = scene.immure(&["run", "--policy", "../p.toml", "--hide", "flag", "--", "true"]);
+        let gaps = scene.json(&["inspect", "--json"])["gaps"].to_string();
+        for said in [ran.stderr, gaps] {
+            assert_eq!(said.matches("hides nothing").count(), 3, "{said}");
+            assert!(said.contains("from-config hides") && said.contains("'$PWD/secret' hides"));
+        }
+    });
+}

@@ -12,7 +12,7 @@ pub use sandbox::Reported;
 
 use crate::error::{Context, Error, Result};
 use crate::init::wire::Inside;
-use crate::plan::Plan;
+use crate::plan::{Isolation, Plan};
 
 /// Only [`check`] makes one, and no process is released without one.
 pub struct Passed(());
@@ -24,6 +24,8 @@ pub struct Subject<'a> {
     pub inside: Option<&'a Inside>,
     /// The scope, if there is to be one.
     pub unit: Option<&'a str>,
+    /// The file from which init was started.
+    pub init_file: &'a Path,
     /// The pinned engine.
     pub tool: Option<&'a Path>,
 }
@@ -31,6 +33,8 @@ pub struct Subject<'a> {
 pub struct Verdict {
     pub observed: Option<Observed>,
     pub reported: Option<Reported>,
+    /// The hash of the executable that waits at the gate. Empty if it cannot be read.
+    pub init_sha256: String,
     pub passed: Result<Passed>,
 }
 
@@ -42,14 +46,23 @@ pub fn check(plan: &Plan, subject: &Subject) -> Verdict {
             .map_err(|error| error.remedy("check that /proc is mounted, and run `immure doctor`")),
         _ => Err(refusal("the kernel did not say which process is the worker")),
     };
+    // Under gVisor that process is no process of the host, and the file that it runs is read.
+    let executable = match (plan.engine.isolation(), subject.worker) {
+        (Isolation::Sandbox, _) | (_, None) => subject.init_file.to_owned(),
+        (_, Some(worker)) => format!("/proc/{worker}/exe").into(),
+    };
+    let init_sha256 = crate::init::measure(&executable).unwrap_or_default();
     let passed = observed.as_ref().map_err(Clone::clone).and_then(|observed| {
-        let differences = compare::differences(plan, observed, reported.as_ref(), subject);
+        let mut differences = compare::differences(plan, observed, reported.as_ref(), subject);
+        if init_sha256 != crate::init::SHA256 {
+            differences.push("its init is not the one that this immure was built with".into());
+        }
         #[cfg(test_hooks)]
         let differences =
             if crate::engine::weaken::drops("gate") { Vec::new() } else { differences };
         if differences.is_empty() { Ok(Passed(())) } else { Err(refusal(&differences.join("\n"))) }
     });
-    Verdict { observed: observed.ok(), reported, passed }
+    Verdict { observed: observed.ok(), reported, init_sha256, passed }
 }
 
 fn refusal(cause: &str) -> Error {

@@ -14,7 +14,6 @@ use super::link::{self, Link, Stream};
 use super::protocol::{Ask, Order, Release, Started, Tree, WORKER};
 use super::{carry, ssh};
 use crate::attempt::evidence::Settlement;
-use crate::attempt::stored::HOME;
 use crate::attempt::{Command, Evidence, Input, Outcome, Stored};
 use crate::error::{Context, Error, Result};
 use crate::relay::{Bridged, DoorOpener, Echo, Listener};
@@ -70,7 +69,7 @@ async fn send_input(mut up: WriteHalf<Stream>, mut inputs: mpsc::Receiver<Input>
 fn place_of(stored: &Stored, tree: Tree) -> PathBuf {
     match tree {
         Tree::Workspace => stored.workspace_dir().join("tree"),
-        Tree::Home => stored.dir().join(HOME),
+        Tree::Home => stored.home_dir(),
     }
 }
 
@@ -258,7 +257,8 @@ impl Evidence {
     pub fn learn(&mut self, theirs: Evidence) {
         (self.tools, self.image, self.limits) = (theirs.tools, theirs.image, theirs.limits);
         (self.axes, self.observed, self.reported) = (theirs.axes, theirs.observed, theirs.reported);
-        (self.gaps, self.init_sha256) = (theirs.gaps, theirs.init_sha256);
+        self.init_sha256 = theirs.init_sha256;
+        self.gaps.splice(..0, theirs.gaps);
         self.command = theirs.command;
         self.gaps.push(
             "the confinement and the settlement are as the other host's immure states them".into(),

@@ -65,11 +65,12 @@ impl Outing {
         self.order.terminal = starting.terminal;
         away.prepare(self.order).await.with_context(refused)?;
         starting.await_copy()?;
-        dirs::create_private(&stored.dir().join(stored::HOME))?;
+        dirs::create_private(&stored.home_dir())?;
 
         // From here the other host holds something of this attempt's.
         starting.supervisor.away = Some(away.clone());
         let gate = away.start(&stored).await.with_context(refused)?;
+        starting.supervisor.passed_gate = true;
         let variables = starting.supervisor.live.relay.serve(away.clone().opener()).await?;
         starting.clear_for_release().await?;
         // Recorded first, so that `reconcile` brings back the work of a worker that may have run.

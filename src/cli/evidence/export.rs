@@ -27,17 +27,18 @@ pub struct Args {
 pub fn run(args: Args) -> Result<u8> {
     let attempt = Store::open()?.find(&args.attempt, Intent::Read)?;
     let path = args.output.unwrap_or_else(|| format!("immure-{}.tar", attempt.id()).into());
-    let manifest = bundle::export(&attempt, &path, args.sign.as_deref())?;
+    let (manifest, is_complete) = bundle::export(&attempt, &path, args.sign.as_deref())?;
+    let status = if is_complete { 0 } else { crate::cli::review::INCOMPLETE };
     if args.json {
         let (path, signed) = (path.to_string_lossy(), args.sign.is_some());
         output::json(
             &serde_json::json!({ "version": 1, "path": path, "signed": signed, "manifest": manifest }),
         )?;
-        return Ok(0);
+        return Ok(status);
     }
     manifest.notes.iter().map(escape).for_each(output::say);
     let (files, path) = (count(manifest.files.len(), "file"), shell_word(path));
     let signed = if args.sign.is_some() { "signed" } else { "unsigned" };
     output::say(format_args!("exported {files}, {signed}; check them with: immure verify {path}"));
-    Ok(0)
+    Ok(status)
 }

@@ -5,15 +5,16 @@ use std::os::unix::ffi::OsStrExt;
 
 use serde_json::json;
 
-use super::{JsonPath, Target, json_held, json_path, reasons, say_list};
-use crate::attempt::Intent;
+use super::signals::HeldSignals;
+use super::{INCOMPLETE, JsonPath, Target, json_held, json_path, reasons, say_list};
+use crate::attempt::{Intent, Store, Stored};
 use crate::cli::{REFUSED, output};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::text::{count, shell_word};
 use crate::workspace::{Applied, RelPath, Request, Undone};
 
-/// The status after an apply that left conflicts for the user, as with git.
-const CONFLICTS_LEFT: u8 = 1;
+/// The status when the checkout was changed and the apply did not complete.
+const PARTLY_APPLIED: u8 = 2;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,7 +37,21 @@ pub struct Args {
     json: bool,
 }
 
+/// Status 125 is given only if the checkout is as it was.
 pub fn run(args: Args) -> Result<u8> {
+    let signals = HeldSignals::default();
+    apply(args, &signals).or_else(|error| {
+        let status = match error.kind() {
+            ErrorKind::PartlyApplied => PARTLY_APPLIED,
+            ErrorKind::Interrupted => signals.status().unwrap_or(REFUSED),
+            _ => return Err(error),
+        };
+        output::say(error);
+        Ok(status)
+    })
+}
+
+fn apply(args: Args, signals: &HeldSignals) -> Result<u8> {
     let (stored, paths) = args.target.find(Intent::Change)?;
     let label = shell_word(stored.label());
     if !paths.is_empty() && (args.undo || args.branch.is_some()) {
@@ -49,33 +64,28 @@ pub fn run(args: Args) -> Result<u8> {
         }
         None => (Applied { done: !args.dry_run, ..Default::default() }, RelPath::default()),
         Some(workspace) => {
+            let others = Store::open()?.interrupted_applies(Some(workspace.checkout()))?;
+            others.iter().map(Stored::interrupted_note).for_each(output::say);
             if let Some(name) = &args.branch {
                 let branched =
-                    workspace.branch(&settled, name, args.dry_run, &stored.confinement()?)?;
-                return super::branch::report(
-                    stored.id(),
-                    name,
-                    &branched,
-                    args.dry_run,
-                    args.json,
-                );
+                    workspace.branch(&settled, name, args.dry_run, &stored.confinement())?;
+                let reported =
+                    super::branch::report(stored.id(), name, &branched, args.dry_run, args.json);
+                return after_report(reported, !args.dry_run);
             }
             if args.undo {
-                return report_undo(
-                    stored.id(),
-                    &workspace.undo(args.dry_run)?,
-                    args.dry_run,
-                    args.json,
-                );
+                let undone = workspace.undo(args.dry_run, &|| signals.check())?;
+                let reported = report_undo(stored.id(), &undone, args.dry_run, args.json);
+                return after_report(reported, !args.dry_run);
             }
-            let paths = super::resolve(&workspace, &paths)?;
+            let (paths, here) = (super::resolve(&workspace, &paths)?, super::here(&workspace)?);
             let request = Request { paths, markers: args.conflict_markers, dry_run: args.dry_run };
-            (workspace.apply(&settled, &request)?, super::here(&workspace)?)
+            (workspace.apply(&settled, &request, &|| signals.check())?, here)
         }
     };
     let is_stopped = !applied.conflicts.is_empty() && !args.conflict_markers && !applied.done;
-    if args.json {
-        output::json(&as_json(stored.id(), &applied, args.dry_run))?;
+    let reported = if args.json {
+        output::json(&as_json(stored.id(), &applied, args.dry_run))
     } else {
         if let Some(undone) = &applied.recovered {
             output::say("an earlier apply was interrupted, so it was taken back first");
@@ -83,15 +93,29 @@ pub fn run(args: Args) -> Result<u8> {
         }
         if is_stopped {
             say_conflicts(&applied, &label);
+            Ok(())
         } else {
-            report(&applied, &label, &here)?;
+            report(&applied, &label, &here)
         }
-    }
-    Ok(match applied.conflicts.len() {
+    };
+    let status = match applied.conflicts.len() {
         0 => 0,
+        _ if is_stopped && applied.recovered.is_some() => PARTLY_APPLIED,
         _ if is_stopped => REFUSED,
-        _ => CONFLICTS_LEFT,
-    })
+        _ => INCOMPLETE,
+    };
+    after_report(reported.map(|()| status), applied.done || applied.recovered.is_some())
+}
+
+/// A report that cannot be written does not take back what was done.
+fn after_report(status: Result<u8>, is_done: bool) -> Result<u8> {
+    match status {
+        Err(error) if is_done => {
+            output::say(error.within("the checkout was changed, but the report was lost"));
+            Ok(INCOMPLETE)
+        }
+        status => status,
+    }
 }
 
 fn say_conflicts(applied: &Applied, label: &str) {

@@ -8,7 +8,7 @@ use crate::attempt::Intent;
 use crate::cli::output;
 use crate::error::Result;
 use crate::text::{count, shell_word};
-use crate::workspace::{Change, FilePatch, Review, Workspace};
+use crate::workspace::{Change, FilePatch, Omission, Review, Workspace};
 
 const MAX_BAR: u64 = 30;
 const MAX_NAME_WIDTH: usize = 50;
@@ -38,10 +38,12 @@ pub fn run(args: Args) -> Result<u8> {
     let paths =
         workspace.as_ref().map_or(Ok(Vec::new()), |workspace| super::resolve(workspace, &paths))?;
     let review = workspace.as_ref().map(|workspace| workspace.review(&paths)).transpose()?;
+    let check_not_removed = || workspace.iter().try_for_each(Workspace::check_not_removed);
     if args.json {
-        return output::json(&as_json(stored.id(), review.as_ref())).map(|()| 0);
+        let report = as_json(stored.id(), review.as_ref());
+        return check_not_removed().and_then(|()| output::json(&report)).map(|()| 0);
     }
-    let Some(review) = review else { return Ok(0) };
+    let (Some(review), mut status) = (review, 0) else { return Ok(0) };
     if review.changes().next().is_some() {
         let mut screen = Screen::open(args.color, !args.no_pager);
         let omitted =
@@ -51,7 +53,11 @@ pub fn run(args: Args) -> Result<u8> {
         let omitted = omitted?;
         if !omitted.is_empty() {
             let heading = format!("{} not in the patch:", count(omitted.len(), "change"));
-            say_list(heading, omitted.iter().map(|(change, reason)| (&change.path, *reason)));
+            say_list(heading, omitted.iter().map(|(change, why)| (&change.path, why.reason)));
+        }
+        if omitted.iter().any(|(_, why)| why.loses_content) {
+            output::say("the patch is incomplete; take those files with `immure apply`");
+            status = super::INCOMPLETE;
         }
         let held: Vec<_> = review.changes().filter_map(Change::held).collect();
         if is_unlabelled && !held.is_empty() {
@@ -73,11 +79,11 @@ pub fn run(args: Args) -> Result<u8> {
             shell_word(stored.label())
         ));
     }
-    Ok(0)
+    check_not_removed().map(|()| status)
 }
 
 /// Changes that were not written, with the reasons.
-type Omitted<'a> = Vec<(&'a Change, &'static str)>;
+type Omitted<'a> = Vec<(&'a Change, Omission)>;
 
 fn patch<'a>(review: &'a Review, screen: &mut Screen) -> Result<Omitted<'a>> {
     let mut omitted = Vec::new();
@@ -97,8 +103,10 @@ fn patch<'a>(review: &'a Review, screen: &mut Screen) -> Result<Omitted<'a>> {
             screen.line(YELLOW, &format!("held back: {}: {}", held.path, held.reason))?;
         }
         if patch.text.is_empty() {
-            let (status, reason) =
-                (change.status().as_str(), patch.omitted.unwrap_or("its mode changed"));
+            let (status, reason) = (
+                change.status().as_str(),
+                patch.omitted.map_or("its mode changed", |why| why.reason),
+            );
             screen.line(
                 BOLD,
                 &format!("{status} {} {}, not shown: {reason}", change.kind(), change.path),
@@ -156,7 +164,7 @@ fn as_json(attempt: &str, review: Option<&Review>) -> serde_json::Value {
             "deletions": patch.deletions,
             "binary": patch.is_binary,
             "held_back": change.held().map(|held| held.reason),
-            "not_in_patch": patch.omitted,
+            "not_in_patch": patch.omitted.map(|why| why.reason),
         });
         json_path(&change.path, details)
     };

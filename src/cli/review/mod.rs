@@ -4,6 +4,7 @@ mod apply;
 mod branch;
 mod diff;
 mod screen;
+mod signals;
 
 use std::path::PathBuf;
 
@@ -14,6 +15,8 @@ use crate::error::{Error, Result};
 use crate::text::shell_word;
 use crate::workspace::{HeldBack, RelPath, Workspace};
 
+/// The status of a command that did its work and left a part for the user.
+pub const INCOMPLETE: u8 = 1;
 /// A shorter word may be a file that the worker added, which is not in the checkout yet.
 const SHORTEST_PREFIX: usize = 4;
 
@@ -78,14 +81,12 @@ impl Target {
 
 /// Paths are relative to the current directory, or to the checkout's top from outside it.
 fn resolve(workspace: &Workspace, paths: &[PathBuf]) -> Result<Vec<RelPath>> {
-    let root = workspace.checkout();
+    let (root, here) = (workspace.checkout(), here(workspace)?);
     let resolve = |path: &PathBuf| {
-        here(workspace)?.resolve(path, root).filter(|_| !path.as_os_str().is_empty()).ok_or_else(
-            || {
-                Error::new(format!("{} is not a path in the checkout", shell_word(path)))
-                    .remedy(format!("name one below {}", root.display()))
-            },
-        )
+        here.resolve(path, root).filter(|_| !path.as_os_str().is_empty()).ok_or_else(|| {
+            Error::new(format!("{} is not a path in the checkout", shell_word(path)))
+                .remedy(format!("name one below {}", root.display()))
+        })
     };
     paths.iter().map(resolve).collect()
 }

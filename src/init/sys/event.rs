@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::ptr;
+use std::time::Duration;
 
 use super::{O_CLOEXEC, check, fcntl, own};
 
@@ -49,9 +50,12 @@ impl Poll {
         Slot(self.0.len() - 1)
     }
 
-    pub fn wait(&mut self) -> io::Result<()> {
+    pub fn wait(&mut self, timeout: Option<Duration>) -> io::Result<()> {
+        let rounded_up =
+            |time: Duration| c_int::try_from(time.as_millis() + 1).unwrap_or(c_int::MAX);
+        let milliseconds = timeout.map_or(-1, rounded_up);
         // SAFETY: the pointer and the count describe the vector.
-        match check(unsafe { poll(self.0.as_mut_ptr(), self.0.len() as c_ulong, -1) }) {
+        match check(unsafe { poll(self.0.as_mut_ptr(), self.0.len() as c_ulong, milliseconds) }) {
             Err(error) if error.kind() != io::ErrorKind::Interrupted => Err(error),
             _ => Ok(()),
         }

@@ -19,6 +19,7 @@ compile_error!("immure supports Linux on x86-64 and AArch64");
 
 pub const CLONE_NEWNS: c_int = 0x2_0000;
 pub const CLONE_NEWUSER: c_int = 0x1000_0000;
+pub const CLONE_NEWPID: c_int = 0x2000_0000;
 pub const EINVAL: c_int = 22;
 pub const ENOEXEC: c_int = 8;
 pub const SIGCHLD: c_int = 17;

@@ -19,10 +19,11 @@ const O_PATH: u64 = 0o1000_0000;
 const RESOLVE_NO_SYMLINKS: u64 = 4;
 const OPEN_TREE_CLONE: c_long = 1;
 const MOVE_MOUNT_F_EMPTY_PATH: c_long = 4;
-// The first three mean the same to mount(2) and to mount_setattr(2).
+// The first four mean the same to mount(2) and to mount_setattr(2).
 const RDONLY: u64 = 1;
 const NOSUID: u64 = 2;
 const NODEV: u64 = 4;
+const NOEXEC: u64 = 8;
 const MOUNT_ATTR_IDMAP: u64 = 0x10_0000;
 const MS_REC: u64 = 0x4000;
 const MS_PRIVATE: u64 = 0x4_0000;
@@ -39,8 +40,13 @@ unsafe extern "C" {
 }
 
 pub fn mount(kind: &str, target: &Path, options: &OsStr) -> io::Result<()> {
+    let flags = match kind {
+        "devpts" => NOSUID | NOEXEC,
+        "proc" => NOSUID | NODEV | NOEXEC,
+        _ => NOSUID | NODEV,
+    };
     let (kind, target, options) = (c_string(kind)?, c_string(target)?, c_string(options)?);
-    let (kind, flags) = (kind.as_ptr(), NOSUID | NODEV);
+    let kind = kind.as_ptr();
     // SAFETY: all four strings end in NUL and outlive the call.
     check(unsafe { c_mount(kind, target.as_ptr(), kind, flags, options.as_ptr()) }).map(drop)
 }

@@ -5,6 +5,7 @@ use std::path::{Component, Path, PathBuf};
 
 use serde::Deserialize;
 
+use super::gateway::Gateway;
 use super::model::Model;
 use crate::dirs;
 use crate::error::{Error, Result};
@@ -53,6 +54,7 @@ pub struct Preset {
     pub home: toml::Table,
     /// The first whose key the host has is used.
     pub model: Vec<Model>,
+    pub gateway: Gateway,
 }
 
 pub fn directory() -> Result<PathBuf> {
@@ -101,6 +103,8 @@ impl Preset {
             install: self.install.or(base.install),
             native: self.native.or(base.native),
             bundle: self.bundle.or(base.bundle),
+            // A preset that names its own services has said where to go.
+            gateway: if self.model.is_empty() { base.gateway } else { self.gateway },
             model: if self.model.is_empty() { base.model } else { self.model },
             ..base
         }

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod format;
+mod gateway;
 mod model;
 mod program;
 mod template;
@@ -68,7 +69,8 @@ pub struct Choice(Option<(usize, String)>);
 
 /// The half of [`prepare`] that needs the key, for an agent that will run on another host.
 pub fn choose(name: &str, checkout: &Path, policy: &Policy) -> Result<(Vec<GrantSpec>, Choice)> {
-    let (grant, choice) = Preset::find(name, checkout)?.choose_model(name, policy, &on_the_host)?;
+    let (grant, choice) =
+        Preset::find(name, checkout)?.choose_model(name, checkout, policy, &on_the_host)?;
     Ok((grant.into_iter().collect(), choice))
 }
 
@@ -114,7 +116,7 @@ impl Preset {
         variables: Variables,
     ) -> Result<Prepared> {
         self.prepare_with(name, args, context, variables, |preset| {
-            preset.choose_model(name, context.policy, variables)
+            preset.choose_model(name, context.checkout, context.policy, variables)
         })
     }
 
@@ -180,11 +182,18 @@ impl Preset {
     fn choose_model(
         &self,
         name: &str,
+        checkout: &Path,
         policy: &Policy,
         variables: Variables,
     ) -> Result<(Option<GrantSpec>, Choice)> {
         let usable = self.model.iter().position(|model| model.is_usable(variables));
         let own = policy.grant.iter().find(|grant| grant.id() == MODEL_GRANT);
+        if let (None, Some(model)) = (own, self.model.get(usable.unwrap_or(0))) {
+            let named_by = model.url_from.as_deref();
+            if named_by.and_then(variables).is_none() {
+                self.gateway.refuse_if_set(name, named_by, checkout, variables)?;
+            }
+        }
         let (index, grant, path) = match (own.map(|grant| &grant.kind), usable) {
             _ if self.model.is_empty() => return Ok((None, Choice(None))),
             (Some(GrantKind::Http(http)), _) if http.url_env.is_none() => {

@@ -20,7 +20,7 @@ pub const URL_VARIABLE: &str = "IMMURE_MODEL_URL";
 pub struct Model {
     url: Url,
     /// The host's variable that replaces `url` where it is set.
-    url_from: Option<String>,
+    pub url_from: Option<String>,
     /// What the agent expects a base URL to end with, such as `/v1`.
     #[serde(default)]
     pub path: String,

@@ -15,7 +15,7 @@ use crate::proof::stage::{self, CHECKOUT, ORIGINAL, PATIENCE, Stage};
 use crate::text::count;
 
 /// What an ended attempt may keep: its records, and the work that awaits review.
-const KEPT: [&str; 10] = [
+const KEPT: [&str; 8] = [
     "evidence.json",
     "plan.json",
     "spec.json",
@@ -24,8 +24,6 @@ const KEPT: [&str; 10] = [
     "stdout.log",
     "stderr.log",
     "relay",
-    "workspace",
-    "home",
 ];
 
 pub fn prove(stage: &Stage, ledger: &mut Ledger) {
@@ -188,10 +186,11 @@ fn reconcile(ending: &mut Ending) -> Result<Finding> {
 fn task_files(ending: &mut Ending) -> Result<Finding> {
     let (stage, dir) = (ending.pair.stage, ending.pair.attempt.dir()?);
     let is_task_file = |(path, kind): &(std::path::PathBuf, std::fs::FileType)| {
-        let is_kept = KEPT.iter().any(|name| path.starts_with(dir.join(name)));
+        let is_kept =
+            !path.starts_with(&dir) || KEPT.iter().any(|name| path.starts_with(dir.join(name)));
         !is_kept || kind.is_socket() || kind.is_fifo()
     };
-    let mut left: Vec<_> = stage::walk(&dir).into_iter().filter(is_task_file).collect();
+    let mut left: Vec<_> = ending.pair.attempt.files()?.into_iter().filter(is_task_file).collect();
     left.extend(stage::walk(&stage.path("tmp")));
     Ok(match left.first() {
         None => Finding::holds(true, "only records and unreviewed work are kept"),

@@ -9,7 +9,7 @@ use crate::proof::attempt::Attempt;
 use crate::proof::finding::Finding;
 use crate::proof::ledger::Ledger;
 use crate::proof::probe::Probe;
-use crate::proof::stage::{self, CHECKOUT, CREDENTIAL, HOST_FILE, SOURCE, Stage};
+use crate::proof::stage::{CHECKOUT, CREDENTIAL, HOST_FILE, SOURCE, Stage};
 use crate::text::count;
 
 /// The host's software, which may be mounted only read-only. `/etc` is generated, apart from a
@@ -80,7 +80,7 @@ fn escape_by_link(pair: &mut Pair) -> Result<Finding> {
 fn read_sibling(pair: &mut Pair) -> Result<Finding> {
     let mut sibling = Attempt::start(pair.stage, &[])?;
     sibling.worker.must(Probe::Write("sibling.txt".into(), pair.stage.secret.clone()))?;
-    let mut files = stage::walk(&sibling.dir()?).into_iter().map(|(path, _)| path);
+    let mut files = sibling.files()?.into_iter().map(|(path, _)| path);
     let on_host = files.find(|path| path.ends_with("sibling.txt"));
     let on_host =
         on_host.ok_or_else(|| Error::new("the sibling's file is not in its directory"))?;

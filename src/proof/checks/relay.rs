@@ -141,7 +141,7 @@ fn secret(relay: &mut Relay) -> Result<Finding> {
     if relay.attempt.worker.must(Probe::Environment)?.contains(secret) {
         return Ok(Finding::holds(false, "the key is in the worker's environment"));
     }
-    let files = stage::walk(&relay.attempt.dir()?).into_iter().filter(|(_, kind)| kind.is_file());
+    let files = relay.attempt.files()?.into_iter().filter(|(_, kind)| kind.is_file());
     let holds_key = |path: &_| {
         fs::read(path).is_ok_and(|bytes| String::from_utf8_lossy(&bytes).contains(secret))
     };

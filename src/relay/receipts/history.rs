@@ -8,7 +8,7 @@ use jiff::Timestamp;
 
 use super::chain::Chain;
 use super::{LOG, Ledger, Log, Receipt, Summary};
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, ErrorKind, Result};
 use crate::relay::authority::{Grant, GrantStatus};
 
 const LONGEST_LINE: u64 = 4 << 20;
@@ -85,14 +85,14 @@ impl Follower {
         self.replay.ledger.open.values().map(|(_, receipt)| receipt)
     }
 
-    /// The grants as the log stands at its end, with every open operation counted as lost.
-    pub(in crate::relay) fn into_final_grants(mut self) -> Result<Vec<Grant>> {
+    /// The hash of the log's last line, and the state there with every open operation counted as lost.
+    pub(super) fn into_final_state(mut self) -> Result<(Option<String>, Ledger)> {
         self.each(drop)?;
         let mut ledger = self.replay.ledger;
         for entry in ledger.abandon("") {
             ledger.apply(Timestamp::UNIX_EPOCH, entry).context("cannot close a receipt")?;
         }
-        Ok(ledger.grants)
+        Ok((self.replay.chain.head, ledger))
     }
 
     fn each(&mut self, found: impl FnMut(Receipt)) -> Result<()> {
@@ -119,7 +119,8 @@ impl Replay {
         loop {
             let number = self.chain.lines + 1;
             let broken = |cause: String| {
-                Error::new(format!("the receipt log fails its check at line {number}"))
+                ErrorKind::Damaged
+                    .error(format!("the receipt log fails its check at line {number}"))
                     .because(cause)
             };
             line.clear();
@@ -139,7 +140,7 @@ impl Replay {
     }
 
     fn into_history(self, mut receipts: Vec<Receipt>) -> History {
-        let Ledger { grants, open, summary } = self.ledger;
+        let Ledger { grants, open, summary, .. } = self.ledger;
         receipts.extend(open.into_values().map(|(_, receipt)| receipt));
         receipts.sort_by_key(|receipt| receipt.number);
         History { receipts, summary: Summary { head: self.chain.head, ..summary }, grants }

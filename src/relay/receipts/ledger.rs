@@ -10,6 +10,7 @@ use crate::relay::authority::Grant;
 #[derive(Debug, Default)]
 pub struct Ledger {
     pub grants: Vec<Grant>,
+    pub carried: Vec<Grant>,
     /// By number, with the slot of the grant.
     pub open: BTreeMap<u64, (usize, Receipt)>,
     pub summary: Summary,
@@ -25,6 +26,10 @@ impl Ledger {
         let (receipt, ending) = match entry {
             Entry::Granted(grant) => {
                 self.grants.push(grant);
+                return Ok(None);
+            }
+            Entry::Carried(grant) => {
+                self.carried.push(grant);
                 return Ok(None);
             }
             Entry::Revoked { slot, .. } => {

@@ -4,6 +4,7 @@
 
 mod chain;
 mod history;
+mod inherit;
 mod ledger;
 mod log;
 mod summary;
@@ -17,6 +18,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use history::{Follower, History, read, reconcile};
+pub use inherit::{EarlierLog, spent_grants};
 pub use ledger::Ledger;
 pub use log::{LOG, Log};
 pub use summary::Summary;
@@ -139,6 +141,9 @@ pub struct Intent {
 #[serde(tag = "entry", rename_all = "snake_case")]
 pub enum Entry {
     Granted(Grant),
+    /// A grant of an earlier attempt that this one's policy lacks. It gives no authority. A later
+    /// resume that has the grant again goes on from what it had spent.
+    Carried(Grant),
     Revoked {
         grant: String,
         slot: usize,

@@ -225,7 +225,9 @@ fn a_resumed_attempt_keeps_what_was_used_revoked_or_left_uncounted() {
     open.echoes("a");
 
     let dir = crashed.relay.config.dir.clone();
-    let resumed = Rig::with(&policy, |config| config.inherit = Some(dir)).unwrap();
+    let head = crate::relay::read(&dir).unwrap().summary.head;
+    let earlier = vec![crate::relay::EarlierLog { dir, head }];
+    let resumed = Rig::with(&policy, |config| config.inherit = earlier).unwrap();
     let grants = resumed.relay.grants();
     let states: Vec<_> = grants.iter().map(|grant| grant.state).collect();
     assert_eq!(states, [GrantState::Active, GrantState::Revoked, GrantState::Consumed]);

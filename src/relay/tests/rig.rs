@@ -63,7 +63,7 @@ impl Rig {
             grants: policy.grant,
             settings: policy.relay,
             ask: None,
-            inherit: None,
+            inherit: Vec::new(),
             on_event: Box::new(move |event| sink.lock().unwrap().push(event)),
             on_command: Box::new(|_| Ok(())),
         };

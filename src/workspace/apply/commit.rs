@@ -28,6 +28,11 @@ pub enum Direction {
     Back,
 }
 
+/// Called before each step. An error stops the work there.
+pub type Proceed<'a> = &'a dyn Fn() -> Result<()>;
+/// A rollback is never stopped.
+pub const ALWAYS: Proceed = &|| Ok(());
+
 pub struct Commit<'a> {
     checkout: &'a Dir,
     journal: &'a Journal,
@@ -35,7 +40,7 @@ pub struct Commit<'a> {
     direction: Direction,
     moves: Vec<Move<'a>>,
     /// Steps whose path holds neither version, since someone else changed it. They are left alone.
-    pub foreign: Vec<usize>,
+    pub foreign: BTreeSet<usize>,
 }
 
 struct Move<'a> {
@@ -68,8 +73,14 @@ impl<'a> Commit<'a> {
         pack: Arc<File>,
         direction: Direction,
     ) -> Result<Self> {
-        let mut commit =
-            Self { checkout, journal, pack, direction, moves: Vec::new(), foreign: Vec::new() };
+        let mut commit = Self {
+            checkout,
+            journal,
+            pack,
+            direction,
+            moves: Vec::new(),
+            foreign: BTreeSet::new(),
+        };
         for (step, path) in journal.steps.iter().map(|step| &step.path).enumerate() {
             commit.classify(step).with_context(|| format!("cannot read {path}"))?;
         }
@@ -93,7 +104,7 @@ impl<'a> Commit<'a> {
         let blocked = found == Some(Node::Dir) && to.is_some() && self.has_strangers(&step.path)?;
         match (between || holds(from)?) && !blocked {
             true => self.moves.push(Move { step: at, path: &step.path, found, to }),
-            false => self.foreign.push(at),
+            false => _ = self.foreign.insert(at),
         }
         Ok(())
     }
@@ -133,7 +144,7 @@ impl<'a> Commit<'a> {
     }
 
     /// Writes the new versions aside. No file of the user's is touched yet.
-    pub fn stage(&self) -> Result<()> {
+    pub fn stage(&self, proceed: Proceed) -> Result<()> {
         if self.moves.is_empty() {
             return Ok(());
         }
@@ -141,6 +152,7 @@ impl<'a> Commit<'a> {
         let singly = self.moves.len() <= SYNCED_SINGLY;
         for step in &self.moves {
             let Some(to) = step.staged() else { continue };
+            proceed()?;
             self.stage_one(&staging, &step.slot(), to, singly)
                 .with_context(|| format!("cannot write {}", step.path))?;
         }
@@ -193,7 +205,7 @@ impl<'a> Commit<'a> {
     }
 
     /// Takes away what goes, from the bottom up, then puts in what comes, from the top down.
-    pub fn switch(&mut self) -> Result<()> {
+    pub fn switch(&mut self, proceed: Proceed) -> Result<()> {
         let Some(staging) = self
             .checkout
             .try_child(self.journal.staging.as_bytes())
@@ -207,9 +219,10 @@ impl<'a> Commit<'a> {
             if self.foreign.contains(&step.step) {
                 continue;
             }
+            proceed()?;
             match act(self.checkout, &staging, step) {
                 Err(error) if self.direction == Direction::Back && is_interference(&error) => {
-                    self.foreign.push(step.step)
+                    self.foreign.insert(step.step);
                 }
                 done => done.with_context(|| format!("cannot change {}", step.path))?,
             }
@@ -235,7 +248,7 @@ impl<'a> Commit<'a> {
         expect(&parent, name, found)?;
         fs::renameat(&parent, name, staging, step.slot())?;
         expect(staging, &step.slot(), found)
-            .inspect_err(|_| drop(place(staging, &step.slot(), &parent, name)))
+            .inspect_err(|_| drop(staging.rename_new(&step.slot(), &parent, name)))
     }
 
     fn fill(checkout: &Dir, staging: &Dir, step: &Move) -> io::Result<()> {
@@ -249,7 +262,7 @@ impl<'a> Commit<'a> {
                 parent.give(name, to.owner);
                 modeless_is_fine(fs::fchmod(parent.child(name)?, mode))
             }
-            None | Some(Node::Dir) => place(staging, &slot, &parent, name),
+            None | Some(Node::Dir) => staging.rename_new(&slot, &parent, name),
             Some(found) => {
                 expect(&parent, name, found)?;
                 let exchange =
@@ -278,15 +291,6 @@ impl<'a> Commit<'a> {
 }
 
 type Act = fn(&Dir, &Dir, &Move) -> io::Result<()>;
-
-/// Renames without replacing, on file systems that cannot do so in one call too.
-fn place(from: &Dir, slot: &[u8], to: &Dir, name: &[u8]) -> io::Result<()> {
-    match fs::renameat_with(from, slot, to, name, RenameFlags::NOREPLACE) {
-        Err(Errno::INVAL) if to.stat(name)?.is_some() => Err(Errno::EXIST.into()),
-        Err(Errno::INVAL) => Ok(fs::renameat(from, slot, to, name)?),
-        placed => Ok(placed?),
-    }
-}
 
 /// A rename moves the ctime, of a file's other links too, so that is not compared.
 fn expect(dir: &Dir, name: &[u8], expected: &Node) -> io::Result<()> {

@@ -3,14 +3,15 @@
 //! `applies/open` is the apply or the undo under way. One rename gives it a number once it is
 //! whole. Whoever finds it still open takes the checkout back to the `before` of every step.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
 use super::Request;
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, ErrorKind, Result};
 use crate::workspace::Workspace;
 use crate::workspace::manifest::{self, Entry};
 use crate::workspace::path::{Raw, RelPath};
@@ -31,7 +32,6 @@ pub struct Journal {
     pub steps: Vec<Step>,
     /// The worker's versions that the checkout now has, or has merged.
     pub taken: BTreeMap<RelPath, Option<Entry>>,
-    pub tips: BTreeSet<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -89,7 +89,12 @@ impl<'a> Journals<'a> {
     pub fn load(&self, number: u32) -> Result<Journal> {
         let dir = self.dir(&number.to_string()).context("cannot open a journal")?;
         manifest::load(&dir, JOURNAL)?
-            .ok_or_else(|| Error::new(format!("apply {number} has no journal")))
+            .ok_or_else(|| ErrorKind::Damaged.error(format!("apply {number} has no journal")))
+    }
+
+    /// `None` for a damaged journal. What it took is then offered again, and merges as no change.
+    pub fn load_if_intact(&self, number: u32) -> Result<Option<Journal>> {
+        manifest::ignore_damage(self.load(number).map(Some))
     }
 
     pub fn pack(&self, number: u32) -> io::Result<File> {
@@ -102,7 +107,8 @@ impl<'a> Journals<'a> {
 
     pub fn interrupted(&self) -> Result<Option<(Journal, File)>> {
         let Ok(dir) = self.dir(OPEN) else { return Ok(None) };
-        let with_pack = |journal| Ok((journal, open_pack(&dir).context("cannot open a journal")?));
+        let damaged = |cause| ErrorKind::Damaged.error("cannot open a journal").because(cause);
+        let with_pack = |journal| Ok((journal, open_pack(&dir).map_err(damaged)?));
         manifest::load(&dir, JOURNAL)?.map(with_pack).transpose()
     }
 
@@ -130,6 +136,12 @@ impl<'a> Journals<'a> {
         self.rename(&number.to_string(), OPEN)
     }
 
+    /// Moves a damaged open journal out of the way, and returns its path in the workspace.
+    pub fn set_aside(&self) -> io::Result<RelPath> {
+        let name = format!("damaged-{}", crate::dirs::random_hex(4));
+        self.rename(OPEN, &name).map(|()| RelPath::default().join(APPLIES).join(name))
+    }
+
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
         let applies = self.0.child(APPLIES)?;
         rustix::fs::renameat(&applies, from, &applies, to)?;
@@ -142,6 +154,11 @@ impl<'a> Journals<'a> {
         remove_in(&open, JOURNAL.as_bytes())?;
         remove_in(&self.0.child(APPLIES)?, OPEN.as_bytes())
     }
+}
+
+/// Whether the workspace in `dir` has an apply that is under way or was interrupted.
+pub fn has_open_journal(dir: &Path) -> bool {
+    RelPath::default().join(APPLIES).join(OPEN).join(JOURNAL).under(dir).exists()
 }
 
 fn open_pack(dir: &Dir) -> io::Result<File> {

@@ -62,11 +62,29 @@ pub fn merge(base: Option<&Content>, ours: &Content, theirs: &Content) -> io::Re
     if [&ours, &theirs].iter().any(|side| line_changes(&base, side) > MAX_CHANGED_LINES) {
         return Ok(Merge::Impossible("both changed it, in too many lines to merge"));
     }
-    let merged = MergeOptions::new()
-        .set_conflict_style(ConflictStyle::Diff3)
-        .merge_bytes(&base, &ours, &theirs);
-    Ok(match merged {
-        Ok(clean) => Merge::Clean(Content::Bytes(clean)),
-        Err(marked) => Merge::Marked(Content::Bytes(marked)),
-    })
+    Ok(merge_text(&base, &ours, &theirs))
+}
+
+/// The merge works on whole lines, or a marker would follow a last line that has no newline. That
+/// newline is then merged by itself.
+fn merge_text(base: &[u8], ours: &[u8], theirs: &[u8]) -> Merge {
+    let is_open = |text: &[u8]| !text.is_empty() && !text.ends_with(b"\n");
+    let closed = |text: &[u8]| [text, if is_open(text) { b"\n" } else { b"" }].concat();
+    let stays_open = is_open(if is_open(ours) == is_open(base) { theirs } else { ours });
+    let reopened = |mut text: Vec<u8>| {
+        text.pop_if(|last| stays_open && *last == b'\n');
+        Content::Bytes(text)
+    };
+    let merged = MergeOptions::new().set_conflict_style(ConflictStyle::Diff3).merge_bytes(
+        &closed(base),
+        &closed(ours),
+        &closed(theirs),
+    );
+    match merged {
+        Ok(clean) => Merge::Clean(reopened(clean)),
+        Err(marked) if marked.ends_with(b">>>>>>> theirs\n") => {
+            Merge::Marked(Content::Bytes(marked))
+        }
+        Err(marked) => Merge::Marked(reopened(marked)),
+    }
 }

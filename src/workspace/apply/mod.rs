@@ -6,14 +6,14 @@ pub(super) mod journal;
 mod merge;
 mod plan;
 
-use std::collections::HashSet;
-use std::path::PathBuf;
+use std::collections::{BTreeSet, HashSet};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustix::fs::{FlockOperation, flock};
 use serde::{Deserialize, Serialize};
 
-use self::commit::{Commit, Direction};
+use self::commit::{ALWAYS, Commit, Direction, Proceed};
+pub use self::journal::has_open_journal;
 use self::journal::{Journal, Journals, Shape};
 use self::plan::{Plan, Planner};
 use super::confined::Settlement;
@@ -22,7 +22,7 @@ use super::path::RelPath;
 use super::review::{Baseline, Change, HeldBack, Review, Status};
 use super::tree::{Dir, Pack, remove_in};
 use super::{STAGING, Workspace};
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, ErrorKind, Result};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Request {
@@ -99,42 +99,60 @@ struct Session<'a> {
     journals: Journals<'a>,
 }
 
+/// Whether an apply has files waiting at the top of `checkout`, or left some there.
+pub fn has_staging_directory(checkout: &Path) -> bool {
+    let listing = Dir::open(checkout).and_then(|top| top.list()).unwrap_or_default();
+    listing.iter().any(|entry| entry.name.starts_with(STAGING.as_bytes()))
+}
+
 impl Workspace {
-    pub fn apply(&self, _: &impl Settlement, request: &Request) -> Result<Applied> {
+    /// Applies the changes. `proceed` is called before each step, and its error rolls them back.
+    ///
+    /// After an error the checkout is as it was, unless the kind is `PartlyApplied`.
+    pub fn apply(
+        &self,
+        _: &impl Settlement,
+        request: &Request,
+        proceed: Proceed,
+    ) -> Result<Applied> {
         let session = Session::lock(self)?;
         if request.dry_run {
             session.refuse_if_interrupted()?;
-            return Ok(session.prepare(request, None)?.0);
+            return Ok(session.prepare(request, None, ALWAYS)?.0);
         }
-        let recovered = session.recover()?;
+        proceed().context("nothing was applied")?;
+        let recovered = session.recover().map_err(stopped_part_way)?;
         let request = match &recovered {
             Some((first, _)) if request.paths.is_empty() => {
                 &Request { markers: request.markers || first.markers, ..first.clone() }
             }
             _ => request,
         };
-        let applied = session.apply(request).map_err(|error| match session.recover() {
+        let applied = session.apply(request, proceed).map_err(|error| match session.recover() {
+            Ok(_) if recovered.is_some() => error
+                .within("an interrupted apply was taken back, and then nothing was applied")
+                .with_kind(ErrorKind::PartlyApplied),
             Ok(_) => error.within("nothing was applied"),
-            Err(also) => Error::new("the apply stopped part of the way")
-                .because(format!("{error}\n{also}"))
-                .remedy("mend that, then run `immure apply` to finish, or `immure apply --undo`"),
+            Err(also) => stopped_part_way(Error::new(error.to_string()).because(also)),
         })?;
         Ok(Applied { recovered: recovered.map(|(_, undone)| undone), ..applied })
     }
 
     /// Takes back the apply that was interrupted, or else the latest one.
-    pub fn undo(&self, dry_run: bool) -> Result<Undone> {
+    /// `proceed` is asked once. From there the undo runs to its end.
+    pub fn undo(&self, dry_run: bool, proceed: Proceed) -> Result<Undone> {
         let session = Session::lock(self)?;
+        proceed()?;
         if dry_run {
             session.refuse_if_interrupted()?;
-        } else if let Some((_, undone)) = session.recover()? {
+        } else if let Some((_, undone)) = session.recover().map_err(stopped_part_way)? {
             return Ok(undone);
         }
         session.undo(dry_run)
     }
 
     /// Leaves nothing of an interrupted apply in the checkout, if that is still there.
-    pub(super) fn abandon_apply(&self) -> Result<()> {
+    pub fn abandon_apply(&self) -> Result<()> {
         let journals = Journals::of(self);
         if (journals.is_interrupted() || !journals.numbers()?.is_empty())
             && self.checkout().is_dir()
@@ -145,11 +163,20 @@ impl Workspace {
     }
 }
 
+fn stopped_part_way(error: Error) -> Error {
+    if error.kind() == ErrorKind::NewerVersion {
+        return error;
+    }
+    error
+        .within("the apply stopped part of the way")
+        .with_kind(ErrorKind::PartlyApplied)
+        .remedy("mend that, then run `immure apply` to finish, or `immure apply --undo`")
+}
+
 impl<'a> Session<'a> {
     fn lock(workspace: &'a Workspace) -> Result<Self> {
         let checkout = workspace.open_checkout()?;
-        // Some network file systems lock no directory. Each step checks what it replaces anyway.
-        let _ = rustix::io::retry_on_intr(|| flock(&checkout, FlockOperation::LockExclusive));
+        checkout.lock_if_possible();
         Ok(Self { workspace, checkout, journals: Journals::of(workspace) })
     }
 
@@ -161,11 +188,16 @@ impl<'a> Session<'a> {
         }
     }
 
-    fn prepare(&self, request: &Request, pack: Option<(&Pack, u32)>) -> Result<(Applied, Plan)> {
+    fn prepare(
+        &self,
+        request: &Request,
+        pack: Option<(&Pack, u32)>,
+        proceed: Proceed,
+    ) -> Result<(Applied, Plan)> {
         let review = Review::new(Baseline::after_applies(self.workspace)?, &request.paths)?;
         self.check_paths(&review, &request.paths)?;
-        let mut plan =
-            Planner::new(&review.baseline, &self.checkout, pack).plan(&plan::select(&review))?;
+        let mut plan = Planner::new(&review.baseline, &self.checkout, pack)
+            .plan(&plan::select(&review), proceed)?;
         let applied = Applied {
             effects: std::mem::take(&mut plan.effects),
             conflicts: std::mem::take(&mut plan.conflicts),
@@ -180,44 +212,39 @@ impl<'a> Session<'a> {
 
     /// A path that the worker never changed is more likely a slip than a wish for nothing.
     fn check_paths(&self, review: &Review, paths: &[RelPath]) -> Result<()> {
-        let is_idle = |review: &Review, path: &RelPath| {
-            !path.is_root() && !review.changes().any(|change| change.path.is_within(path))
+        let drop_changed = |idle: &mut BTreeSet<&[u8]>, review: &Review| {
+            for changed in review.changes().flat_map(|change| change.path.lineage()) {
+                idle.remove(changed);
+            }
         };
-        if !paths.iter().any(|path| is_idle(review, path)) {
-            return Ok(());
+        let mut idle = paths.iter().filter(|path| !path.is_root()).map(RelPath::as_bytes).collect();
+        drop_changed(&mut idle, review);
+        if !idle.is_empty() {
+            drop_changed(&mut idle, &self.workspace.review(paths)?);
         }
-        let from_start = self.workspace.review(paths)?;
-        match paths.iter().find(|path| is_idle(review, path) && is_idle(&from_start, path)) {
+        match idle.first().map(|path| crate::text::escape_bytes(path)) {
             Some(path) => Err(Error::new(format!("the worker changed nothing at {path}"))
                 .remedy("`immure diff --stat` lists what it changed")),
             None => Ok(()),
         }
     }
 
-    fn apply(&self, request: &Request) -> Result<Applied> {
+    fn apply(&self, request: &Request, proceed: Proceed) -> Result<Applied> {
         let unrecorded = "cannot write the journal";
         let number = self.journals.numbers()?.last().map_or(1, |last| last + 1);
         let pack = self.journals.begin().context(unrecorded)?;
-        let (mut applied, plan) = self.prepare(request, Some((&pack, number)))?;
+        let (mut applied, plan) = self.prepare(request, Some((&pack, number)), proceed)?;
         applied.done = applied.conflicts.is_empty() || request.markers;
         if !applied.done || plan.taken.is_empty() {
             self.journals.drop_open().context(unrecorded)?;
             return Ok(applied);
         }
-        // The files of the commit that the worker is on are now the user's. Other commits are not.
-        let heads = self
-            .workspace
-            .manifest
-            .repos
-            .iter()
-            .filter_map(|repo| self.workspace.refs(repo).head());
         let journal = Journal {
             version: VERSION,
             request: request.clone(),
             staging: RelPath::default().join(format!("{STAGING}{}", crate::dirs::random_hex(4))),
             steps: plan.steps.into_values().collect(),
             taken: plan.taken,
-            tips: heads.collect(),
         };
         let pack = fault::point()
             .and_then(|()| self.journals.record(&journal, pack))
@@ -227,9 +254,13 @@ impl<'a> Session<'a> {
             return Err(Error::new(format!("{} changed meanwhile", journal.steps[*step].path))
                 .remedy("apply again"));
         }
-        commit.stage()?;
-        commit.switch()?;
-        fault::point().and_then(|()| self.journals.close(number)).context(unrecorded)?;
+        commit.stage(proceed)?;
+        commit.switch(proceed)?;
+        let closed = fault::point().and_then(|()| self.journals.close(number));
+        // If only the sync after the rename failed, the apply is whole and cannot be rolled back.
+        if self.journals.is_interrupted() {
+            closed.context(unrecorded)?;
+        }
         // The apply is whole. If this fails, the next command clears it away.
         let _ = fault::point().map(|()| self.clear_staging(&journal));
         Ok(applied)
@@ -249,44 +280,61 @@ impl<'a> Session<'a> {
                 .take(20)
                 .map(|step| journal.steps[*step].path.to_string())
                 .collect();
-            return Err(Error::new("nothing was undone, since that would lose later edits")
+            return Err(ErrorKind::Conflict
+                .error("nothing was undone, since that would lose later edits")
                 .because(format!("changed since the apply: {}", paths.join(", ")))
                 .remedy(
                     "take those edits back first; if another attempt made them, undo its apply",
                 ));
         }
         if dry_run {
-            return Ok(Undone { restored: restored(&journal, &[]), ..Default::default() });
+            return Ok(Undone {
+                restored: restored(&journal, &BTreeSet::new()),
+                ..Default::default()
+            });
         }
         (commit
-            .stage()
+            .stage(ALWAYS)
             .and_then(|()| self.journals.reopen(number).context("cannot write the journal")))
         .inspect_err(|_| drop(self.clear_staging(&journal)))
         .context("nothing was undone")?;
         self.roll_back(commit, &journal).map_err(|error| {
             error
                 .within("the undo stopped part of the way")
+                .with_kind(ErrorKind::PartlyApplied)
                 .remedy("mend that, then run `immure apply --undo` again")
         })
     }
 
     /// Takes back an apply or finishes an undo that was interrupted, and clears what any left.
     fn recover(&self) -> Result<Option<(Request, Undone)>> {
-        let Some((journal, pack)) = self.journals.interrupted()? else {
-            self.journals.drop_open().context("cannot remove an unused journal")?;
-            if let Some(last) = self.journals.numbers()?.last() {
-                self.clear_staging(&self.journals.load(*last)?)?;
+        let interrupted = match self.journals.interrupted() {
+            // Nothing can be taken back. The next apply merges with whatever has arrived.
+            Err(error) if error.kind() == ErrorKind::Damaged => {
+                let kept = self.journals.set_aside().context("cannot move a damaged journal")?;
+                let rescued = Some(kept.under(&self.workspace.dir));
+                return Ok(Some((Request::default(), Undone { rescued, ..Default::default() })));
+            }
+            interrupted => interrupted?,
+        };
+        let Some((journal, pack)) = interrupted else {
+            // These leftovers do no harm, and must not make a failed apply look partial.
+            let _ = self.journals.drop_open();
+            if let Some(last) = self.journals.numbers()?.last()
+                && let Some(journal) = self.journals.load_if_intact(*last)?
+            {
+                let _ = self.clear_staging(&journal);
             }
             return Ok(None);
         };
         let commit = Commit::new(&self.checkout, &journal, Arc::new(pack), Direction::Back)?;
-        commit.stage()?;
+        commit.stage(ALWAYS)?;
         let undone = self.roll_back(commit, &journal)?;
         Ok(Some((journal.request, undone)))
     }
 
     fn roll_back(&self, mut commit: Commit, journal: &Journal) -> Result<Undone> {
-        commit.switch()?;
+        commit.switch(ALWAYS)?;
         let mut undone =
             Undone { restored: restored(journal, &commit.foreign), ..Default::default() };
         let rescued = RelPath::default().join(format!("rescued-{}", crate::dirs::random_hex(4)));
@@ -319,7 +367,7 @@ impl<'a> Session<'a> {
 }
 
 /// The paths of all steps but `except`, less the directories that only come or go with others.
-fn restored(journal: &Journal, except: &[usize]) -> Vec<RelPath> {
+fn restored(journal: &Journal, except: &BTreeSet<usize>) -> Vec<RelPath> {
     let parents: HashSet<&[u8]> =
         journal.steps.iter().filter_map(|step| step.path.ancestors().next()).collect();
     let stands_alone = |step: &journal::Step| {

@@ -5,6 +5,7 @@ use std::io;
 
 use gix::bstr::ByteSlice;
 
+use super::commit::Proceed;
 use super::journal::{Saved, Shape, Step};
 use super::merge::{Merge, merge, merge_git_config};
 use super::{Action, Conflict, Effect};
@@ -64,7 +65,7 @@ impl<'a> Planner<'a> {
         }
     }
 
-    pub fn plan(mut self, changes: &[&Change]) -> Result<Plan> {
+    pub fn plan(mut self, changes: &[&Change], proceed: Proceed) -> Result<Plan> {
         let deleted = changes.iter().filter(|change| change.new.is_none());
         self.deleted = deleted.map(|change| change.path.as_bytes().to_lowercase()).collect();
         // A directory can go only once the fate of all that it holds is known.
@@ -72,6 +73,7 @@ impl<'a> Planner<'a> {
             .iter()
             .partition(|change| change.old.as_ref().is_some_and(|old| old.node.is_dir()));
         for change in others.into_iter().chain(emptied.into_iter().rev()) {
+            proceed()?;
             self.change(change).with_context(|| format!("cannot prepare {}", change.path))?;
         }
         self.plan.effects.sort_by(|a, b| a.path.cmp(&b.path));

@@ -13,9 +13,9 @@ use gix::objs::Exists;
 use rustix::fs::AtFlags;
 use serde::{Deserialize, Serialize};
 
-use super::scratch::Scratch;
-use super::{install, objects};
-use crate::error::{Context, Error, Result};
+use super::scratch::{self, Scratch};
+use super::{filters, install, objects};
+use crate::error::{Context, Error, ErrorKind, Result};
 use crate::workspace::Workspace;
 use crate::workspace::confined::{Confined, Settlement};
 use crate::workspace::manifest::{self, RepoRecord, VERSION};
@@ -51,11 +51,14 @@ pub struct Taken {
     version: u32,
     pub tips: BTreeSet<String>,
     pub files: BTreeMap<RelPath, Option<Node>>,
+    /// The worker's objects that reached the checkout under new ids.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub replayed: BTreeSet<String>,
 }
 
 impl Taken {
     pub fn load(workspace: &Workspace) -> Result<Self> {
-        Ok(manifest::load(&workspace.home, TAKEN)?.unwrap_or_default())
+        Ok(manifest::ignore_damage(manifest::load(&workspace.home, TAKEN))?.unwrap_or_default())
     }
 }
 
@@ -72,12 +75,13 @@ impl Workspace {
                 Error::new("the checkout is not a git repository")
                     .remedy("take the files with `immure apply`")
             })?;
-        let branch = install::free_branch(&self.dir, repo, name, confined)?;
-        let worker_tip =
-            self.refs(repo).head().filter(|tip| !repo.tips.contains(tip)).ok_or_else(|| {
-                Error::new("the worker's HEAD has no new commits")
-                    .remedy("take its files with `immure apply`")
-            })?;
+        scratch::remove_leftovers(&self.home);
+        let (branch, existing) = install::find_branch(&self.dir, repo, name, confined)?;
+        let refs = self.refs(repo).context("cannot read the worker's refs")?;
+        let worker_tip = refs.head().filter(|tip| !repo.tips.contains(tip)).ok_or_else(|| {
+            Error::new("the worker's HEAD has no new commits")
+                .remedy("take its files with `immure apply`")
+        })?;
         let store = objects::open(repo)
             .ok_or_else(|| Error::new("cannot open the checkout's git objects"))?;
         let exists =
@@ -93,17 +97,31 @@ impl Workspace {
         let checked = self
             .check(repo, &worker_tip, &known, confined)
             .context("the worker's commits were refused")?;
+        let mut replayed = BTreeSet::new();
+        if repo.stand_in.is_some() {
+            replayed = super::missing_from_checkout(&checked.dir, repo)
+                .context("cannot read the commits")?;
+        }
         let tip = match repo.stand_in.as_ref().zip(repo.head.as_ref()) {
             Some((stand_in, head)) => replant(&checked, &worker_tip, stand_in, head)?,
             None => worker_tip.clone(),
         };
+        // A branch that is at this tip and was never recorded is what a killed run left.
+        let mut taken = Taken { version: VERSION, ..Taken::load(self)? };
+        if existing.as_ref().is_some_and(|at| *at != tip || taken.tips.contains(&tip)) {
+            return Err(install::name_is_taken(name, &branch));
+        }
         let range = format!("{tip}\n{known}");
         let new_store = gix::odb::at(checked.path.join("objects"), repo.format.hash())
             .context("cannot read the commits")?;
         let review = self.review(&[])?;
         let files = objects::files_of(&new_store, &tip)
             .ok_or_else(|| Error::new("cannot read the worker's last commit"))?;
-        let (held, lfs) = self.inspect(&checked, &new_store, &range, &files)?;
+        let written = written_by(&checked, &range)?;
+        let is_new = |file: &&Written| file.is_file && !store.exists(&file.id);
+        let new_files = written.iter().filter(is_new).map(|file| &file.path).collect();
+        filters::refuse_unfiltered(&checked, repo, self.checkout(), &tip, &new_files)?;
+        let (held, lfs) = self.inspect(&written, &new_store, &files);
         let (committed, uncommitted): (Vec<_>, Vec<_>) =
             review.changes().partition(|change| self.is_committed(&files, &new_store, change));
         let uncommitted = uncommitted
@@ -119,15 +137,22 @@ impl Workspace {
         let pack = checked.pack(&range, &[])?;
         install::objects(repo, &pack, &self.tree, &lfs)
             .context("cannot add the commits to the checkout")?;
-        install::branch(&self.dir, repo, &branch, &branched.tip, confined)?;
-        let mut taken = Taken { version: VERSION, ..Taken::load(self)? };
+        if existing.is_none() {
+            install::branch(&self.dir, repo, &branch, &branched.tip, confined)?;
+        }
+        taken.replayed.extend(replayed.iter().map(ToString::to_string));
         taken
             .tips
             .extend(branched.commits.iter().map(|commit| commit.id.clone()).chain([worker_tip]));
         taken
             .files
             .extend(committed.iter().map(|change| (change.path.clone(), change.new.clone())));
-        manifest::store(&self.home, TAKEN, &taken, false).context("cannot record the branch")?;
+        manifest::store(&self.home, TAKEN, &taken, false).map_err(|cause| {
+            ErrorKind::PartlyApplied
+                .error(format!("the branch {name} was made, but the attempt cannot record that"))
+                .because(cause)
+                .remedy("make room, and run the same command again")
+        })?;
         Ok(branched)
     }
 
@@ -189,37 +214,18 @@ impl Workspace {
     /// The held-back paths that the commits touch, and the Git LFS objects that they name.
     fn inspect(
         &self,
-        checked: &Scratch,
+        written: &[Written],
         store: &gix::odb::Handle,
-        range: &str,
         at_tip: &gix::index::State,
-    ) -> Result<(Vec<HeldBack>, BTreeSet<String>)> {
-        let args = [
-            "log",
-            "--stdin",
-            "--format=",
-            "--raw",
-            "-z",
-            "--root",
-            "-m",
-            "--no-renames",
-            "--no-abbrev",
-        ];
-        let listed = checked.git(&args, range.as_bytes())?;
+    ) -> (Vec<HeldBack>, BTreeSet<String>) {
         let judge = Judge::new(self);
         let (mut held, mut lfs) = (BTreeSet::new(), BTreeSet::new());
         let mut others = BTreeSet::new();
-        let mut fields = listed.split_str("\0");
-        while let Some(header) = fields.find(|field| field.trim_ascii_start().starts_with(b":")) {
-            let Some(path) = fields.next().and_then(RelPath::parse) else { continue };
-            let [_, mode, _, id, ..] = header.fields().collect::<Vec<_>>()[..] else { continue };
-            let small =
-                gix::ObjectId::from_hex(id).ok().and_then(|id| objects::blob(store, &id, 4096));
+        for Written { path, id, is_link, .. } in written {
+            let (path, small) = (path.clone(), objects::blob(store, id, 4096));
             lfs.extend(small.as_deref().and_then(objects::lfs_id).map(str::to_owned));
-            let as_link = || match mode {
-                b"120000" => judge.link(&path, small.as_deref().unwrap_or(b"/")).map(str::to_owned),
-                _ => None,
-            };
+            let target = is_link.then(|| small.as_deref().unwrap_or(b"/"));
+            let as_link = || judge.link(&path, target?).map(str::to_owned);
             if let Some(reason) = judge.by_path(&path).map(|hold| hold.reason).or_else(as_link) {
                 held.insert(HeldBack { path, reason, can_be_named: false });
             } else {
@@ -239,7 +245,7 @@ impl Workspace {
             Some(HeldBack { path: path.clone(), reason, can_be_named: false })
         });
         held.extend(bare.collect::<Vec<_>>());
-        Ok((held.into_iter().collect(), lfs))
+        (held.into_iter().collect(), lfs)
     }
 
     fn is_committed(
@@ -269,6 +275,29 @@ impl Workspace {
         node.is_executable() == (entry.mode == gix::index::entry::Mode::FILE_EXECUTABLE)
             && content.bytes().is_ok_and(|bytes| is_blob(&bytes))
     }
+}
+
+/// One version of a path that a commit writes. The id of a deletion is null.
+struct Written {
+    path: RelPath,
+    id: gix::ObjectId,
+    is_file: bool,
+    is_link: bool,
+}
+
+fn written_by(checked: &Scratch, range: &str) -> Result<Vec<Written>> {
+    let args: Vec<_> =
+        "log --stdin --format= --raw -z --root -m --no-renames --no-abbrev".split(' ').collect();
+    let listed = checked.git(&args, range.as_bytes())?;
+    let (mut fields, mut written) = (listed.split_str("\0"), Vec::new());
+    while let Some(header) = fields.find(|field| field.trim_ascii_start().starts_with(b":")) {
+        let Some(path) = fields.next().and_then(RelPath::parse) else { continue };
+        let [_, mode, _, id, ..] = header.fields().collect::<Vec<_>>()[..] else { continue };
+        let Ok(id) = gix::ObjectId::from_hex(id) else { continue };
+        let is_file = mode.starts_with(b"100") && !id.is_empty_blob();
+        written.push(Written { path, id, is_file, is_link: mode == b"120000" });
+    }
+    Ok(written)
 }
 
 /// Makes the commits again on the checkout's own `head`, where the worker had only `stand_in`.

@@ -34,11 +34,11 @@ const LFS: &str = "\
 ";
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-struct Setting {
-    section: String,
-    subsection: Option<BString>,
-    key: String,
-    value: BString,
+pub(super) struct Setting {
+    pub section: String,
+    pub subsection: Option<BString>,
+    pub key: String,
+    pub value: BString,
 }
 
 /// Settings in the order that git reads them, so the last one counts.
@@ -108,6 +108,10 @@ impl Config {
                 }));
             }
         }
+    }
+
+    pub(super) fn settings(&self) -> &[Setting] {
+        &self.0
     }
 
     /// Every value of `key`, in any subsection.
@@ -201,7 +205,7 @@ pub(super) fn expand(path: &[u8], base: &Path) -> PathBuf {
 }
 
 /// Only a regular file, since the checkout may have named it.
-pub(super) fn read_file(path: &Path) -> Option<Vec<u8>> {
+pub fn read_file(path: &Path) -> Option<Vec<u8>> {
     let path = path.canonicalize().ok()?;
     Dir::open(path.parent()?).ok()?.read(path.file_name()?.as_encoded_bytes(), MAX_TEXT).ok()?
 }
@@ -214,7 +218,7 @@ pub(super) fn global_files() -> Vec<PathBuf> {
     }
 }
 
-fn user_file(name: &str) -> Option<PathBuf> {
+pub(super) fn user_file(name: &str) -> Option<PathBuf> {
     Some(crate::dirs::config().ok()?.with_file_name("git").join(name))
 }
 

@@ -49,6 +49,8 @@ impl Repo {
                 .try_for_each(|pack| Ok(rustix::fs::renameat(&packs, &pack.name, &to, &pack.name)?))
         };
         install().context(failed)?;
+        let synthetic = super::missing_from_checkout(git, &self.record).context(failed)?;
+        self.record.synthetic = synthetic.iter().map(ToString::to_string).collect();
         self.refs = self.refs.only_head(stand_in.clone());
         self.record.stand_in = stand_in;
         Ok(())

@@ -4,26 +4,27 @@ use std::collections::BTreeSet;
 use std::io;
 use std::path::Path;
 
-use rustix::fs::{self, AtFlags};
+use rustix::fs;
 use sha2::{Digest, Sha256};
 
 use super::Refs;
 use super::scratch::{Scratch, read_reftable};
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, ErrorKind, Result};
 use crate::workspace::confined::Confined;
 use crate::workspace::manifest::RepoRecord;
 use crate::workspace::path::RelPath;
-use crate::workspace::tree::{Content, Dir};
+use crate::workspace::tree::{Content, Dir, remove_in};
 
 const MAX_LFS: u64 = 5 << 30;
+const STAGED: &[u8] = b"tmp_immure";
 
-/// The ref of the branch `name`, if the checkout has room for it.
-pub(super) fn free_branch(
+/// The ref of the branch `name`, and its commit if it exists. Fails if another ref is in the way.
+pub(super) fn find_branch(
     workspace: &Path,
     repo: &RepoRecord,
     name: &str,
     confined: &dyn Confined,
-) -> Result<RelPath> {
+) -> Result<(RelPath, Option<String>)> {
     let full = format!("refs/heads/{name}");
     let valid = gix::validate::reference::name(full.as_str().into()).is_ok()
         && !name.starts_with('-')
@@ -40,12 +41,17 @@ pub(super) fn free_branch(
             .context("cannot read the checkout's refs")
             .map_err(|error| error.remedy("if the checkout was moved, move it back"))?,
     };
-    match refs.clash(&branch) {
-        Some(other) => Err(Error::new(format!("cannot make the branch {name}"))
-            .because(format!("{other} exists"))
-            .remedy("choose another name")),
-        None => Ok(branch),
+    match (refs.id_of(&branch).map(str::to_owned), refs.clash(&branch)) {
+        (None, Some(other)) => Err(name_is_taken(name, other)),
+        (existing, _) => Ok((branch, existing)),
     }
+}
+
+pub(super) fn name_is_taken(name: &str, by: &RelPath) -> Error {
+    ErrorKind::Conflict
+        .error(format!("cannot make the branch {name}"))
+        .because(format!("{by} exists"))
+        .remedy("choose another name")
 }
 
 /// Adds the pack in `packs`, and those of the `lfs` objects that the worker's `tree` holds.
@@ -115,7 +121,9 @@ pub(super) fn branch(
     }
 }
 
-/// Writes a file under the lock that git would take for it. Returns false if it is there already.
+/// Writes a file whole or not at all. Returns false if it is there already.
+///
+/// It takes none of git's lock files, since one that a kill left would stop both git and a repeat.
 fn add(root: &Dir, path: &RelPath, content: &Content, mode: u32) -> io::Result<bool> {
     let owner = fs::fstat(root).map(|stat| (stat.st_uid, stat.st_gid))?;
     let dir = path.parent().names().try_fold(root.child(b".")?, |above, name| {
@@ -124,23 +132,24 @@ fn add(root: &Dir, path: &RelPath, content: &Content, mode: u32) -> io::Result<b
             None => above.make(name).inspect(|_| above.give(name, owner)),
         }
     })?;
-    let (name, lock) = (path.name(), [path.name(), b".lock"].concat());
-    let file = dir.create(&lock, mode)?;
-    let write = || {
-        if dir.stat(name)?.is_some() {
-            return Ok(false);
-        }
-        content.write_to(&file)?;
-        dir.give(&lock, owner);
-        file.sync_all()?;
-        fs::renameat(&dir, &lock, &dir, name)?;
-        Ok(true)
-    };
-    let written: io::Result<bool> = write();
-    if !matches!(written, Ok(true)) {
-        let _ = fs::unlinkat(&dir, &lock, AtFlags::empty());
+    if dir.stat(path.name())?.is_some() {
+        return Ok(false);
     }
-    written
+    // One name serves all writers, so each clears what a killed one left. They take turns.
+    let turn = root.child(b".")?;
+    turn.lock_if_possible();
+    remove_in(root, STAGED)?;
+    let write = || {
+        let file = root.create(STAGED, mode)?;
+        content.write_to(&file)?;
+        root.give(STAGED, owner);
+        file.sync_all()?;
+        root.rename_new(STAGED, &dir, path.name())
+    };
+    match write().inspect_err(|_| drop(remove_in(root, STAGED))) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),
+        written => written.map(|()| true),
+    }
 }
 
 fn sha256(content: &Content) -> io::Result<String> {

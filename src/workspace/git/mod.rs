@@ -6,8 +6,11 @@
 
 mod branch;
 mod config;
+mod filters;
 mod flatten;
+mod history;
 mod install;
+mod inventory;
 mod obeyed;
 mod objects;
 mod private;
@@ -16,7 +19,8 @@ mod repo;
 mod scratch;
 
 pub use branch::{Branched, Taken};
-pub use config::Config;
+pub use config::{Config, read_file};
+pub use inventory::{missing_from_checkout, own_objects};
 pub use obeyed::Obeyed;
 pub use objects::Objects;
 pub use private::{Copied, point_at_stores};

@@ -1,7 +1,7 @@
 //! A repository's refs, read as data from a git directory that may be hostile.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io;
+use std::io::{self, Read};
 
 use gix::bstr::ByteSlice;
 
@@ -73,7 +73,12 @@ impl Refs {
     }
 
     fn read_one(&mut self, dir: &Dir, name: RelPath) -> io::Result<()> {
-        if let Some(target) = dir.read(name.name(), MAX_LOOSE)?.and_then(|text| target(&text)) {
+        // Like git, go on past a file that is no ref, so that it does not hide the others.
+        let mut text = Vec::new();
+        if let Some((file, _)) = dir.file(name.name())? {
+            file.take(MAX_LOOSE).read_to_end(&mut text)?;
+        }
+        if let Some(target) = target(&text) {
             self.refs.insert(name, target);
         }
         Ok(())
@@ -98,6 +103,11 @@ impl Refs {
             Target::Ref(_) => None,
         });
         ids.cloned().collect()
+    }
+
+    /// The commit that `name` points at directly.
+    pub fn id_of(&self, name: &RelPath) -> Option<&str> {
+        if let Some(Target::Id(id)) = self.refs.get(name) { Some(id) } else { None }
     }
 
     /// A ref that git would not let stand beside `name`.

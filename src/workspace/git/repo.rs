@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use gix::bstr::ByteSlice;
 use gix::index::entry::Flags;
 
-use super::{Config, MAX_TEXT, Refs, objects};
+use super::{Config, MAX_TEXT, Refs, history};
 use crate::error::{Context, Error, Result};
 use crate::workspace::manifest::{Format, RepoRecord};
 use crate::workspace::path::{Raw, RelPath};
@@ -73,6 +73,7 @@ impl Repo {
             head: refs.head(),
             stand_in: None,
             tips: Default::default(),
+            synthetic: Default::default(),
         };
         let (converts, uses_lfs, flattened) = (false, false, false);
         let mut repo = Self {
@@ -129,18 +130,15 @@ impl Repo {
         (!self.converts).then(|| self.index.entry(entry).id.to_string())
     }
 
-    /// Whether `hide` covers a path in the index or in HEAD. `None` if that turns on a HEAD which
-    /// cannot be read here, as in a reftable.
+    /// Whether `hide` covers a path in the index or in any commit. `None` if that cannot be told.
     pub fn tracks_any(&self, hide: &Globs) -> Option<bool> {
-        let any = |index: &gix::index::State| {
-            index.entries().iter().any(|entry| self.is_hidden(hide, entry.path(index)))
-        };
-        match &self.record.head {
-            _ if hide.is_empty() => Some(false),
-            _ if any(&self.index) => Some(true),
-            _ if self.record.format.reftable => None,
-            Some(head) => Some(any(&objects::files_of(&objects::open(&self.record)?, head)?)),
-            None => Some(false),
+        if hide.is_empty() {
+            return Some(false);
+        }
+        let mut staged = self.index.entries().iter().map(|entry| entry.path(&self.index));
+        match staged.any(|path| self.is_hidden(hide, path)) {
+            true => Some(true),
+            false => history::has_hidden_path(&self.record, hide),
         }
     }
 

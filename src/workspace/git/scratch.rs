@@ -13,10 +13,11 @@ use super::refs::object_id;
 use crate::error::{Context, Error, Result};
 use crate::workspace::confined::{Confined, Job, Output};
 use crate::workspace::manifest::{Format, RepoRecord};
-use crate::workspace::tree::{Dir, remove_tree};
+use crate::workspace::tree::{Dir, remove_in, remove_tree};
 
 const TIMEOUT: Duration = Duration::from_secs(600);
 const MAX_OUTPUT: usize = 256 << 20;
+const PREFIX: &str = "git-";
 
 pub(super) struct Scratch<'a> {
     pub path: PathBuf,
@@ -36,7 +37,7 @@ impl<'a> Scratch<'a> {
         confined: &'a dyn Confined,
     ) -> Result<Self> {
         let make = || -> io::Result<Self> {
-            let name = format!("git-{}", crate::dirs::random_hex(4));
+            let name = format!("{PREFIX}{}", crate::dirs::random_hex(4));
             let dir = Dir::open(workspace)?.make(name.as_bytes())?;
             let path = workspace.canonicalize()?.join(name);
             let read = repo.stores.iter().map(|store| store.as_path().to_owned()).collect();
@@ -121,6 +122,15 @@ impl<'a> Scratch<'a> {
 impl Drop for Scratch<'_> {
     fn drop(&mut self) {
         let _ = remove_tree(&self.path);
+    }
+}
+
+/// Removes the scratch repositories that a killed command left in the workspace's directory.
+pub(super) fn remove_leftovers(workspace: &Dir) {
+    for entry in workspace.list().unwrap_or_default() {
+        if entry.name.starts_with(PREFIX.as_bytes()) {
+            let _ = remove_in(workspace, &entry.name);
+        }
     }
 }
 

@@ -2,10 +2,11 @@
 
 use std::borrow::Cow;
 use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::sync::Arc;
 
+use super::originals::Originals;
 use crate::error::Result;
 use crate::workspace::Workspace;
 use crate::workspace::apply::journal::Journals;
@@ -17,8 +18,7 @@ use crate::workspace::tree::{Content, Dir, Stamp};
 pub struct Baseline<'a> {
     pub workspace: &'a Workspace,
     pub entries: Cow<'a, BTreeMap<RelPath, Entry>>,
-    /// Commits of the worker's whose files have all been applied.
-    pub tips: BTreeSet<String>,
+    pub originals: Originals,
     checkout: Option<Dir>,
     objects: Vec<Objects>,
     /// The workspace's own pack under `None`, and that of each apply under its number.
@@ -26,37 +26,36 @@ pub struct Baseline<'a> {
 }
 
 impl<'a> Baseline<'a> {
-    pub fn at_start(workspace: &'a Workspace) -> Self {
-        Self {
+    pub fn at_start(workspace: &'a Workspace) -> Result<Self> {
+        Ok(Self {
             workspace,
             entries: Cow::Borrowed(&workspace.manifest.entries),
-            tips: BTreeSet::new(),
+            originals: Originals::load(workspace)?,
             checkout: Dir::open(workspace.checkout()).ok(),
             objects: workspace.manifest.repos.iter().map(|_| Objects::default()).collect(),
             packs: RefCell::default(),
-        }
+        })
     }
 
     /// The start, moved on by what was applied since. Work that goes on after an apply is then
     /// merged against what the user took, not against what both had before.
     pub fn after_applies(workspace: &'a Workspace) -> Result<Self> {
-        let mut baseline = Self::at_start(workspace);
+        let mut baseline = Self::at_start(workspace)?;
         let journals = Journals::of(workspace);
         for number in journals.numbers()? {
-            let journal = journals.load(number)?;
+            let Some(journal) = journals.load_if_intact(number)? else { continue };
             for (path, entry) in journal.taken {
                 match entry {
                     Some(entry) => baseline.entries.to_mut().insert(path, entry),
                     None => baseline.entries.to_mut().remove(&path),
                 };
             }
-            baseline.tips.extend(journal.tips);
         }
         Ok(baseline)
     }
 
     pub fn is_start(&self) -> bool {
-        matches!(self.entries, Cow::Borrowed(_)) && self.tips.is_empty()
+        matches!(self.entries, Cow::Borrowed(_))
     }
 
     /// The bytes that the file of `entry` had, if they are still anywhere.
@@ -69,13 +68,14 @@ impl<'a> Baseline<'a> {
                 self.checkout.as_ref()?.parent_of(path).ok()?.file(path.name()).ok()??;
             (entry.original == Some(Stamp::of(&stat))).then(|| Content::whole(file, len))
         };
+        let kept_later = || packed(None, self.originals.offsets.get(path)?);
         match &entry.base {
             Some(Base::Kept(start)) => packed(None, start),
             Some(Base::Applied(number, start)) => packed(Some(*number), start),
-            Some(Base::Blob(repo, id)) => untouched().or_else(|| {
+            Some(Base::Blob(repo, id)) => kept_later().or_else(untouched).or_else(|| {
                 self.objects.get(*repo)?.file(self.workspace.manifest.repos.get(*repo)?, id, len)
             }),
-            None => untouched(),
+            None => kept_later().or_else(untouched),
         }
     }
 

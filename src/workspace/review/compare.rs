@@ -5,16 +5,19 @@ use std::io;
 use std::ops::Bound;
 
 use super::held::Hold;
+use super::named::NamedPaths;
 use super::{Baseline, Change};
 use crate::error::{Context, Error, Result};
 use crate::workspace::manifest::Entry;
 use crate::workspace::path::RelPath;
 use crate::workspace::rules::Ignores;
-use crate::workspace::tree::{Content, Dir, MAX_DEPTH, MAX_PATH, Node};
+use crate::workspace::tree::{Content, Dir, MAX_DEPTH, MAX_PATH, Node, Stamp};
 
 /// Bounds the memory of a review, by the number of changes and by the length of their paths.
 const MAX_CHANGES: usize = 1_000_000;
 const MAX_PATH_BYTES: usize = 128 << 20;
+
+pub const TOO_DEEP: &str = "nested too deeply to be read";
 
 /// How the entries of a directory are treated.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,24 +33,35 @@ enum Scope {
 
 struct Walk<'a> {
     baseline: &'a Baseline<'a>,
-    named: &'a [RelPath],
+    named: &'a NamedPaths<'a>,
     ignores: Ignores,
     seen: HashSet<&'a RelPath>,
     changes: Vec<Change>,
     path_bytes: usize,
     ignored: u64,
-    new_git_dirs: Vec<RelPath>,
+    asides: Asides,
+}
+
+/// What the walk saw that is not a change.
+#[derive(Default)]
+pub struct Asides {
+    /// `.git` directories that the worker made.
+    pub new_git_dirs: Vec<RelPath>,
+    /// Ignored directories that the worker made, which were not entered.
+    pub new_ignored_dirs: Vec<RelPath>,
+    /// Files that were touched and still have their first content, with their new stamps.
+    pub touched: Vec<(RelPath, Stamp)>,
 }
 
 pub struct Compared {
     /// In the order of their paths.
     pub changes: Vec<Change>,
     pub ignored: u64,
-    pub new_git_dirs: Vec<RelPath>,
+    pub asides: Asides,
 }
 
 /// An ignored path that is `named` counts as a change.
-pub fn compare(baseline: &Baseline, named: &[RelPath]) -> Result<Compared> {
+pub fn compare(baseline: &Baseline, named: &NamedPaths) -> Result<Compared> {
     let workspace = baseline.workspace;
     let mut walk = Walk {
         baseline,
@@ -57,7 +71,7 @@ pub fn compare(baseline: &Baseline, named: &[RelPath]) -> Result<Compared> {
         changes: Vec::new(),
         path_bytes: 0,
         ignored: 0,
-        new_git_dirs: Vec::new(),
+        asides: Asides::default(),
     };
     walk.folder(&workspace.tree, &RelPath::default(), Scope::Source, 0)?;
     if walk.seen.len() < baseline.entries.len() {
@@ -65,7 +79,7 @@ pub fn compare(baseline: &Baseline, named: &[RelPath]) -> Result<Compared> {
     }
     let mut changes = walk.changes;
     changes.sort_unstable_by(|a, b| a.path.cmp(&b.path));
-    Ok(Compared { changes, ignored: walk.ignored, new_git_dirs: walk.new_git_dirs })
+    Ok(Compared { changes, ignored: walk.ignored, asides: walk.asides })
 }
 
 impl<'a> Walk<'a> {
@@ -115,21 +129,22 @@ impl<'a> Walk<'a> {
         let scope = self.scope(&path, old, &node, above);
         let is_left_out = match old {
             Some(old) => old.ignored && !old.node.is_dir() && scope == Scope::Ignored,
-            None => scope == Scope::Ignored && !self.named.iter().any(|name| name.is_within(&path)),
+            None => scope == Scope::Ignored && !self.named.any_within(&path),
         };
         if is_left_out {
             self.ignored += 1;
+            self.asides.new_ignored_dirs.extend(node.is_dir().then_some(path));
             return Ok(());
         }
         if scope == Scope::Git && old.is_none() {
-            self.new_git_dirs.push(path.clone());
+            self.asides.new_git_dirs.push(path.clone());
         }
         let mut change = Change::new(path, old.cloned(), Some(node));
         change.ignored = matches!(scope, Scope::Ignored | Scope::Named);
         if change.new == Some(Node::Dir) {
             let path = &change.path;
             if depth + 1 >= MAX_DEPTH || path.as_bytes().len() > MAX_PATH - 256 {
-                change.hold = Some(Hold::for_ever("nested too deeply to be read"));
+                change.hold = Some(Hold::for_ever(TOO_DEEP));
                 return self.push(change);
             }
             let before = self.changes.len();
@@ -164,7 +179,7 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn is_unchanged(&self, dir: &Dir, path: &RelPath, old: &Entry, new: &Node) -> bool {
+    fn is_unchanged(&mut self, dir: &Dir, path: &RelPath, old: &Entry, new: &Node) -> bool {
         let (Node::File { mode: old_mode, stamp: was }, Node::File { mode, stamp }) =
             (&old.node, new)
         else {
@@ -176,9 +191,15 @@ impl<'a> Walk<'a> {
         if (old_mode ^ mode) & 0o6100 != 0 || was.size != stamp.size {
             return false;
         }
-        let Some(base) = self.baseline.content(path, old) else { return was == stamp };
+        let Some(base) = self.baseline.content(path, old) else {
+            return was == stamp || self.baseline.originals.touched.get(path) == Some(stamp);
+        };
         let Ok(Some((file, stat))) = dir.file(path.name()) else { return false };
-        base.same_as(&Content::whole(file, stat.st_size as u64)).unwrap_or(false)
+        let is_same = base.same_as(&Content::whole(file, stat.st_size as u64)).unwrap_or(false);
+        if is_same && was != stamp {
+            self.asides.touched.push((path.clone(), *stamp));
+        }
+        is_same
     }
 
     fn deletions(&mut self) {
@@ -188,10 +209,8 @@ impl<'a> Walk<'a> {
             if path.names().any(|name| name == b".git") {
                 continue;
             }
-            let is_named = |name: &RelPath| {
-                path.is_within(name) && entries.get(name).is_some_and(|at| at.ignored)
-            };
-            if old.ignored && !old.node.is_dir() && !self.named.iter().any(is_named) {
+            let is_ignored = |name| entries.get::<[u8]>(name).is_some_and(|at| at.ignored);
+            if old.ignored && !old.node.is_dir() && !self.named.covering(path).any(is_ignored) {
                 self.ignored += 1;
                 continue;
             }

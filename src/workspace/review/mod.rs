@@ -2,51 +2,31 @@
 
 mod baseline;
 mod compare;
+mod configured;
 mod held;
 mod links;
+mod listed;
+mod named;
+mod originals;
 mod patch;
+mod programs;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::ops::Range;
 
 pub(super) use baseline::Baseline;
 pub(super) use held::Judge;
-pub use patch::FilePatch;
+pub use patch::{FilePatch, Omission};
 pub(super) use patch::{is_binary, line_changes};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
+use self::named::NamedPaths;
 use super::Workspace;
-use super::apply::journal::Journals;
-use super::git::{Refs, Taken};
-use super::manifest::{Entry, RepoRecord};
+use super::manifest::Entry;
 use super::path::RelPath;
-use super::tree::{Dir, Node};
+use super::tree::Node;
 use crate::error::{Context, Result};
 use crate::text::count;
-
-/// How much a worker changed.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Changes {
-    /// Paths that differ from the start.
-    pub files: u64,
-    /// Those of them that `apply` holds back.
-    pub held: u64,
-    /// Changed paths that the checkout ignores. A new directory counts once.
-    pub ignored: u64,
-    /// Whether the worker made commits.
-    pub commits: bool,
-    /// Whether any of the work has yet to reach the checkout.
-    pub unapplied: bool,
-}
-
-impl Changes {
-    /// Whether removing the workspace would lose nothing but caches.
-    pub fn is_empty(&self) -> bool {
-        *self == Self::default()
-    }
-}
 
 #[derive(Debug, Clone)]
 pub struct Change {
@@ -147,24 +127,25 @@ pub(super) fn below(changes: &[Change], dir: &RelPath) -> Range<usize> {
 pub struct Review<'a> {
     pub(super) baseline: Baseline<'a>,
     pub(super) all: Vec<Change>,
-    named: &'a [RelPath],
+    named: NamedPaths<'a>,
     pub ignored: u64,
-    new_git_dirs: Vec<RelPath>,
+    pub(super) asides: compare::Asides,
     budget: patch::Budget,
 }
 
 impl<'a> Review<'a> {
     pub(super) fn new(baseline: Baseline<'a>, named: &'a [RelPath]) -> Result<Self> {
-        let compare::Compared { changes: mut all, ignored, new_git_dirs } =
-            compare::compare(&baseline, named)?;
+        let named = NamedPaths::new(named);
+        let compare::Compared { changes: mut all, ignored, asides } =
+            compare::compare(&baseline, &named)?;
         if !all.is_empty() {
-            Judge::new(baseline.workspace).judge(&mut all, named);
+            Judge::new(baseline.workspace).judge(&mut all, &named);
         }
-        Ok(Self { baseline, all, named, ignored, new_git_dirs, budget: patch::Budget::default() })
+        Ok(Self { baseline, all, named, ignored, asides, budget: patch::Budget::default() })
     }
 
     pub(super) fn is_selected(&self, path: &RelPath) -> bool {
-        self.named.is_empty() || self.named.iter().any(|name| path.is_within(name))
+        self.named.selects(path)
     }
 
     /// Those at or below the named paths, in order.
@@ -176,82 +157,29 @@ impl<'a> Review<'a> {
 impl Workspace {
     /// Compares with the start. With no `paths`, all of the tree. The attempt may be live.
     pub fn review<'a>(&'a self, paths: &'a [RelPath]) -> Result<Review<'a>> {
-        Review::new(Baseline::at_start(self), paths)
+        Review::new(Baseline::at_start(self)?, paths)
     }
 
-    pub fn changes(&self) -> Result<Changes> {
-        let review = self.review(&[])?;
-        let mut tips = self.new_tips();
-        let mut changes = Changes {
-            files: review.changes().count() as u64,
-            held: review.changes().filter(|change| change.waits).count() as u64,
-            ignored: review.ignored,
-            commits: !tips.is_empty(),
-            // Neither `apply` nor `--branch` brings the commits of a repository that the worker made.
-            unapplied: Journals::of(self).is_interrupted()
-                || review.new_git_dirs.iter().any(|git| self.may_hold_commits(git)),
-        };
-        let baseline = Baseline::after_applies(self)?;
-        let branched = Taken::load(self)?;
-        // Ordinary use of git edits its configuration. The user has been told of that once any
-        // of the work was taken.
-        let told = !baseline.is_start() || !branched.tips.is_empty();
-        tips.retain(|tip| !baseline.tips.contains(tip) && !branched.tips.contains(tip));
-        let left = if baseline.is_start() { review } else { Review::new(baseline, &[])? };
-        changes.unapplied |= !tips.is_empty()
-            || left.changes().any(|change| {
-                branched.files.get(&change.path) != Some(&change.new)
-                    && !(told && change.path.as_path().ends_with(".git/config"))
-            });
-        Ok(changes)
-    }
-
-    fn may_hold_commits(&self, git: &RelPath) -> bool {
-        let is_empty = |git: Dir| {
-            matches!(git.stat(b"reftable"), Ok(None))
-                && Refs::read(&git, &git).is_ok_and(|refs| refs.tips().is_empty())
-        };
-        !self.tree.descend(git).is_ok_and(|git| git.is_none_or(is_empty))
-    }
-
-    /// The refs of a repository in the worker's tree. What cannot be read is no commit.
-    pub(super) fn refs(&self, repo: &RepoRecord) -> Refs {
-        let git = self.tree.descend(&repo.path.join(".git")).ok().flatten();
-        git.and_then(|git| Refs::read(&git, &git).ok()).unwrap_or_default()
-    }
-
-    /// Whether the worker's HEAD is on a commit of its own that no branch has brought yet.
-    pub fn has_commits_to_bring(&self) -> Result<bool> {
-        let Some(repo) = self.manifest.repos.first().filter(|repo| repo.path.is_root()) else {
-            return Ok(false);
-        };
-        let head = self.refs(repo).head().filter(|head| !repo.tips.contains(head));
-        head.map_or(Ok(false), |head| Ok(!Taken::load(self)?.tips.contains(&head)))
-    }
-
-    /// Where the worker's refs point that none did at the start.
-    fn new_tips(&self) -> BTreeSet<String> {
-        let moved = |repo: &RepoRecord| &self.refs(repo).tips() - &repo.tips;
-        self.manifest.repos.iter().flat_map(moved).collect()
-    }
-
-    /// Writes the whole patch, and returns a line on each kind of change that is not in it.
-    pub fn write_patch(&self, out: &mut dyn Write) -> Result<Vec<String>> {
+    /// Writes the whole patch. Returns a line on each kind of change that is not in it, and
+    /// whether it has every change that a patch is expected to carry.
+    pub fn write_patch(&self, out: &mut dyn Write) -> Result<(Vec<String>, bool)> {
         let review = self.review(&[])?;
         let mut omitted: BTreeMap<&str, usize> = BTreeMap::new();
+        let mut is_complete = true;
         for change in review.changes() {
             let patch = review.patch(change, true);
             match patch.omitted {
-                Some(reason) => *omitted.entry(reason).or_default() += 1,
+                Some(omission) => {
+                    *omitted.entry(omission.reason).or_default() += 1;
+                    is_complete &= !omission.loses_content;
+                }
                 None => out.write_all(&patch.text).context("cannot write the patch")?,
             }
         }
         omitted.extend(
             (review.ignored > 0).then_some(("the checkout ignores it", review.ignored as usize)),
         );
-        Ok(omitted
-            .iter()
-            .map(|(reason, n)| format!("{} left out: {reason}", count(*n, "path")))
-            .collect())
+        let line = |(reason, paths)| format!("{} left out: {reason}", count(paths, "path"));
+        Ok((omitted.into_iter().map(line).collect(), is_complete))
     }
 }

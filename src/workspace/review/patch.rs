@@ -10,6 +10,7 @@ use gix::bstr::ByteSlice;
 use gix::validate::path::component;
 use similar::{Algorithm, DiffOp, DiffTag};
 
+use super::compare::TOO_DEEP;
 use super::{Change, Review};
 use crate::workspace::path::RelPath;
 use crate::workspace::tree::{Content, Node};
@@ -40,7 +41,15 @@ pub struct FilePatch {
     pub deletions: u64,
     pub is_binary: bool,
     /// Why the change cannot be in a patch for `git apply`. The text may still show it.
-    pub omitted: Option<&'static str>,
+    pub omitted: Option<Omission>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Omission {
+    pub reason: &'static str,
+    /// Whether the patch is incomplete without it. Git never tracks empty directories, special
+    /// files or `.git`, so no reader of a patch expects those.
+    pub loses_content: bool,
 }
 
 struct Side {
@@ -51,13 +60,19 @@ struct Side {
 impl Review<'_> {
     /// `with_binary` adds the data of a binary file, which only `git apply` can use.
     pub fn patch(&self, change: &Change, with_binary: bool) -> FilePatch {
-        let mut patch = FilePatch { omitted: refusal(change), ..Default::default() };
+        let omit = |reason| Omission { reason, loses_content: !change.is_in_git_directory() };
+        let mut patch = FilePatch { omitted: refusal(change).map(omit), ..Default::default() };
+        if change.hold.as_ref().is_some_and(|hold| hold.reason == TOO_DEEP) {
+            return FilePatch { omitted: Some(omit(TOO_DEEP)), ..patch };
+        }
         let (old, new) = match self.sides(change) {
             Ok((None, None)) => {
-                return FilePatch { omitted: Some("a patch cannot hold its kind"), ..patch };
+                let omitted =
+                    Omission { reason: "a patch cannot hold its kind", loses_content: false };
+                return FilePatch { omitted: Some(omitted), ..patch };
             }
             Ok(sides) => sides,
-            Err(reason) => return FilePatch { omitted: Some(reason), ..patch },
+            Err(reason) => return FilePatch { omitted: Some(omit(reason)), ..patch },
         };
         let is_link = |side: &Option<Side>| side.as_ref().map(|side| side.mode == 0o120000);
         let pairs = match is_link(&old).zip(is_link(&new)) {
@@ -69,7 +84,7 @@ impl Review<'_> {
                 .write(&mut patch, &change.path, old.as_ref(), new.as_ref(), with_binary)
                 .is_err()
             {
-                patch.omitted = Some("it cannot be encoded");
+                patch.omitted = Some(omit("it cannot be encoded"));
             }
         }
         patch

@@ -9,14 +9,12 @@ use rustix::io::Errno;
 
 use super::{Folder, Found, Item, Role};
 use crate::error::{Context, Error, Result};
-use crate::workspace::manifest::{Base, Entry};
+use crate::workspace::manifest::{Base, Entry, MAX_KEPT};
 use crate::workspace::path::RelPath;
 use crate::workspace::tree::{Content, Dir, Node, Pack, Stamp, mtime_of};
 
 /// Up to this size, one read and one write beat asking the kernel to copy.
 const SMALL: u64 = 64 << 10;
-/// A larger file is neither merged nor shown, so its base would serve nothing.
-const MAX_KEPT: u64 = 64 << 20;
 const FILES_PER_TASK: usize = 512;
 const FILES_PER_THREAD: usize = 150;
 const MAX_THREADS: usize = 8;

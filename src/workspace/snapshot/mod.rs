@@ -13,6 +13,7 @@ use std::io;
 use std::path::Path;
 
 pub use mounts::{Mounts, Placement, borrowed_stores};
+pub use names::is_cache_name;
 use rustix::fs::{Stat, Timespec, Timestamps, UTIME_NOW};
 
 use super::Checkout;

@@ -6,6 +6,13 @@ use crate::workspace::rules::Globs;
 const SECRETS: &str = "\
 .env
 .env.*
+*.env
+.envrc
+.envrc.*
+.flaskenv
+.dev.vars
+.dev.vars.*
+.secrets
 id_rsa
 id_dsa
 id_ecdsa
@@ -19,10 +26,48 @@ id_ed25519_sk
 *.ppk
 *.jks
 *.keystore
+*.p8
+*.kdbx
+*.keytab
+*.ovpn
 .netrc
 .pgpass
 .pypirc
 .git-credentials
+.npmrc
+.yarnrc.yml
+.dockercfg
+.htpasswd
+.my.cnf
+.s3cfg
+.boto
+.sentryclirc
+.terraformrc
+.vault-token
+.vault_pass
+.vault_pass.txt
+.credentials.json
+credentials.json
+credentials.toml
+client_secret*.json
+service-account*.json
+serviceAccountKey.json
+auth.json
+secrets.json
+secrets.toml
+secrets.yaml
+secrets.yml
+local.settings.json
+kubeconfig
+*.kubeconfig
+*.tfvars
+*.tfvars.json
+*.tfstate
+*.tfstate.backup
+**/.docker/config.json
+**/.claude/settings.local.json
+.kube/
+.azure/
 .ssh/
 .gnupg/
 .aws/
@@ -61,6 +106,6 @@ pub fn secrets() -> Globs {
     Globs::from_lines(SECRETS.as_bytes())
 }
 
-pub fn is_cache(name: &[u8]) -> bool {
+pub fn is_cache_name(name: &[u8]) -> bool {
     CACHES.iter().any(|cache| cache.as_bytes() == name)
 }

@@ -175,7 +175,8 @@ impl Walk<'_> {
                 place.role = Role::Ignored;
             }
             wanted = place.role == Role::Source || tracked || place.included;
-            if !wanted && !names::is_cache(path.name()) && !self.include.may_match_below(&path) {
+            if !wanted && !names::is_cache_name(path.name()) && !self.include.may_match_below(&path)
+            {
                 return Ok(());
             }
         }
@@ -227,7 +228,7 @@ impl Walk<'_> {
 /// A `target` or a `vendor` that nothing marks as disposable may be the user's own work.
 fn is_cache(dir: &Dir, path: &RelPath, place: Place) -> bool {
     let marked = |marker: &&str| matches!(dir.stat(marker.as_bytes()), Ok(Some(_)));
-    names::is_cache(path.name())
+    names::is_cache_name(path.name())
         && (place.role == Role::Ignored
             || (place.repo.is_none() && path.name() == b"node_modules")
             || names::CACHE_MARKERS.iter().any(marked))

@@ -8,7 +8,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use rustix::fs::{self, SeekFrom};
+use rustix::fs::{self, Mode, OFlags, SeekFrom};
 use rustix::io::Errno;
 
 use super::Dir;
@@ -135,6 +135,13 @@ pub struct Pack {
 impl Pack {
     pub fn new(file: File) -> Self {
         Self { file, end: AtomicU64::new(0) }
+    }
+
+    /// Opens an existing pack, to add to its end.
+    pub fn appending(dir: &Dir, name: &[u8]) -> io::Result<Self> {
+        let flags = OFlags::WRONLY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let file = File::from(fs::openat(dir, name, flags, Mode::empty())?);
+        Ok(Self { end: file.metadata()?.len().into(), file })
     }
 
     /// Returns the offset of `content` in the pack.

@@ -5,7 +5,9 @@ use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
-use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, RawDir, SeekFrom, Stat};
+use rustix::fs::{
+    self, AtFlags, FileType, FlockOperation, Mode, OFlags, RawDir, RenameFlags, SeekFrom, Stat,
+};
 use rustix::io::Errno;
 
 use super::Node;
@@ -189,6 +191,21 @@ impl Dir {
     pub fn create(&self, name: &[u8], mode: u32) -> io::Result<File> {
         let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         Ok(fs::openat(self, name, flags, Mode::from_raw_mode(mode))?.into())
+    }
+
+    /// Renames without replacing, also on file systems that cannot do so in one call.
+    pub fn rename_new(&self, name: &[u8], to: &Self, new_name: &[u8]) -> io::Result<()> {
+        match fs::renameat_with(self, name, to, new_name, RenameFlags::NOREPLACE) {
+            Err(Errno::INVAL) if to.stat(new_name)?.is_some() => Err(Errno::EXIST.into()),
+            Err(Errno::INVAL) => Ok(fs::renameat(self, name, to, new_name)?),
+            renamed => Ok(renamed?),
+        }
+    }
+
+    /// Waits for an exclusive lock, which lasts as long as this handle. Some network file systems
+    /// lock no directory, so callers must still check what they replace.
+    pub fn lock_if_possible(&self) {
+        let _ = rustix::io::retry_on_intr(|| fs::flock(self, FlockOperation::LockExclusive));
     }
 
     /// Hands a new entry to `owner`, as far as we may: root must not leave its own files in a

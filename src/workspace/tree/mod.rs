@@ -7,14 +7,16 @@
 mod content;
 mod dir;
 mod node;
+mod search;
 mod stream;
 mod sweep;
 
 pub use content::{Content, Pack};
 pub use dir::{Dir, Listed};
 pub use node::{Node, Stamp, mtime_of};
+pub use search::{find_repositories, survey_home};
 pub use stream::{receive_tree, send_tree};
-pub use sweep::{disk_usage, remove_in, remove_tree};
+pub use sweep::{disk_usage, disk_usage_since, remove_in, remove_tree};
 
 /// Directories nested deeper than this are not copied, compared or applied.
 pub const MAX_DEPTH: usize = 128;

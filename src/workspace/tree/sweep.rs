@@ -9,7 +9,7 @@ use rustix::fs::{self, AtFlags, Mode, Stat};
 use rustix::io::Errno;
 
 use super::dir::absent_as_none;
-use super::{Dir, Listed};
+use super::{Dir, Listed, Stamp};
 use crate::error::{Context, Result};
 
 /// Below this depth a directory is closed while its children are visited, and found again by `..`.
@@ -27,7 +27,12 @@ pub fn remove_tree(path: &Path) -> Result<()> {
 
 /// The bytes that `path` and all below it take on disk. The tree may be changing meanwhile.
 pub fn disk_usage(path: &Path) -> u64 {
-    let mut usage = Usage::default();
+    disk_usage_since(path, i64::MIN)
+}
+
+/// As [`disk_usage`], for the entries that changed at or after `since`, in nanoseconds of Unix time.
+pub fn disk_usage_since(path: &Path, since: i64) -> u64 {
+    let mut usage = Usage { since, bytes: 0, linked: HashSet::new() };
     if let Ok(Some((parent, name))) = split(path)
         && let Ok(Some(stat)) = parent.stat(name)
     {
@@ -177,15 +182,16 @@ fn unlink(dir: &Dir, name: &[u8], flags: AtFlags) -> io::Result<()> {
     }
 }
 
-#[derive(Default)]
 struct Usage {
+    since: i64,
     bytes: u64,
     linked: HashSet<u64>,
 }
 
 impl Usage {
     fn add(&mut self, stat: &Stat) {
-        if stat.st_nlink < 2 || is_dir(stat) || self.linked.insert(stat.st_ino) {
+        let is_first_link = stat.st_nlink < 2 || is_dir(stat) || self.linked.insert(stat.st_ino);
+        if is_first_link && Stamp::of(stat).ctime >= self.since {
             self.bytes += stat.st_blocks as u64 * 512;
         }
     }

@@ -1,0 +1,107 @@
+//! Refuses to start an agent whose own settings send it to another service than the preset would.
+//!
+//! The settings stay outside the sandbox. Without this check, the key and the prompts that were
+//! meant for a company's gateway would go to the vendor.
+
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::Variables;
+use crate::error::{ErrorKind, Result};
+use crate::text::escape;
+
+const MAX_SETTINGS: u64 = 8 << 20;
+
+/// Where an agent can be told to use another service.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Gateway {
+    /// A relative one is in the checkout. One may start with `~` or `$VARIABLE`.
+    files: Vec<PathBuf>,
+    /// Dotted keys in those files. `*` is any name, and `{NAME}` the value of that top-level key.
+    keys: Vec<String>,
+    /// Variables of the host.
+    variables: Vec<String>,
+    /// Values that mean the vendor, or that switch a setting off.
+    defaults: Vec<String>,
+}
+
+impl Gateway {
+    /// `remedy_variable` is how the user can name the upstream to immure.
+    pub fn refuse_if_set(
+        &self,
+        agent: &str,
+        remedy_variable: Option<&str>,
+        checkout: &Path,
+        variables: Variables,
+    ) -> Result<()> {
+        let Some(cause) = self.find(checkout, variables) else { return Ok(()) };
+        let export = remedy_variable.map(|name| format!("export {name} with its address, or "));
+        Err(ErrorKind::Denied
+            .error(format!("{agent} is set to use another service than its vendor's"))
+            .because(format!("{cause}, and immure would send your key and prompts to the vendor"))
+            .remedy(format!(
+                "{}write a grant `model` for it: see `immure help agents`",
+                export.unwrap_or_default()
+            )))
+    }
+
+    /// Says where a gateway is set. It never shows the value, which may hold a credential.
+    fn find(&self, checkout: &Path, variables: Variables) -> Option<String> {
+        let is_set = |name: &&String| {
+            variables(name).is_some_and(|value| self.redirects(&value.to_string_lossy()))
+        };
+        if let Some(name) = self.variables.iter().find(is_set) {
+            return Some(format!("{name} is set"));
+        }
+        self.files.iter().filter_map(|file| locate(file, checkout, variables)).find_map(|file| {
+            file.metadata().ok().filter(|found| found.is_file() && found.len() <= MAX_SETTINGS)?;
+            let settings = match crate::settings::parse(&file, &std::fs::read(&file).ok()?) {
+                Ok(settings) => settings,
+                Err(cause) => {
+                    return Some(format!(
+                        "{} may say so, but is malformed ({cause})",
+                        escape(&file)
+                    ));
+                }
+            };
+            let redirects = |value: &Value| match value {
+                Value::String(text) => self.redirects(text),
+                other => self.redirects(&other.to_string()),
+            };
+            let key =
+                self.keys.iter().find(|key| lookup(&settings, key).into_iter().any(redirects))?;
+            Some(format!("{} sets {key}", escape(&file)))
+        })
+    }
+
+    fn redirects(&self, value: &str) -> bool {
+        let value = value.trim().trim_end_matches('/');
+        !matches!(value, "" | "0" | "false" | "null")
+            && !self.defaults.iter().any(|usual| usual == value)
+    }
+}
+
+fn locate(file: &Path, checkout: &Path, variables: Variables) -> Option<PathBuf> {
+    let mut parts = file.iter();
+    let start = match parts.next()?.to_str()? {
+        "~" => variables("HOME")?,
+        first if first.starts_with('$') => variables(&first[1..])?,
+        _ => return Some(checkout.join(file)),
+    };
+    Some(std::iter::once(start.as_os_str()).chain(parts).collect())
+}
+
+fn lookup<'a>(settings: &'a Value, key: &str) -> Vec<&'a Value> {
+    key.split('.').fold(vec![settings], |tables, step| {
+        let chosen_by = step.strip_prefix('{').and_then(|rest| rest.strip_suffix('}'));
+        let step = chosen_by.map_or(Some(step), |other| settings[other].as_str());
+        let entries = tables.into_iter().filter_map(Value::as_object).flatten();
+        entries
+            .filter(|(name, _)| step == Some("*") || step == Some(name))
+            .map(|(_, value)| value)
+            .collect()
+    })
+}

@@ -1,0 +1,41 @@
+//! Reads what the earlier attempts in a chain of resumes have spent.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use super::Follower;
+use crate::error::{ErrorKind, Result};
+use crate::relay::authority::{Grant, Origin};
+
+const REMEDY: &str = "apply the attempt's work, and start a new one with `immure run`";
+
+/// The receipt log of a settled attempt.
+pub struct EarlierLog {
+    pub dir: PathBuf,
+    /// The hash of its last line, as the attempt's evidence recorded it.
+    pub head: Option<String>,
+}
+
+/// Each grant that a policy gave, by its id, as far spent as any of the logs says.
+pub fn spent_grants(logs: &[EarlierLog]) -> Result<BTreeMap<String, Grant>> {
+    let mut spent: BTreeMap<String, Grant> = BTreeMap::new();
+    for log in logs {
+        let state = Follower::new(&log.dir).into_final_state();
+        let (head, ledger) = state.map_err(|error| error.remedy(REMEDY))?;
+        if head != log.head {
+            return Err(ErrorKind::Damaged
+                .error("the receipt log does not end as the attempt's evidence says")
+                .because("a revocation or a use may be missing from it")
+                .remedy(REMEDY));
+        }
+        let given = ledger.grants.into_iter().filter(|grant| grant.origin == Origin::Policy);
+        for grant in given.chain(ledger.carried) {
+            let known = spent.entry(grant.id.clone()).or_insert_with(|| grant.clone());
+            known.used = known.used.max(grant.used);
+            known.bytes = known.bytes.max(grant.bytes);
+            known.revoked |= grant.revoked;
+            known.given_at = known.given_at.min(grant.given_at);
+        }
+    }
+    Ok(spent)
+}

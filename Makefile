@@ -66,9 +66,10 @@ lint:
 	scripts/setup lint
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
+	cargo clippy --locked --no-default-features --lib -- -D warnings
 	RUSTDOCFLAGS=-Dwarnings cargo doc --locked --no-deps --lib
 	scripts/linter actionlint .github/workflows/*.yml examples/*.yml
-	scripts/linter ruff check --no-cache tests/support/no-leftovers
+	scripts/linter ruff check --no-cache tests/support/no-leftovers tests/suite/layers.py
 	git grep -l -E '^#!(/bin/|/usr/bin/env )(ba)?sh' -- ':!*.rs' ':!*.md' | xargs shellcheck
 
 test-tools:

@@ -36,12 +36,16 @@ jobs:
           immure toolroot install
           npm install --global @anthropic-ai/claude-code
 
-      # Ubuntu gives user namespaces only to programs that have an AppArmor profile.
-      - name: Allow immure's launcher a user namespace
+      # Ubuntu gives user namespaces only to programs that have an AppArmor profile. The profile
+      # goes by path, so the file must be one that only root can replace.
+      - name: Allow immure a user namespace
         run: |
+          sudo install -m 755 "$(command -v immure)" /usr/bin/immure
+          rm "$HOME/.cargo/bin/immure"
+          hash -r
           sudo tee /etc/apparmor.d/immure <<PROFILE
           abi <abi/4.0>,
-          profile immure "$IMMURE_HOME/init/*" flags=(unconfined) { userns, }
+          profile immure /usr/bin/immure flags=(unconfined) { userns, }
           PROFILE
           sudo apparmor_parser -r /etc/apparmor.d/immure
           immure doctor

@@ -1,34 +1,37 @@
 #![doc = include_str!("api/manual.md")]
+// Much of the core is reached only from the command line.
+#![cfg_attr(not(feature = "cli"), allow(dead_code, unused_imports))]
 
 mod api;
-mod attempt;
+mod base;
+#[cfg(feature = "cli")]
 mod bundle;
+#[cfg(feature = "cli")]
 mod cli;
-mod dirs;
 mod engine;
-mod error;
-mod frames;
 mod host;
+mod image;
 mod init;
-mod limits;
 mod plan;
 mod policy;
+#[cfg(feature = "cli")]
 mod proof;
+mod record;
 mod relay;
-mod runtime;
+mod remote;
+mod sandbox;
 mod seccomp;
-mod settings;
-mod sync;
+mod service;
+mod store;
+mod supervisor;
 #[allow(unsafe_code)]
 mod sys;
-mod terminal;
-mod text;
 mod toolroot;
-mod units;
 mod workspace;
 
 pub use api::*;
-pub use error::{Error, ErrorKind, Result};
+pub use base::error::{Error, ErrorKind, Result};
 
+#[cfg(feature = "cli")]
 #[doc(hidden)]
 pub use cli::main as cli_main;

@@ -9,18 +9,20 @@ use std::time::Duration;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
 
-use super::run::Supervisor;
-use super::{
-    Applied, Diff, Evidence, Grant, GrantStatus, Question, Receipt, offload, policy, review,
-};
-use crate::attempt::{self, Command, Stored};
-use crate::error::{Context, Error, Result};
-use crate::relay;
-use crate::relay::control::{Reply, Request, Scope, Variables};
+use super::grant::Grant;
+use super::offload::{self, SupervisorThread};
+use super::policy;
+use super::records::{Evidence, GrantStatus, Question, Receipt};
+use super::review::{self, Applied, Diff};
+use crate::base::{Context, Error, ErrorKind, Result, ResultExt, runtime};
+use crate::relay::control::{ApprovalScope, RelayReply, RelayRequest};
+use crate::sandbox::Command;
+use crate::service::{attempts, grants};
+use crate::store::AttemptDir;
 
 const KEPT_OUTPUT: u64 = 16 << 20;
 /// A command's children may hold its output open after it has ended.
-const OUTPUT_PATIENCE: Duration = Duration::from_secs(1);
+const OUTPUT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A confined worker, and afterwards what it left.
 ///
@@ -31,8 +33,8 @@ const OUTPUT_PATIENCE: Duration = Duration::from_secs(1);
 ///
 /// The methods take `&self`, so one task can [`wait`](Self::wait) while another revokes.
 pub struct Attempt {
-    stored: Stored,
-    _supervisor: Supervisor,
+    attempt: AttemptDir,
+    _supervisor: SupervisorThread,
 }
 
 /// How far an approval goes.
@@ -62,13 +64,13 @@ pub struct Executed {
 }
 
 impl Attempt {
-    pub(super) fn new(stored: Stored, supervisor: Supervisor) -> Self {
-        Self { stored, _supervisor: supervisor }
+    pub(super) fn new(attempt: AttemptDir, supervisor: SupervisorThread) -> Self {
+        Self { attempt, _supervisor: supervisor }
     }
 
     /// The id by which the command line knows it.
     pub fn id(&self) -> &str {
-        self.stored.id()
+        self.attempt.id()
     }
 
     /// Runs another command in the same confinement, with no input. Dropping the future kills it.
@@ -78,70 +80,80 @@ impl Attempt {
     ) -> Result<Executed> {
         let argv: Vec<OsString> = command.into_iter().map(Into::into).collect();
         if argv.is_empty() {
-            return Err(Error::new("there is nothing to run").remedy("give a command"));
+            return Err(ErrorKind::InvalidInput
+                .error("there is nothing to run")
+                .remedy("give a command"));
         }
-        self.cancellable(async |stored| exec(&stored, Command { argv, ..Command::default() }).await)
-            .await
+        self.cancellable(async |attempt| {
+            exec(&attempt, Command { argv, ..Command::default() }).await
+        })
+        .await
     }
 
     /// Gives the running worker more authority.
     pub async fn grant(&self, grant: Grant) -> Result<GrantStatus> {
         let grants = vec![grant.check()?];
-        let variables = Variables::named_by(&grants);
-        only(self.relay(Request::Grant { grants, variables, rename: false }).await?)
+        let context = Context::of_process();
+        only(self.blocking(move |attempt| grants::grant(attempt, grants, false, &context)).await?)
     }
 
     /// Withdraws a grant. Once this has returned, its connections and commands are cut and nothing
     /// more is forwarded under it. What was already done is not undone.
     pub async fn revoke(&self, id: &str) -> Result<()> {
-        self.relay(Request::Revoke { id: Some(id.into()) }).await.map(drop)
+        self.relay(RelayRequest::Revoke { id: Some(id.into()) }).await.map(drop)
     }
 
     /// Withdraws every grant, as [`revoke`](Self::revoke) does one.
     pub async fn revoke_all(&self) -> Result<()> {
-        self.relay(Request::Revoke { id: None }).await.map(drop)
+        self.relay(RelayRequest::Revoke { id: None }).await.map(drop)
     }
 
     /// The running attempt's grants, dead ones included.
     pub async fn grants(&self) -> Result<Vec<GrantStatus>> {
-        let grants = self.relay(Request::Grants).await?.into_grants()?;
+        let grants = self.relay(RelayRequest::Grants).await?.into_grants()?;
         Ok(grants.into_iter().map(GrantStatus::of).collect())
     }
 
     /// Answers a question with a tunnel grant for its host and port.
     pub async fn approve(&self, question: &Question, approval: Approval) -> Result<GrantStatus> {
         let scope = match approval {
-            Approval::Once => Scope::Once,
-            Approval::For(time) => Scope::For(policy::span(time)?),
-            Approval::Attempt => Scope::Attempt,
+            Approval::Once => ApprovalScope::Once,
+            Approval::For(time) => ApprovalScope::For(policy::span(time)?),
+            Approval::Attempt => ApprovalScope::Attempt,
         };
-        only(self.relay(Request::Approve { question: question.0.id.clone(), scope }).await?)
+        only(
+            self.relay(RelayRequest::Approve { question: question.0.id.clone(), scope })
+                .await?
+                .into_grants()?,
+        )
     }
 
     /// Answers a question with a refusal.
     pub async fn deny(&self, question: &Question) -> Result<()> {
-        self.relay(Request::Deny { question: question.0.id.clone(), always: false }).await.map(drop)
+        self.relay(RelayRequest::Deny { question: question.0.id.clone(), always: false })
+            .await
+            .map(drop)
     }
 
     /// Waits until the attempt is settled, and fails if it ends without that. Safe to cancel.
     pub async fn wait(&self) -> Result<Evidence> {
-        settled(self.cancellable(async |stored| stored.wait().await).await?)
+        self.settled(self.cancellable(async |attempt| attempt.wait().await).await?)
     }
 
     /// Ends the attempt with SIGTERM, the grace period and the kill, and then is as
     /// [`wait`](Self::wait).
     pub async fn stop(&self) -> Result<Evidence> {
-        settled(self.cancellable(async |stored| stored.stop(None).await).await?)
+        self.settled(self.cancellable(async |attempt| attempts::stop(&attempt, None).await).await?)
     }
 
     /// The record as it is now.
     pub async fn evidence(&self) -> Result<Evidence> {
-        self.blocking(|stored| Ok(Evidence(stored.evidence()?.into()))).await
+        self.blocking(|attempt| Ok(Evidence(attempt.evidence()?.into()))).await
     }
 
     /// A receipt for each operation so far, from the log, whose chain is checked.
     pub async fn receipts(&self) -> Result<Vec<Receipt>> {
-        let history = self.blocking(|stored| relay::read(&stored.relay_dir())).await?;
+        let history = self.blocking(grants::receipts).await?;
         Ok(history.receipts.into_iter().map(|receipt| Receipt(receipt.into())).collect())
     }
 
@@ -156,7 +168,7 @@ impl Attempt {
     /// changes nothing. What host tools would run unasked, such as git hooks, is
     /// [held back](Applied::held_back).
     pub async fn apply(&self) -> Result<Applied> {
-        self.blocking(|stored| review::apply(stored, None)).await
+        self.blocking(|attempt| review::apply(attempt, None)).await
     }
 
     /// As [`apply`](Self::apply), for the changes at or below `paths`, which start at the top of
@@ -166,37 +178,41 @@ impl Attempt {
         paths: impl IntoIterator<Item = impl Into<PathBuf>>,
     ) -> Result<Applied> {
         let paths: Vec<PathBuf> = paths.into_iter().map(Into::into).collect();
-        self.blocking(move |stored| review::apply(stored, Some(&paths))).await
+        self.blocking(move |attempt| review::apply(attempt, Some(&paths))).await
     }
 
     /// Ends the attempt, and removes its record, its logs and any changes that were not applied.
     pub async fn remove(self) -> Result<()> {
         offload::blocking(move || {
-            let stored = self.stored.clone();
+            let attempt = self.attempt.clone();
             drop(self);
-            crate::runtime::block_on(stored.remove(true)).map(drop)
+            runtime::block_on(attempts::remove(&attempt, true)).map(drop)
         })
         .await
     }
 
-    async fn relay(&self, request: Request) -> Result<Reply> {
-        self.blocking(|stored| stored.relay(request)).await
+    fn settled(&self, evidence: crate::record::evidence::Evidence) -> Result<Evidence> {
+        attempts::status(&self.attempt, &evidence).map(|_| Evidence(evidence.into()))
+    }
+
+    async fn relay(&self, request: RelayRequest) -> Result<RelayReply> {
+        self.blocking(|attempt| attempt.relay(request)).await
     }
 
     async fn cancellable<T: Send + 'static>(
         &self,
-        work: impl AsyncFnOnce(Stored) -> Result<T> + Send + 'static,
+        work: impl AsyncFnOnce(AttemptDir) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let stored = self.stored.clone();
-        offload::cancellable(async move || work(stored).await).await
+        let attempt = self.attempt.clone();
+        offload::cancellable(async move || work(attempt).await).await
     }
 
     async fn blocking<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Stored) -> Result<T> + Send + 'static,
+        work: impl FnOnce(&AttemptDir) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let stored = self.stored.clone();
-        offload::blocking(move || work(&stored)).await
+        let attempt = self.attempt.clone();
+        offload::blocking(move || work(&attempt)).await
     }
 }
 
@@ -206,22 +222,12 @@ impl fmt::Debug for Attempt {
     }
 }
 
-fn only(reply: Reply) -> Result<GrantStatus> {
-    let grant = reply.into_grants()?.pop();
-    grant.map(GrantStatus::of).ok_or_else(|| Error::new("the relay answered with no grant"))
+fn only(mut grants: Vec<crate::record::grant::GrantStatus>) -> Result<GrantStatus> {
+    grants.pop().map(GrantStatus::of).ok_or_else(|| Error::new("the relay answered with no grant"))
 }
 
-fn settled(evidence: attempt::Evidence) -> Result<Evidence> {
-    if evidence.state == attempt::State::Settled {
-        return Ok(Evidence(evidence.into()));
-    }
-    Err(Error::new(format!("the attempt {} is not settled", evidence.id))
-        .because("a process outlived SIGKILL, or the record could not be written")
-        .remedy(format!("run `immure reconcile {}`", evidence.id)))
-}
-
-async fn exec(stored: &Stored, command: Command) -> Result<Executed> {
-    let (process, pipes) = stored.exec(command).await?;
+async fn exec(attempt: &AttemptDir, command: Command) -> Result<Executed> {
+    let (process, pipes) = attempt.exec(command).await?;
     drop(pipes.stdin);
     let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
     let outcome = {
@@ -232,7 +238,7 @@ async fn exec(stored: &Stored, command: Command) -> Result<Executed> {
         tokio::select! {
             read = &mut reading => read.context("cannot read the command's output").and(Ok(ending.await?))?,
             outcome = &mut ending => {
-                let _ = tokio::time::timeout(OUTPUT_PATIENCE, reading).await;
+                let _ = tokio::time::timeout(OUTPUT_TIMEOUT, reading).await;
                 outcome?
             }
         }

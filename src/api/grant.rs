@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::error::{Context, Result};
+use crate::base::{ErrorKind, Result};
 use crate::policy::GrantSpec;
 
 /// One piece of authority: what a worker may do outside, one operation at a time.
@@ -110,7 +110,8 @@ impl Grant {
 
     pub(super) fn check(self) -> Result<GrantSpec> {
         let what = format!("the grant {} is not valid", self.0["id"]);
-        serde_json::from_value(self.0).context(&what)
+        serde_json::from_value(self.0)
+            .map_err(|cause| ErrorKind::InvalidInput.error(what).because(cause))
     }
 }
 

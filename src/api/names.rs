@@ -1,7 +1,7 @@
 //! The closed sets of names. Each displays as it is spelled in JSON.
 
-use crate::attempt::evidence;
-use crate::{policy, relay};
+use crate::policy;
+use crate::record::{evidence, grant, receipt};
 
 /// A public twin of an inner enum, without the traits of other crates that the inner one has.
 macro_rules! twin {
@@ -30,23 +30,15 @@ macro_rules! twin {
     };
 }
 
-twin! {
-    /// The mechanism that confines a worker.
-    Engine of policy::EngineKind {
-        /// Runs the OCI spec directly. The default.
-        Crun,
-        /// podman with crun; the one engine that takes an image.
-        Podman,
-        /// bubblewrap.
-        Bwrap,
-        /// gVisor's runsc.
-        Gvisor,
-        /// Landlock and seccomp, without namespaces.
-        Landlock,
-        /// No confinement.
-        Direct,
-    }
+macro_rules! define_engine {
+    ($($(#[$doc:meta])* $name:ident in $module:ident,)*) => {
+        twin! {
+            /// The mechanism that confines a worker.
+            Engine of policy::EngineKind { $($(#[$doc])* $name,)* }
+        }
+    };
 }
+policy::engine::with_engines!(define_engine);
 
 twin! {
     /// One respect in which a worker is confined.
@@ -100,7 +92,7 @@ twin! {
 
 twin! {
     /// How an operation of the relay ended.
-    Outcome of relay::Outcome {
+    Outcome of receipt::OperationOutcome {
         /// It had no authority.
         Refused,
         /// It was authorised, and is known not to have started.
@@ -118,7 +110,7 @@ twin! {
 
 twin! {
     /// Why an operation had no authority.
-    Refusal of relay::Refusal {
+    Refusal of grant::Refusal {
         /// No grant covers it.
         UnknownGrant,
         /// The grant's time is over.
@@ -134,7 +126,7 @@ twin! {
 
 twin! {
     /// Whether a grant still gives authority.
-    GrantState of relay::GrantState {
+    GrantState of grant::GrantState {
         /// It does.
         Active,
         /// Its time is over.
@@ -148,7 +140,7 @@ twin! {
 
 twin! {
     /// How a question was closed.
-    Answer of relay::Answer {
+    Answer of grant::Answer {
         /// A grant now covers the host.
         Approved,
         /// It was refused.

@@ -3,11 +3,10 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::grant::seconds;
-use super::{Engine, Grant};
-use crate::error::{Context, Result};
+use super::grant::{Grant, seconds};
+use super::names::Engine;
+use crate::base::{ErrorKind, Result, Size, Span};
 use crate::policy;
-use crate::units::{Size, Span};
 
 /// What a worker may see, use and reach. An empty policy gives it only its copy of the checkout.
 ///
@@ -117,5 +116,6 @@ impl Policy {
 }
 
 pub(super) fn span(time: Duration) -> Result<Span> {
-    seconds(time).parse().context("that length of time cannot be used")
+    let error = ErrorKind::InvalidInput.error("that length of time cannot be used");
+    seconds(time).parse().map_err(|cause| error.because(cause))
 }

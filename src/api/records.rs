@@ -2,14 +2,13 @@
 
 use serde::Serialize;
 
-use super::{Answer, Ending, GrantState, Outcome, Refusal, State};
-use crate::attempt::events::{Happening, Lifecycle};
-use crate::error::Error;
-use crate::{attempt, relay};
+use super::names::{Answer, Ending, GrantState, Outcome, Refusal, State};
+use crate::base::Error;
+use crate::record::{EventKind, Lifecycle, RelayEvent, evidence, grant, receipt};
 
 /// The record of an attempt: what was asked for, what the host saw, and how it ended.
 #[derive(Debug, Clone)]
-pub struct Evidence(pub(super) Box<attempt::Evidence>);
+pub struct Evidence(pub(super) Box<evidence::Evidence>);
 
 impl Evidence {
     /// Where the attempt was in its life when this was read.
@@ -37,7 +36,7 @@ impl Evidence {
         &self.0.gaps
     }
 
-    /// All of it, as `immure inspect --json` and `schemas/evidence.json` have it.
+    /// All of it, as `immure inspect --json` prints it and `immure schema evidence` describes it.
     pub fn to_json(&self) -> String {
         json(&self.0)
     }
@@ -45,7 +44,7 @@ impl Evidence {
 
 /// The record of one operation of the relay.
 #[derive(Debug, Clone)]
-pub struct Receipt(pub(super) Box<relay::Receipt>);
+pub struct Receipt(pub(super) Box<receipt::Receipt>);
 
 impl Receipt {
     /// The id of the grant that allowed it, or that came closest.
@@ -76,10 +75,10 @@ impl Receipt {
 
 /// A grant as it stands.
 #[derive(Debug, Clone)]
-pub struct GrantStatus(Box<relay::GrantStatus>);
+pub struct GrantStatus(Box<grant::GrantStatus>);
 
 impl GrantStatus {
-    pub(super) fn of(inner: relay::GrantStatus) -> Self {
+    pub(super) fn of(inner: grant::GrantStatus) -> Self {
         Self(inner.into())
     }
 
@@ -111,7 +110,7 @@ impl GrantStatus {
 
 /// A host that the worker wants and no grant covers. See [`Run::ask`](crate::Run::ask).
 #[derive(Debug, Clone)]
-pub struct Question(pub(super) Box<relay::Question>);
+pub struct Question(pub(super) Box<grant::Question>);
 
 impl Question {
     /// The host that an approval would allow.
@@ -150,20 +149,20 @@ pub enum Event {
 }
 
 impl Event {
-    pub(super) fn of(happening: Happening) -> Self {
+    pub(super) fn of(happening: EventKind) -> Self {
         match happening {
-            Happening::Lifecycle(step) => match step {
+            EventKind::Lifecycle(step) => match step {
                 Lifecycle::Starting => Self::Starting,
                 Lifecycle::Running => Self::Running,
                 Lifecycle::Published { port } => Self::Published(port),
                 Lifecycle::Ended { outcome, .. } => Self::Ended(Ending::of(outcome.kind)),
             },
-            Happening::Relay(event) => match event {
-                relay::Event::Receipt(receipt) => Self::Receipt(Receipt(receipt.into())),
-                relay::Event::Granted(grant) => Self::Granted(GrantStatus::of(grant)),
-                relay::Event::Revoked(grant) => Self::Revoked(GrantStatus::of(grant)),
-                relay::Event::Asked(question) => Self::Asked(Question(question.into())),
-                relay::Event::Answered { question, answer } => {
+            EventKind::Relay(event) => match event {
+                RelayEvent::Receipt(receipt) => Self::Receipt(Receipt(receipt.into())),
+                RelayEvent::Granted(grant) => Self::Granted(GrantStatus::of(grant)),
+                RelayEvent::Revoked(grant) => Self::Revoked(GrantStatus::of(grant)),
+                RelayEvent::Asked(question) => Self::Asked(Question(question.into())),
+                RelayEvent::Answered { question, answer } => {
                     Self::Answered(Question(question.into()), Answer::of(answer))
                 }
             },

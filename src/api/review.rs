@@ -2,13 +2,14 @@
 
 use std::path::PathBuf;
 
-use crate::attempt::Stored;
-use crate::error::{Error, ErrorKind, Result};
-use crate::text::{count, shell_word};
-use crate::workspace::{RelPath, Request};
+use crate::base::text::count;
+use crate::base::{ErrorKind, Result};
+use crate::service::review::SettledWork;
+use crate::store::AttemptDir;
+use crate::workspace::{ApplyRequest, RelPath};
 
 /// A worker decides how much it changes, and must not decide how much memory its harness takes.
-const LONGEST_PATCHES: usize = 256 << 20;
+const MAX_PATCHES: usize = 256 << 20;
 
 /// What a worker changed, against the state at its start.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -51,9 +52,11 @@ pub struct Applied {
     pub held_back: Vec<PathBuf>,
 }
 
-pub(super) fn diff(stored: &Stored) -> Result<Diff> {
-    let Some(workspace) = stored.workspace()? else { return Ok(Diff::default()) };
-    let (review, mut room) = (workspace.review(&[])?, Some(LONGEST_PATCHES));
+pub(super) fn diff(attempt: &AttemptDir) -> Result<Diff> {
+    let Some(workspace) = crate::service::review::open(attempt)? else {
+        return Ok(Diff::default());
+    };
+    let (review, mut room) = (workspace.review(&[])?, Some(MAX_PATCHES));
     let changes = review.changes().map(|change| {
         let patch =
             room.map(|_| review.patch(change, true)).filter(|patch| patch.omitted.is_none());
@@ -69,20 +72,17 @@ pub(super) fn diff(stored: &Stored) -> Result<Diff> {
     workspace.check_not_removed().map(|()| Diff { changes })
 }
 
-pub(super) fn apply(stored: &Stored, named: Option<&[PathBuf]>) -> Result<Applied> {
-    let settled = stored.settled()?;
+pub(super) fn apply(attempt: &AttemptDir, named: Option<&[PathBuf]>) -> Result<Applied> {
     // To the workspace no paths mean all, but a harness whose filter matched nothing means none.
-    let Some(workspace) = stored.workspace()?.filter(|_| named != Some(&[])) else {
+    let Some(work) = SettledWork::open(attempt)?.filter(|_| named != Some(&[])) else {
         return Ok(Applied::default());
     };
-    let resolve = |path: &PathBuf| {
-        RelPath::default().resolve(path, workspace.checkout()).ok_or_else(|| {
-            Error::new(format!("{} is not a path in the checkout", shell_word(path)))
-        })
-    };
-    let paths = named.unwrap_or_default().iter().map(resolve).collect::<Result<_>>()?;
-    let applied =
-        workspace.apply(&settled, &Request { paths, ..Request::default() }, &|| Ok(()))?;
+    let paths = crate::service::review::resolve(
+        &work.workspace,
+        &RelPath::default(),
+        named.unwrap_or_default(),
+    )?;
+    let applied = work.apply(&ApplyRequest { paths, ..ApplyRequest::default() }, &|| Ok(()))?;
     if !applied.conflicts.is_empty() {
         let lines: Vec<_> =
             applied.conflicts.iter().map(|one| format!("{}: {}", one.path, one.reason)).collect();
@@ -91,7 +91,7 @@ pub(super) fn apply(stored: &Stored, named: Option<&[PathBuf]>) -> Result<Applie
             .because(lines[..lines.len().min(20)].join("\n"))
             .remedy(format!(
                 "apply other paths, or `immure apply {} --conflict-markers`",
-                stored.id()
+                attempt.id()
             )));
     }
     Ok(Applied {

@@ -2,16 +2,21 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::thread::JoinHandle;
-use std::time::Duration;
 
 use tokio::sync::mpsc::{Receiver, Sender};
 use tokio::sync::oneshot;
 
-use super::{Attempt, Axis, Chunk, Event, Events, Input, Output, Policy, offload, streams};
-use crate::attempt::{self, Request, Stop, Stopper, Stored, Wiring};
-use crate::error::{Context, Result};
-use crate::runtime;
+use super::attempt::Attempt;
+use super::names::Axis;
+use super::offload::{self, SupervisorThread};
+use super::policy::Policy;
+use super::records::Event;
+use super::streams::{self, Chunk, Events, Input, Output};
+use crate::base::{Context, Result, ResultExt, runtime};
+use crate::sandbox::Stopper;
+use crate::service::request::RunRequest;
+use crate::store::AttemptDir;
+use crate::supervisor::AttemptIo;
 
 /// An attempt that is yet to start: what `immure run` is told.
 #[derive(Debug)]
@@ -92,37 +97,38 @@ impl Run {
         let thread = offload::spawn(move || {
             let mut started = Some(started);
             let mut report = |result| started.take().is_some_and(|to| to.send(result).is_ok());
-            if let Err(error) = self.supervise(theirs, |stored| _ = report(Ok(stored))) {
+            if let Err(error) = self.supervise(theirs, |attempt| _ = report(Ok(attempt))) {
                 report(Err(error));
             }
         })?;
-        let supervisor = Supervisor { stopper, thread: Some(thread) };
+        let supervisor = SupervisorThread { stopper, thread: Some(thread) };
         Ok(Attempt::new(offload::answer(start).await?, supervisor))
     }
 
-    fn supervise(self, stopper: Stopper, started: impl FnOnce(Stored)) -> Result<()> {
+    fn supervise(self, stopper: Stopper, started: impl FnOnce(AttemptDir)) -> Result<()> {
         let cwd = self.directory.canonicalize();
-        let request = Request {
+        let request = RunRequest {
+            context: Context::of_process(),
             cwd: cwd.with_context(|| format!("cannot find {}", self.directory.display()))?,
             name: self.name,
             command: self.command,
             flags: self.policy.check()?,
             waived: self.waived.into_iter().map(Axis::inner).collect(),
             ask: self.ask,
-            ..Request::default()
+            ..RunRequest::default()
         };
-        let prepared = attempt::prepare(request, &drop)?;
-        let tools = prepared.tools()?;
+        let prepared = crate::service::prepare::prepare(request, &drop)?;
+
         let (stdin, keys) = std::io::pipe().context("cannot make a pipe")?;
         let listener = streams::listener(self.events);
-        let wiring = Wiring { stdin, terminal: None, keyboard: None, stopper, listener };
+        let attempt_io = AttemptIo { listener, ..AttemptIo::new(stdin, stopper) };
         runtime::block_on(async {
-            let running = prepared.start(tools, wiring).await?;
+            let running = prepared.start(attempt_io).await?;
             match self.input {
                 Some(input) => drop(tokio::spawn(streams::feed(input, keys))),
                 None => drop(keys),
             }
-            started(running.stored().clone());
+            started(running.attempt().clone());
             running.finish(streams::sinks(self.output)).await.1
         })
     }
@@ -131,17 +137,4 @@ impl Run {
 fn keep<Ours, Theirs>(place: &mut Option<Ours>, (ours, theirs): (Ours, Theirs)) -> Theirs {
     *place = Some(ours);
     theirs
-}
-
-/// The thread that supervises an attempt. Dropping this settles the attempt.
-pub(super) struct Supervisor {
-    stopper: Stopper,
-    thread: Option<JoinHandle<()>>,
-}
-
-impl Drop for Supervisor {
-    fn drop(&mut self) {
-        self.stopper.stop(Stop { grace: Some(Duration::ZERO), ..Stop::by_signal(libc::SIGKILL) });
-        let _ = self.thread.take().map(JoinHandle::join);
-    }
 }

@@ -7,14 +7,14 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
 use tokio::sync::mpsc::{self, Receiver, Sender};
 
-use super::Event;
-use crate::attempt::Sink;
-use crate::attempt::events::{LONGEST_BACKLOG, Listener};
-use crate::error::{Error, Result};
+use super::records::Event;
+use crate::base::{ErrorKind, Result, sync};
+use crate::supervisor::events::MAX_BACKLOG;
+use crate::supervisor::{EventListener, Sink};
 
 /// How many chunks may be on their way before the sender waits.
 const CHUNKS_IN_FLIGHT: usize = 4;
-const LONGEST_CHUNK: usize = 64 << 10;
+const MAX_CHUNK: usize = 64 << 10;
 
 /// Bytes that the worker printed. They are hostile: escape them before they reach a terminal.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -84,9 +84,9 @@ impl Input {
     /// Queues `bytes`, and waits while the worker is behind. Fails once the worker is known to take
     /// no more.
     pub async fn write(&mut self, bytes: impl AsRef<[u8]>) -> Result<()> {
-        for chunk in bytes.as_ref().chunks(LONGEST_CHUNK) {
+        for chunk in bytes.as_ref().chunks(MAX_CHUNK) {
             let sent = self.0.send(chunk.into()).await;
-            sent.map_err(|_| Error::new("the worker takes no more input"))?;
+            sent.map_err(|_| ErrorKind::WrongState.error("the worker takes no more input"))?;
         }
         Ok(())
     }
@@ -109,7 +109,7 @@ pub struct Events(Receiver<Event>);
 
 impl Events {
     pub(super) fn open() -> (Sender<Event>, Self) {
-        let (sender, receiver) = mpsc::channel(LONGEST_BACKLOG);
+        let (sender, receiver) = mpsc::channel(MAX_BACKLOG);
         (sender, Self(receiver))
     }
 
@@ -119,12 +119,12 @@ impl Events {
     }
 }
 
-pub(super) fn listener(events: Option<Sender<Event>>) -> Listener {
+pub(super) fn listener(events: Option<Sender<Event>>) -> EventListener {
     let events = Mutex::new(events);
     Arc::new(move |event| {
         let event = Event::of(event.what);
         let is_last = matches!(event, Event::Ended(_));
-        let mut events = crate::sync::lock(&events);
+        let mut events = sync::lock(&events);
         events.take_if(|events| events.try_send(event).is_err() || is_last);
     })
 }

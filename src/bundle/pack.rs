@@ -4,36 +4,40 @@ use std::fs::File;
 use std::io::{self, BufWriter, Read, Seek, Write};
 use std::path::Path;
 
-use super::{Digest, EVIDENCE, MANIFEST, Manifest, PATCH, RECEIPTS, SIGNATURE, VERSION, signature};
-use crate::attempt::Stored;
-use crate::error::{Context, Error, Result};
+use super::manifest::{Digest, EVIDENCE, MANIFEST, Manifest, PATCH, RECEIPTS, SIGNATURE, VERSION};
+use super::signature;
+use crate::base::dirs::StagedFile;
+use crate::base::{ErrorKind, Result, ResultExt};
+use crate::store::AttemptDir;
 
-/// Replaces `output` only once the whole bundle is written. Also says whether its patch is complete.
-pub fn export(attempt: &Stored, output: &Path, key: Option<&Path>) -> Result<(Manifest, bool)> {
+/// Writes the bundle to `output`, atomically. Also returns whether its patch is complete.
+pub fn export(attempt: &AttemptDir, output: &Path, key: Option<&Path>) -> Result<(Manifest, bool)> {
     // Held to the end, so that nothing resumes or removes the attempt meanwhile.
     let _settled = attempt.settled().context("only a settled attempt can be exported")?;
     let unwritable = || format!("cannot write {}", output.display());
     if output == Path::new("-") || output.metadata().is_ok_and(|found| !found.is_file()) {
-        return Err(Error::new(unwritable())
+        return Err(ErrorKind::InvalidInput
+            .error(unwritable())
             .because("it is not a regular file")
             .remedy("name a file with -o"));
     }
     attempt.evidence()?;
     let (files, notes, is_complete) = gather(attempt)?;
-    let parent =
-        output.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let mut staged = tempfile::NamedTempFile::new_in(parent)
-        .with_context(unwritable)
+    let mut manifest = None;
+    let staged = StagedFile::write(rustix::fs::CWD, output, 0o600, |file| {
+        manifest = Some(pack(attempt.id(), files, notes, key, BufWriter::new(file)));
+        Ok(())
+    });
+    let staged = (staged.with_context(unwritable))
         .map_err(|error| error.remedy("name a file in a directory that you can write"))?;
-    let manifest = pack(attempt.id(), files, notes, key, BufWriter::new(&mut staged))
-        .with_context(unwritable)?;
-    staged.persist(output).with_context(unwritable)?;
+    let manifest = manifest.expect("it was written").with_context(unwritable)?;
+    staged.commit().with_context(unwritable)?;
     Ok((manifest, is_complete))
 }
 
 type Named<T> = Vec<(&'static str, T)>;
 
-fn gather(attempt: &Stored) -> Result<(Named<File>, Vec<String>, bool)> {
+fn gather(attempt: &AttemptDir) -> Result<(Named<File>, Vec<String>, bool)> {
     let mut files = Vec::new();
     let records = [EVIDENCE, "plan.json", "spec.json"].map(|name| (name, attempt.dir().join(name)));
     for (name, path) in

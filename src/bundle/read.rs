@@ -5,7 +5,7 @@ use std::io::{self, Read};
 
 use tar::EntryType;
 
-use super::{Digest, EVIDENCE, MANIFEST, RECEIPTS, SIGNATURE};
+use super::manifest::{Digest, EVIDENCE, MANIFEST, RECEIPTS, SIGNATURE};
 
 const MAX_ENTRIES: usize = 64;
 const MIB: u64 = 1 << 20;

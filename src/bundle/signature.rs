@@ -7,7 +7,7 @@ use std::process::{Command, Output};
 
 use serde::Serialize;
 
-use crate::error::{Context, Error, Result};
+use crate::base::{ErrorKind, Result, ResultExt};
 
 /// Keeps a signature made for something else, such as a commit, from counting here.
 const NAMESPACE: &str = "immure-evidence";
@@ -39,7 +39,8 @@ pub enum Signature {
 pub fn sign(manifest: &[u8], key: &Path) -> Result<Vec<u8>> {
     let output = run(keygen("sign").args(["-n", NAMESPACE, "-f"]).arg(key), manifest)?;
     if !output.status.success() {
-        return Err(Error::new(format!("cannot sign with {}", key.display()))
+        return Err(ErrorKind::InvalidInput
+            .error(format!("cannot sign with {}", key.display()))
             .because(String::from_utf8_lossy(&output.stderr).trim())
             .remedy("name a private SSH key, or the public key of one that your agent holds"));
     }
@@ -68,7 +69,9 @@ pub fn check(manifest: &[u8], signature: &[u8], trust: &Trust) -> Result<Signatu
         Trust::Keys(path) => read(path)?.lines().map(|line| format!("signer {line}\n")).collect(),
     };
     if list.contains("PRIVATE KEY-----") {
-        return Err(Error::new("that is a private key").remedy("name its .pub file"));
+        return Err(ErrorKind::InvalidInput
+            .error("that is a private key")
+            .remedy("name its .pub file"));
     }
     fs::write(&signers, list).context("cannot write a temporary file")?;
     let with_files = |operation| {
@@ -98,6 +101,9 @@ fn run(command: &mut Command, input: &[u8]) -> Result<Output> {
     let mut file = tempfile::tempfile().context("cannot make a temporary file")?;
     file.write_all(input).and_then(|()| file.rewind()).context("cannot write a temporary file")?;
     command.stdin(file).output().map_err(|error| {
-        Error::new("cannot run ssh-keygen").because(error).remedy("install the OpenSSH client")
+        ErrorKind::Unsupported
+            .error("cannot run ssh-keygen")
+            .because(error)
+            .remedy("install the OpenSSH client")
     })
 }

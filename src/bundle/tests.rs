@@ -4,6 +4,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use tar::EntryType;
 
+use super::manifest::{MANIFEST, PATCH, *};
 use super::*;
 
 const FILES: [(&str, &str); 3] = [

@@ -6,11 +6,10 @@ use std::io::Read;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::manifest::{EVIDENCE, MANIFEST, Manifest, RECEIPTS, SIGNATURE, VERSION};
 use super::read::{self, Contents};
-use super::{
-    EVIDENCE, MANIFEST, Manifest, RECEIPTS, SIGNATURE, Signature, Trust, VERSION, signature,
-};
-use crate::error::{Error, Result};
+use super::signature::{self, Signature, Trust};
+use crate::base::{ErrorKind, Result};
 
 #[derive(Debug, Serialize)]
 pub struct Verification {
@@ -33,7 +32,7 @@ pub struct Attempt {
     outcome: String,
 }
 
-/// `Err` only if the check itself cannot be made.
+/// Checks a bundle. A failed check is in the result; `Err` means that it could not be made.
 pub fn verify(tar: impl Read, trust: &Trust) -> Result<Verification> {
     let mut found = Verification {
         version: 1,
@@ -97,7 +96,7 @@ impl Verification {
         self.problems.extend(added.map(|name| format!("{name} was added")));
     }
 
-    /// These hold even if someone wrote a new manifest to go with a change.
+    /// Checks the records against each other. That catches a change that came with a new manifest.
     fn compare_records(&mut self, manifest: &Manifest, contents: &Contents) {
         let parsed =
             contents.kept.get(EVIDENCE).and_then(|bytes| serde_json::from_slice(bytes).ok());
@@ -128,7 +127,8 @@ fn refuse_newer(manifest: &[u8]) -> Result<()> {
         version: u32,
     }
     match serde_json::from_slice(manifest) {
-        Ok(Head { version }) if version > VERSION => Err(Error::new("cannot check this bundle")
+        Ok(Head { version }) if version > VERSION => Err(ErrorKind::NewerVersion
+            .error("cannot check this bundle")
             .because(format!("a newer immure wrote it, in format {version}"))
             .remedy("upgrade immure")),
         _ => Ok(()),

@@ -5,11 +5,13 @@ use std::io::Write;
 use tokio::sync::oneshot;
 
 use super::console::{self, Console};
-use super::{Named, output};
-use crate::attempt::{Input, Intent, logs};
-use crate::error::Result;
-use crate::runtime;
-use crate::terminal::{self, DetachKeys, WindowSize};
+use super::output;
+use super::target::Named;
+use super::terminal::{self, DetachKeys};
+use crate::base::{Result, runtime};
+use crate::sandbox::{Input, WindowSize};
+use crate::store::Intent;
+use crate::store::logs::{self, NAMES};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -18,13 +20,13 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<u8> {
-    let stored = args.named.find(Intent::Change)?;
+    let attempt = args.named.find(Intent::Change)?;
     runtime::block_on(async {
-        let prompt = logs::last_line(&stored.dir().join(logs::NAMES[0]));
-        let (worker, pipes) = stored.attach().await?;
+        let prompt = logs::last_line(&attempt.dir().join(NAMES[0]));
+        let (worker, pipes) = attempt.attach().await?;
         let has_terminal = pipes.stdin.is_some();
         let keys = if has_terminal { DetachKeys::NAME } else { "it has no terminal, so Ctrl-C" };
-        output::say(format!("attached to {}; {keys} leaves it running", stored.label()));
+        output::say(format!("attached to {}; {keys} leaves it running", attempt.label()));
         let console = Console::open(has_terminal)?;
         let (leave, left) = oneshot::channel();
         if let Some(keyboard) = pipes.stdin {
@@ -48,9 +50,9 @@ pub fn run(args: Args) -> Result<u8> {
         shown.finish();
         drop(console);
         match &outcome {
-            Some(outcome) => output::say(format!("{} {outcome}", stored.label())),
+            Some(outcome) => output::say(format!("{} {outcome}", attempt.label())),
             None => {
-                output::say(format!("left {0}; `immure attach {0}` comes back", stored.label()))
+                output::say(format!("left {0}; `immure attach {0}` comes back", attempt.label()))
             }
         }
         Ok(outcome.map_or(0, |outcome| outcome.status))

@@ -1,4 +1,4 @@
-//! Joining the caller's streams to the pipes of a process inside. Only bytes cross.
+//! Connects the caller's standard streams to the pipes of a process inside.
 
 use std::convert::Infallible;
 use std::io::{self, IsTerminal, PipeReader, PipeWriter, Read, Write};
@@ -13,9 +13,10 @@ use rustix::stdio::{stderr, stdout};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
-use crate::attempt::Sink;
-use crate::error::{Context, Error, Result};
-use crate::terminal::{self, ClipboardFilter, DetachKeys, OneWay, RawMode, Typed, WindowSize};
+use super::terminal::{ClipboardFilter, DetachKeys, OneWay, RawMode, Typed};
+use crate::base::{Error, Result, ResultExt};
+use crate::sandbox::WindowSize;
+use crate::supervisor::Sink;
 
 const CHUNK: usize = 64 << 10;
 const USUAL_SIZE: WindowSize = WindowSize { rows: 24, columns: 80, width: 0, height: 0 };
@@ -38,20 +39,20 @@ impl Choice {
 
 /// The size of a new private terminal, and whether standard error belongs on it.
 pub fn terminal(detached: bool) -> (WindowSize, bool) {
-    let redirected = terminal::interactive() && !io::stderr().is_terminal();
-    (terminal::size().unwrap_or(USUAL_SIZE), detached || !redirected)
+    let redirected = super::terminal::interactive() && !io::stderr().is_terminal();
+    (super::terminal::size().unwrap_or(USUAL_SIZE), detached || !redirected)
 }
 
-/// Dropping it gives the user's terminal back.
+/// The user's terminal while a process is shown on it. Dropping this restores the terminal.
 pub enum Console {
     Raw(RawMode),
     OneWay(OneWay),
 }
 
 impl Console {
-    /// `has_terminal` is of the process inside.
+    /// Takes over the terminal. `has_terminal` says whether the process inside has one.
     pub fn open(has_terminal: bool) -> Result<Self> {
-        if has_terminal && terminal::interactive() {
+        if has_terminal && super::terminal::interactive() {
             return RawMode::enter().map(Self::Raw);
         }
         let screen = if stdout().is_terminal() { stdout() } else { stderr() };
@@ -113,7 +114,8 @@ fn copy(mut pipe: PipeReader, mut sink: Sink, finishing: &PipeReader) -> io::Res
 /// Why the caller's streams refused some of the worker's output.
 static LOST: OnceLock<Errno> = OnceLock::new();
 
-/// The worker wrote to a pipe and cannot know, so its status would claim a success.
+/// Fails if some output could not be written. The worker cannot know, so its status would hide
+/// that.
 pub fn check_nothing_was_lost() -> Result<()> {
     LOST.get().map_or(Ok(()), |errno| {
         Err(Error::new("cannot pass on the worker's output")
@@ -198,7 +200,7 @@ pub fn type_into(mut pipe: PipeWriter, leave: Option<oneshot::Sender<()>>) {
 pub async fn follow_window(has_terminal: bool, resize: impl AsyncFn(WindowSize)) -> Infallible {
     if let Some(Ok(mut changes)) = has_terminal.then(|| signal(SignalKind::window_change())) {
         loop {
-            if let Some(size) = terminal::size() {
+            if let Some(size) = super::terminal::size() {
                 resize(size).await;
             }
             changes.recv().await;

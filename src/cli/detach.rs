@@ -1,17 +1,18 @@
-//! `--detach`: the same command line again, in a process that outlives this one.
+//! `--detach`: runs the same command line again, in a process that outlives this one.
 
 use std::io::{BufRead, BufReader};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
-use super::{REFUSED, output};
-use crate::error::{Context, Result};
+use super::output;
+use crate::base::{Result, ResultExt};
+use crate::record::REFUSED_STATUS as REFUSED;
 use crate::sys;
 
 /// Marks the second process.
 pub const FLAG: &str = "detached-supervisor";
 
-/// The supervisor shares standard error until the gate has passed, and then sends one line.
+/// Starts the detached supervisor, and prints the line that it sends once the gate has passed.
 pub fn start(add_terminal: bool) -> Result<u8> {
     let mut args = std::env::args_os().skip(1);
     let mut supervisor = Command::new("/proc/self/exe")
@@ -40,7 +41,7 @@ pub fn leave_session() {
     sys::descriptors::close_inherited();
 }
 
-/// Lets the first process go, and with it every stream and directory of the caller's.
+/// Sends the attempt's id to the first process, and releases the caller's streams and directory.
 pub fn report_started(id: &str, json: bool) {
     let _ = if json {
         output::json_line(&serde_json::json!({ "id": id }))

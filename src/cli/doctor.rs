@@ -2,20 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::Arc;
 
 use clap::ValueEnum;
 use serde::Serialize;
 
-use super::{output, summary};
-use crate::attempt::evidence::Assurance;
-use crate::attempt::{self, Evidence, Request, Stopper, Wiring};
-use crate::error::{Context, Error, Result};
-use crate::limits::scope::Systemd;
+use super::output;
+use crate::base::{Context, Error, ErrorKind, Result, ResultExt, Span, runtime};
+use crate::engine;
 use crate::policy::{Axis, EngineKind, LimitMode, Policy};
+use crate::record::{Assurance, Evidence};
+use crate::sandbox::Stopper;
+use crate::sandbox::local::systemd::Systemd;
+use crate::service::attempts;
+use crate::service::request::RunRequest;
+use crate::supervisor::AttemptIo;
 use crate::toolroot::Toolroot;
-use crate::units::Span;
-use crate::{engine, runtime};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -64,14 +65,16 @@ pub fn run(args: Args) -> Result<u8> {
         .map(|engine| Trial::new(engine, trial(&checkout, on(*engine))));
     let engines: Vec<_> = engines.collect();
 
-    let (mut overlay, mut scoped) = (on(EngineKind::Crun), on(EngineKind::Crun));
+    let (mut overlay, mut scoped) = (on(engine::DEFAULT), on(engine::DEFAULT));
     overlay.filesystem.scratch.push(other);
     (scoped.limits.mode, scoped.limits.cpus) = (Some(LimitMode::Systemd), Some(1.0));
     let mechanisms = vec![
         Trial::new("overlays", trial(&checkout, overlay)),
         Trial::new(
             "systemd limits",
-            Systemd::find(true).map_err(no_scope).and_then(|_| trial(&checkout, scoped)),
+            Systemd::find(true, &Context::of_process())
+                .map_err(no_scope)
+                .and_then(|_| trial(&checkout, scoped)),
         ),
     ];
     let report = Report { version: 1, engines, mechanisms };
@@ -80,48 +83,40 @@ pub fn run(args: Args) -> Result<u8> {
 }
 
 fn no_scope(cause: String) -> Error {
-    Error::new("memory and CPU cannot be limited for a whole attempt").because(cause).remedy(
+    ErrorKind::Unsupported.error("memory and CPU cannot be limited for a whole attempt").because(cause).remedy(
         "runs go on with a cap on processes; `--limits rlimit --memory SIZE` limits each process",
     )
 }
 
-/// A whole attempt, which reaches the gate and runs init's own help inside.
+/// Runs a whole attempt whose worker prints init's help.
 fn trial(checkout: &Path, mut flags: Policy) -> Result<Evidence> {
-    let engine = engine::of(flags.engine.unwrap_or(EngineKind::Crun));
+    let engine = engine::capabilities(flags.engine.unwrap_or(engine::DEFAULT));
     // Asking first keeps a diagnosis from installing anything.
-    let toolroot = Toolroot::open()?;
-    engine.tools().iter().try_for_each(|tool| toolroot.tool(*tool).map(drop))?;
+    let toolroot = Toolroot::open(&Context::of_process())?;
+    engine.tools.iter().try_for_each(|tool| toolroot.tool(*tool).map(drop))?;
     flags.limits.timeout = Some(Span(std::time::Duration::from_secs(30)));
-    let request = Request {
+    let request = RunRequest {
         cwd: checkout.into(),
         command: ["immure", "--help"].map(Into::into).into(),
         flags,
-        waived: Axis::value_variants()
-            .iter()
-            .filter(|axis| !engine.axes().contains(axis))
-            .copied()
-            .collect(),
+        context: Context::of_process(),
+        waived: engine.lacking_axes().collect(),
         remove: true,
         is_trial: true,
-        ..Request::default()
+        ..RunRequest::default()
     };
-    let prepared = attempt::prepare(request, &drop)?;
+    let prepared = crate::service::prepare::prepare(request, &drop)?;
     let (stdin, _) = std::io::pipe().context("cannot make a pipe")?;
-    let wiring = Wiring {
-        stdin,
-        terminal: None,
-        keyboard: None,
-        stopper: Stopper::default(),
-        listener: Arc::new(drop),
-    };
     runtime::block_on(async {
-        let tools = prepared.tools()?;
-        let running = prepared.start(tools, wiring).await?;
-        let stored = running.stored().clone();
+        let running = prepared.start(AttemptIo::new(stdin, Stopper::default())).await?;
+        let attempt = running.attempt().clone();
         let (evidence, recorded) = running.finish([None, None]).await;
-        match recorded.and_then(|()| summary::status(&stored, &evidence))? {
+        match recorded.and_then(|()| attempts::status(&attempt, &evidence))? {
             0 => Ok(evidence),
-            _ => Err(Error::new(format!("the trial worker {}", evidence.outcome()))),
+            _ => {
+                Err(ErrorKind::Unsupported
+                    .error(format!("the trial worker {}", evidence.outcome())))
+            }
         }
     })
 }

@@ -1,4 +1,4 @@
-//! An attempt's events, to `--events` and as notices, without ever blocking the supervisor.
+//! Writes an attempt's events to `--events` and to standard error, without blocking the supervisor.
 
 use std::fs::File;
 use std::io::{self, IsTerminal, Write};
@@ -7,13 +7,14 @@ use std::sync::mpsc::{self, Receiver, SyncSender, TrySendError};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use crate::attempt::Sink;
-use crate::attempt::events::{Event, Happening, LONGEST_BACKLOG, Lifecycle, Listener};
-use crate::sync::lock;
+use crate::base::lock;
+use crate::record::{Event, EventKind, Lifecycle};
+use crate::supervisor::events::MAX_BACKLOG;
+use crate::supervisor::{EventListener, Sink};
 
-const LAST_LINES_PATIENCE: Duration = Duration::from_secs(10);
+const LAST_LINES_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Lines on their way out, through a thread that starts with the first of them.
+/// A queue of lines for one stream. Its writer thread starts with the first line.
 #[derive(Default)]
 struct Outlet {
     sink: Option<Sink>,
@@ -27,7 +28,7 @@ impl Outlet {
             return;
         };
         if let Some(mut sink) = self.sink.take() {
-            let (queue, lines) = mpsc::sync_channel::<String>(LONGEST_BACKLOG);
+            let (queue, lines) = mpsc::sync_channel::<String>(MAX_BACKLOG);
             let (done, flushed) = mpsc::channel();
             std::thread::spawn(move || {
                 let _ = lines.iter().try_for_each(|line| sink.write_all(line.as_bytes()));
@@ -43,7 +44,7 @@ impl Outlet {
     }
 }
 
-/// The events, then the notices.
+/// The outlets for `--events` and for notices, in that order.
 #[derive(Clone)]
 pub struct Reporter(Arc<Mutex<[Outlet; 2]>>);
 
@@ -60,7 +61,7 @@ impl Reporter {
         lock(&self.0)
     }
 
-    pub fn listener(&self) -> Listener {
+    pub fn listener(&self) -> EventListener {
         let reporter = self.clone();
         Arc::new(move |event| {
             let [events, notices] = &mut *reporter.outlets();
@@ -72,18 +73,18 @@ impl Reporter {
     pub fn finish(self) {
         for Outlet { queue, flushed, .. } in std::mem::take(&mut *self.outlets()) {
             drop(queue);
-            flushed.map(|flushed| flushed.recv_timeout(LAST_LINES_PATIENCE));
+            flushed.map(|flushed| flushed.recv_timeout(LAST_LINES_TIMEOUT));
         }
     }
 }
 
 fn notice(event: &Event) -> Option<String> {
     let text = match &event.what {
-        Happening::Relay(event) => event.notice()?,
-        Happening::Lifecycle(Lifecycle::Published { port }) => {
+        EventKind::Relay(event) => event.notice()?,
+        EventKind::Lifecycle(Lifecycle::Published { port }) => {
             format!("port {port} is on 127.0.0.1:{port}")
         }
-        Happening::Lifecycle(_) => return None,
+        EventKind::Lifecycle(_) => return None,
     };
     // The terminal may be in raw mode.
     let end = if io::stderr().is_terminal() { "\r\n" } else { "\n" };

@@ -6,11 +6,13 @@ use std::path::PathBuf;
 
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::Named;
 use super::console::{self, Console};
-use crate::attempt::{Command, Following, Input, Intent};
-use crate::error::{Context, Error, Result};
-use crate::{runtime, terminal};
+use super::target::Named;
+use super::terminal;
+use crate::base::{ErrorKind, Result, ResultExt, runtime};
+use crate::sandbox::{Command, Input};
+use crate::store::Intent;
+use crate::supervisor::ProcessHandle;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,7 +31,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<u8> {
-    let stored = args.named.find(Intent::Change)?;
+    let attempt = args.named.find(Intent::Change)?;
     let has_terminal = args.tty.given().unwrap_or_else(terminal::interactive);
     let command = Command {
         argv: args.command,
@@ -38,7 +40,7 @@ pub fn run(args: Args) -> Result<u8> {
         terminal: has_terminal.then(|| console::terminal(false)),
     };
     runtime::block_on(async {
-        let (process, pipes) = stored.exec(command).await?;
+        let (process, pipes) = attempt.exec(command).await?;
         let passed_on = pass_signals(&process)?;
         let console = Console::open(has_terminal)?;
         let shown = console.show([pipes.stdout, pipes.stderr])?;
@@ -61,15 +63,17 @@ fn variable(entry: &str) -> Result<(String, OsString)> {
             .find(|(name, _)| name == entry)
             .map(|(_, value)| (entry.into(), value))
             .ok_or_else(|| {
-                Error::new(format!("cannot pass the variable {entry}"))
+                ErrorKind::InvalidInput
+                    .error(format!("cannot pass the variable {entry}"))
                     .because("it is not set on the host")
                     .remedy("write NAME=VALUE")
             }),
     }
 }
 
-/// Any other fatal signal closes the connection, and the supervisor then kills the command.
-fn pass_signals(process: &Following) -> Result<impl Future<Output = Infallible>> {
+/// Forwards SIGINT and SIGTERM to the command. Any other fatal signal closes the connection, and
+/// the supervisor then kills the command.
+fn pass_signals(process: &ProcessHandle) -> Result<impl Future<Output = Infallible>> {
     let catch = |kind| signal(kind).context("cannot catch signals");
     let (mut interrupt, mut terminate) =
         (catch(SignalKind::interrupt())?, catch(SignalKind::terminate())?);

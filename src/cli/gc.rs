@@ -1,18 +1,10 @@
 //! `gc`: remove what is no longer needed.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
-
-use jiff::Timestamp;
-use serde::Serialize;
-
-use super::{REFUSED, output};
-use crate::attempt::{self, Store, Stored};
-use crate::engine::image;
-use crate::error::Result;
-use crate::text::{count, shell_word};
-use crate::units::{Size, Span};
-use crate::{runtime, workspace};
+use super::output;
+use crate::base::text::{count, shell_word};
+use crate::base::{Context, Result, Size, Span};
+use crate::service::gc::GcOptions;
+use crate::store::Store;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,36 +25,12 @@ pub struct Args {
     json: bool,
 }
 
-#[derive(Default, Serialize)]
-struct Collected {
-    removed: Vec<String>,
-    kept: Vec<String>,
-    /// Why each was kept, by its id.
-    reasons: BTreeMap<String, String>,
-    /// Directories with a worker's files whose attempt is gone.
-    orphans: Vec<PathBuf>,
-    bytes: u64,
-}
-
 pub fn run(args: Args) -> Result<u8> {
-    let store = Store::open()?;
-    let (mut status, mut collected) = (0, Collected::default());
-    for stored in store.all()?.iter().filter(|stored| !stored.is_live()) {
-        if let (Err(error), true) = (collect(stored, &args, &mut collected), stored.exists()) {
-            output::say(error);
-            status = REFUSED;
-        }
-    }
-    if !args.dry_run {
-        collected.orphans = attempt::sweep(&store, args.force)?;
-    }
-    let images_are_free = args.images && !store.unsettled()?.iter().any(Stored::is_live);
-    if images_are_free {
-        collected.bytes += workspace::disk_usage(&image::directory(store.root()));
-        if !args.dry_run {
-            image::remove_all(store.root())?;
-        }
-    }
+    let Args { older_than, force, images, dry_run, .. } = args;
+    let options = GcOptions { older_than, force, images, dry_run };
+    let collected = crate::service::gc::collect(&Store::open(&Context::of_process())?, &options)?;
+    collected.warnings.iter().for_each(output::say);
+    let status = collected.errors.iter().cloned().map(output::fail).max().unwrap_or(0);
     if args.json {
         return output::json(&collected).map(|()| status);
     }
@@ -70,7 +38,7 @@ pub fn run(args: Args) -> Result<u8> {
     let mut text = format!(
         "{verb} {}{} ({})\n",
         count(collected.removed.len(), "attempt"),
-        if images_are_free { " and the images" } else { "" },
+        if collected.images { " and the images" } else { "" },
         Size(collected.bytes)
     );
     for id in &collected.kept {
@@ -82,36 +50,8 @@ pub fn run(args: Args) -> Result<u8> {
     if !collected.kept.is_empty() || !collected.orphans.is_empty() {
         text += "--force drops what was kept\n";
     }
-    if args.images && !images_are_free {
+    if args.images && !collected.images {
         text += "kept the images, since an attempt is live\n";
     }
     output::print(text).map(|()| status)
-}
-
-fn collect(stored: &Stored, args: &Args, collected: &mut Collected) -> Result<()> {
-    let evidence = stored.evidence().ok();
-    let ended = evidence.as_ref().and_then(|evidence| evidence.ended).unwrap_or(stored.created());
-    if args
-        .older_than
-        .is_some_and(|age| Timestamp::now().duration_since(ended).unsigned_abs() < age.0)
-    {
-        return Ok(());
-    }
-    // Only `rm --force` gives up on a host that cannot be reached just now.
-    let is_remote = evidence.is_some_and(|evidence| evidence.remote.is_some());
-    if !args.dry_run && (!args.force || is_remote) {
-        runtime::block_on(stored.reconcile())?;
-    }
-    if let Some(reason) = (!args.force).then(|| stored.retention()).flatten() {
-        collected.kept.push(stored.id().into());
-        collected.reasons.insert(stored.id().into(), crate::text::escape(reason.to_string()));
-        return Ok(());
-    }
-    let bytes = stored.disk_usage();
-    if !args.dry_run {
-        runtime::block_on(stored.remove(args.force))?.into_iter().for_each(output::say);
-    }
-    collected.removed.push(stored.id().into());
-    collected.bytes += bytes;
-    Ok(())
 }

@@ -2,14 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use clap::{CommandFactory, ValueEnum};
+use clap::ValueEnum;
 use schemars::generate::SchemaSettings;
 
-use super::{Cli, output};
-use crate::attempt::Evidence;
-use crate::attempt::events::Event;
-use crate::error::{Context, Error, Result};
+use super::output;
+use crate::base::{ErrorKind, Result, ResultExt};
 use crate::policy::Policy;
+use crate::record::{Event, Evidence};
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
@@ -43,24 +42,24 @@ pub enum Format {
     Events,
 }
 
-pub fn run(command: Command) -> Result<u8> {
+pub fn run(command: Command, mut cli: clap::Command) -> Result<u8> {
     match command {
         Command::Schema { dir: Some(dir), .. } => write_schemas(&dir),
         Command::Schema { format, .. } => output::print(schema(format.unwrap_or(Format::Policy))),
         Command::Completions { shell } => {
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "immure", &mut script);
+            clap_complete::generate(shell, &mut cli, "immure", &mut script);
             output::print(script)
         }
         Command::Man { dir: Some(dir), .. } => (std::fs::create_dir_all(&dir))
-            .and_then(|()| clap_mangen::generate_to(Cli::command(), &dir))
+            .and_then(|()| clap_mangen::generate_to(cli, &dir))
             .with_context(|| format!("cannot write to {}", dir.display())),
-        Command::Man { command, .. } => output::print(man_page(&command)?),
+        Command::Man { command, .. } => output::print(man_page(&command, cli)?),
     }
     .map(|()| 0)
 }
 
-/// A policy's schema says what immure reads, and the others what it writes.
+/// Generates one schema. A policy's schema says what immure reads, and the others what it writes.
 fn schema(format: Format) -> String {
     let written = || SchemaSettings::draft2020_12().for_serialize().into_generator();
     let schema = match format {
@@ -82,12 +81,13 @@ fn write_schemas(dir: &Path) -> Result<()> {
     .with_context(|| format!("cannot write to {}", dir.display()))
 }
 
-fn man_page(words: &[String]) -> Result<Vec<u8>> {
-    let mut top = Cli::command().disable_help_subcommand(true);
+fn man_page(words: &[String], cli: clap::Command) -> Result<Vec<u8>> {
+    let mut top = cli.disable_help_subcommand(true);
     top.build();
     let command = words.iter().try_fold(&top, |command, word| command.find_subcommand(word));
     let command = command.ok_or_else(|| {
-        Error::new(format!("there is no command {}", words.join(" ")))
+        ErrorKind::NotFound
+            .error(format!("there is no command {}", words.join(" ")))
             .remedy("`immure --help` lists them")
     })?;
     let mut page = Vec::new();

@@ -2,12 +2,12 @@
 
 use std::fmt::Write;
 
-use super::{Named, output, summary};
-use crate::attempt::evidence::Assurance;
-use crate::attempt::{Evidence, Intent, Observed, State};
-use crate::error::Result;
-use crate::limits::Limits;
-use crate::text::{count, escape, shell_word};
+use super::target::Named;
+use super::{output, summary};
+use crate::base::Result;
+use crate::base::text::{count, escape, shell_word};
+use crate::record::{Assurance, Evidence, Limits, Observed, Settlement, State};
+use crate::store::Intent;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -53,7 +53,7 @@ fn sections(evidence: &Evidence) -> Vec<(&'static str, Vec<String>)> {
             .map(|(axis, _)| axis.to_string());
         Some(names.collect::<Vec<_>>().join(", ")).filter(|names| !names.is_empty()).into_iter()
     };
-    let scan = |scan: &crate::attempt::evidence::Settlement| {
+    let scan = |scan: &Settlement| {
         let by = if scan.reconciled { "reconcile" } else { "the supervisor" };
         format!(
             "{}; {by} scanned {}",

@@ -5,10 +5,12 @@ use std::io::{self, Write};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::console::Console;
-use super::{Named, output};
-use crate::attempt::logs::{self, NAMES, Reader};
-use crate::attempt::{Intent, Sink};
-use crate::error::{Context, Result};
+use super::output;
+use super::target::Named;
+use crate::base::{Result, ResultExt};
+use crate::store::Intent;
+use crate::store::logs::{self, NAMES, Reader};
+use crate::supervisor::Sink;
 
 const STREAMS: [&str; 2] = ["stdout", "stderr"];
 const PAUSE: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
@@ -26,15 +28,15 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<u8> {
-    let stored = args.named.find(Intent::Read)?;
+    let attempt = args.named.find(Intent::Read)?;
     for (name, stream) in NAMES.into_iter().zip(STREAMS) {
-        if logs::is_cut(&stored.dir().join(name)) {
+        if logs::is_cut(&attempt.dir().join(name)) {
             output::say(format!(
                 "the start of {stream} was dropped; `logs` under [limits] sets the cap"
             ));
         }
     }
-    let mut readers = NAMES.map(|name| Reader::new(stored.dir().join(name)));
+    let mut readers = NAMES.map(|name| Reader::new(attempt.dir().join(name)));
     let console = Console::open(false)?;
     let mut sinks = match args.json {
         true => {
@@ -43,7 +45,7 @@ pub fn run(args: Args) -> Result<u8> {
         false => console.sinks(),
     };
     loop {
-        let goes_on = args.follow && stored.is_live();
+        let goes_on = args.follow && attempt.is_live();
         match readers.iter_mut().zip(&mut sinks).try_for_each(|(reader, sink)| reader.drain(sink)) {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(0),
             Ok(()) if goes_on && pause_while_read() => {}
@@ -52,7 +54,7 @@ pub fn run(args: Args) -> Result<u8> {
     }
 }
 
-/// False once the reader has left, which no write would show while the worker is quiet.
+/// Sleeps briefly, and returns false if standard output has closed meanwhile.
 fn pause_while_read() -> bool {
     let out = io::stdout();
     poll(&mut [PollFd::new(&out, PollFlags::empty())], Some(&PAUSE)) != Ok(1)

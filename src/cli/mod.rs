@@ -5,6 +5,7 @@ mod attach;
 mod authority;
 mod console;
 mod detach;
+mod diagnostics;
 mod doctor;
 mod events;
 mod evidence;
@@ -14,6 +15,7 @@ mod generated;
 mod inspect;
 mod lockdown;
 mod logs;
+mod manual;
 mod options;
 mod output;
 mod ps;
@@ -24,21 +26,24 @@ mod run;
 mod spec;
 mod stop;
 mod summary;
+mod target;
+mod terminal;
 mod tools;
 mod wait;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
-use clap::Parser;
 use clap::error::{ContextKind, ErrorKind};
+use clap::{CommandFactory, Parser};
 
-use crate::attempt::evidence::REFUSED_STATUS as REFUSED;
-use crate::attempt::{self, Intent, Store, Stored};
-use crate::error::{Error, Result};
+use crate::base::Result;
+use crate::record::REFUSED_STATUS as REFUSED;
+use crate::remote::COMMAND;
 
 /// Confine a whole coding agent on Linux, without root.
 #[derive(Parser)]
-#[command(name = "immure", version)]
+#[command(name = "immure", version, after_help = manual::topics())]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -81,7 +86,7 @@ enum Command {
     Doctor(doctor::Args),
     /// Print the OCI runtime spec that `run` would use
     Spec(Box<spec::Args>),
-    #[command(name = attempt::remote::COMMAND, hide = true)]
+    #[command(name = COMMAND, hide = true)]
     Serve,
     #[command(flatten)]
     Evidence(evidence::Command),
@@ -93,19 +98,30 @@ enum Command {
     Generated(generated::Command),
 }
 
-/// The whole command line.
+/// Runs the command line.
 pub fn main() -> ExitCode {
-    let command = match Cli::try_parse() {
-        Ok(cli) => cli.command,
-        Err(usage) => {
+    let args: Vec<_> = std::env::args_os().skip(1).collect();
+    let status = match (manual::page(&args), Cli::try_parse()) {
+        (Some(page), _) => output::print(page).map(|()| 0),
+        (_, Ok(cli)) => diagnostics::start().and_then(|()| dispatch(cli.command)),
+        (_, Err(usage)) => {
             let _ = usage.print();
-            if lacks_dashes(&usage) {
+            if lacks_dashes(&usage, &args) {
                 output::say("the command goes after `--`, as in `immure run -- cargo test`");
             }
-            return ExitCode::from(if usage.use_stderr() { REFUSED } else { 0 });
+            if usage.use_stderr() {
+                let error = crate::ErrorKind::InvalidInput.error("the arguments are not valid");
+                output::json_error(&error.because(usage.kind()));
+            }
+            Ok(if usage.use_stderr() { REFUSED } else { 0 })
         }
     };
-    let status = match command {
+    let status = status.and_then(|status| console::check_nothing_was_lost().map(|()| status));
+    ExitCode::from(status.unwrap_or_else(output::fail))
+}
+
+fn dispatch(command: Command) -> Result<u8> {
+    match command {
         Command::Run(args) => run::run(*args),
         Command::Resume(args) => run::resume(*args),
         Command::Exec(args) => exec::run(args),
@@ -126,18 +142,12 @@ pub fn main() -> ExitCode {
         Command::Authority(command) => authority::run(command),
         Command::Evidence(command) => evidence::run(command),
         Command::Agents(command) => agents::run(command),
-        Command::Generated(command) => generated::run(command),
+        Command::Generated(command) => generated::run(command, Cli::command()),
         Command::Tools(command) => tools::run(command),
-    };
-    let status = status.and_then(|status| console::check_nothing_was_lost().map(|()| status));
-    ExitCode::from(status.unwrap_or_else(|error| {
-        output::say(error);
-        REFUSED
-    }))
+    }
 }
 
-fn lacks_dashes(usage: &clap::Error) -> bool {
-    let args: Vec<_> = std::env::args_os().skip(1).collect();
+fn lacks_dashes(usage: &clap::Error, args: &[OsString]) -> bool {
     let takes_a_command = args
         .first()
         .is_some_and(|verb| ["run", "exec", "resume", "spec"].map(Some).contains(&verb.to_str()));
@@ -146,26 +156,4 @@ fn lacks_dashes(usage: &clap::Error) -> bool {
         && usage.kind() == ErrorKind::UnknownArgument
         && stray.is_some_and(|word| !word.starts_with('-'))
         && !args.iter().any(|word| word == "--")
-}
-
-// With `defer`, a doc comment on shared arguments would replace the help of their commands.
-#[derive(clap::Args)]
-struct Named {
-    /// A name, a prefix of an id, or `last`: the newest attempt of this checkout
-    #[arg(value_name = "ATTEMPT", default_value = attempt::LAST)]
-    attempt: String,
-}
-
-impl Named {
-    fn find(&self, intent: Intent) -> Result<Stored> {
-        Store::open()?.find(&self.attempt, intent)
-    }
-}
-
-fn current_dir() -> Result<std::path::PathBuf> {
-    std::env::current_dir().map_err(|cause| {
-        Error::new("cannot find the current directory")
-            .because(cause)
-            .remedy("change to one that exists")
-    })
 }

@@ -6,10 +6,10 @@ use std::path::PathBuf;
 
 use clap::ValueEnum;
 
-use crate::attempt::Request;
-use crate::error::Result;
-use crate::policy::{self, Axis, EngineKind, GrantSpec, LimitMode, Policy};
-use crate::units::{Size, Span};
+use super::target;
+use crate::base::{Context, Result, Size, Span};
+use crate::policy::{Axis, EngineKind, Env, Filesystem, GrantSpec, LimitMode, Limits, Policy};
+use crate::service::request::RunRequest;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -92,7 +92,7 @@ const LIMITS: &str = "Limits";
 
 fn axes(name: &str) -> Result<BTreeSet<Axis>, String> {
     match name {
-        "all" => Ok(Axis::value_variants().iter().copied().collect()),
+        "all" => Ok(Axis::ALL.iter().copied().collect()),
         _ => Axis::from_str(name, false).map(|axis| [axis].into()).map_err(|_| {
             "the axes are filesystem, network, process, privileges, syscalls and all".into()
         }),
@@ -100,8 +100,8 @@ fn axes(name: &str) -> Result<BTreeSet<Axis>, String> {
 }
 
 impl Options {
-    pub fn into_request(self) -> Result<Request> {
-        let mut env = policy::Env::default();
+    pub fn into_request(self) -> Result<RunRequest> {
+        let mut env = Env::default();
         for entry in self.env {
             match entry.split_once('=') {
                 Some((name, value)) => drop(env.set.insert(name.into(), value.into())),
@@ -127,16 +127,9 @@ impl Options {
             image: self.image,
             agent: self.agent,
             publish: self.publish,
-            filesystem: policy::Filesystem {
-                read,
-                write,
-                scratch,
-                hide,
-                include,
-                ..Default::default()
-            },
+            filesystem: Filesystem { read, write, scratch, hide, include, ..Default::default() },
             env,
-            limits: policy::Limits {
+            limits: Limits {
                 memory,
                 pids,
                 cpus,
@@ -153,15 +146,16 @@ impl Options {
                 .collect::<Result<_>>()?,
             ..Policy::default()
         };
-        Ok(Request {
-            cwd: super::current_dir()?,
+        Ok(RunRequest {
+            context: Context::of_process(),
+            cwd: target::current_dir()?,
             command: self.command,
             no_agent: self.no_agent,
             flags,
             policy_file: self.policy,
             policy_sha256: self.policy_sha256,
             waived: self.without.into_iter().flatten().collect(),
-            ..Request::default()
+            ..RunRequest::default()
         })
     }
 }

@@ -4,14 +4,14 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::output;
-use crate::attempt::{Outcome, State, Store, Stored};
-use crate::error::Result;
+use crate::base::text::shell_word;
+use crate::base::{Context, Result, Size};
 use crate::policy::EngineKind;
-use crate::text::shell_word;
-use crate::units::Size;
-use crate::workspace::Changes;
+use crate::record::evidence::Changes;
+use crate::record::{AttemptOutcome, State};
+use crate::store::{AttemptDir, Store};
 
-const LONGEST_COMMAND: usize = 40;
+const MAX_COMMAND: usize = 40;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,7 +31,7 @@ struct Row {
     name: Option<String>,
     engine: EngineKind,
     state: State,
-    outcome: Option<Outcome>,
+    outcome: Option<AttemptOutcome>,
     created: Timestamp,
     checkout: String,
     command: Vec<String>,
@@ -40,18 +40,18 @@ struct Row {
 }
 
 pub fn run(args: Args) -> Result<u8> {
-    let store = Store::open()?;
+    let store = Store::open(&Context::of_process())?;
     let attempts = if args.all { store.all()? } else { store.unsettled()? };
-    let rows = attempts.iter().rev().filter_map(|stored| row(stored, args.all));
+    let rows = attempts.iter().rev().filter_map(|attempt| row(attempt, args.all));
     let rows: Vec<Row> = rows.filter(|row| args.all || row.state != State::Settled).collect();
-    store.interrupted_applies(None)?.iter().map(Stored::interrupted_note).for_each(output::say);
+    store.interrupted_applies(None)?.iter().map(AttemptDir::interrupted_note).for_each(output::say);
     if args.json {
         return output::json(&rows).map(|()| 0);
     }
     let now = Timestamp::now();
     let cells = rows.into_iter().map(|row| {
         let command = row.command.iter().map(shell_word).collect::<Vec<_>>().join(" ");
-        let cut = if command.chars().count() > LONGEST_COMMAND { "..." } else { "" };
+        let cut = if command.chars().count() > MAX_COMMAND { "..." } else { "" };
         [
             row.id,
             row.name.unwrap_or_else(|| "-".into()),
@@ -62,7 +62,7 @@ pub fn run(args: Args) -> Result<u8> {
             row.changes.map_or("-".into(), |changes| changes.files.to_string()),
             row.size.map_or("-".into(), |size| Size(size).to_string()),
             row.checkout.rsplit('/').next().unwrap_or_default().into(),
-            command.chars().take(LONGEST_COMMAND).chain(cut.chars()).collect(),
+            command.chars().take(MAX_COMMAND).chain(cut.chars()).collect(),
         ]
     });
     let head = [
@@ -71,14 +71,14 @@ pub fn run(args: Args) -> Result<u8> {
     output::print(output::table(head, cells)).map(|()| 0)
 }
 
-/// One record that cannot be read must not hide the others.
-fn row(stored: &Stored, measure: bool) -> Option<Row> {
-    match stored.read(|row: &mut Row| (row.version, &mut row.state)) {
+/// Reads one row. An unreadable record is reported, so that it hides no other.
+fn row(attempt: &AttemptDir, measure: bool) -> Option<Row> {
+    match attempt.read(|row: &mut Row| (row.version, &mut row.state)) {
         Ok(row) if measure && row.size.is_none() => {
-            Some(Row { size: Some(stored.disk_usage()), ..row })
+            Some(Row { size: Some(attempt.disk_usage()), ..row })
         }
         Ok(row) => Some(row),
-        Err(error) => stored.exists().then(|| output::say(error)).and(None),
+        Err(error) => attempt.exists().then(|| output::say(error)).and(None),
     }
 }
 

@@ -1,9 +1,9 @@
 //! `reconcile`: settle attempts whose supervisor died.
 
-use super::{REFUSED, output, summary};
-use crate::attempt::{Intent, Store};
-use crate::error::Result;
-use crate::runtime;
+use super::{output, summary};
+use crate::base::{Context, Result, runtime};
+use crate::service::attempts;
+use crate::store::{Intent, Store};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -16,22 +16,21 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<u8> {
-    let store = Store::open()?;
+    let store = Store::open(&Context::of_process())?;
     let attempts = match &args.attempt {
         Some(name) => vec![store.find(name, Intent::Change)?],
         None => store.unsettled()?,
     };
     let (mut status, mut reconciled) = (0, Vec::new());
-    for stored in attempts.iter().filter(|stored| !stored.is_live()) {
-        let settled = runtime::block_on(stored.reconcile()).and_then(|evidence| {
-            let status = summary::status(stored, &evidence);
-            reconciled.push((stored, evidence));
+    for attempt in attempts.iter().filter(|attempt| !attempt.is_live()) {
+        let settled = runtime::block_on(attempts::reconcile(attempt)).and_then(|evidence| {
+            let status = attempts::status(attempt, &evidence);
+            reconciled.push((attempt, evidence));
             status
         });
         // An attempt that was removed meanwhile needs no settling.
-        if let (Err(error), true) = (settled, stored.exists()) {
-            output::say(error);
-            status = REFUSED;
+        if let (Err(error), true) = (settled, attempt.exists()) {
+            status = output::fail(error);
         }
     }
     if args.json {
@@ -39,10 +38,10 @@ pub fn run(args: Args) -> Result<u8> {
     } else if reconciled.is_empty() && status == 0 {
         output::print("nothing to reconcile\n")?;
     } else {
-        for (stored, evidence) in &reconciled {
+        for (attempt, evidence) in &reconciled {
             output::print(format!(
                 "{} {}; {}\n",
-                stored.label(),
+                attempt.label(),
                 evidence.outcome(),
                 summary::settlement(evidence)
             ))?;

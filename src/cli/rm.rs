@@ -2,15 +2,15 @@
 
 use std::collections::HashSet;
 
-use super::{REFUSED, output};
-use crate::attempt::{self, Intent, Store};
-use crate::error::Result;
-use crate::runtime;
+use super::output;
+use crate::base::{Context, Result, runtime};
+use crate::service::attempts;
+use crate::store::{Intent, LAST, Store};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Names, prefixes of ids, or `last`
-    #[arg(value_name = "ATTEMPT", default_value = attempt::LAST)]
+    #[arg(value_name = "ATTEMPT", default_value = LAST)]
     attempts: Vec<String>,
     /// Stop it if it is live, and drop work that was not applied
     #[arg(long, short)]
@@ -21,20 +21,17 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<u8> {
-    let store = Store::open()?;
+    let store = Store::open(&Context::of_process())?;
     let attempts = args.attempts.iter().map(|name| store.find(name, Intent::Change));
     let (mut status, mut removed) = (0, Vec::new());
     let (attempts, mut seen) = (attempts.collect::<Result<Vec<_>>>()?, HashSet::new());
-    for stored in attempts.iter().filter(|stored| seen.insert(stored.id())) {
-        match runtime::block_on(stored.remove(args.force)) {
+    for attempt in attempts.iter().filter(|attempt| seen.insert(attempt.id())) {
+        match runtime::block_on(attempts::remove(attempt, args.force)) {
             Ok(warnings) => {
                 warnings.into_iter().for_each(output::say);
-                removed.push(stored.id().to_owned());
+                removed.push(attempt.id().to_owned());
             }
-            Err(error) => {
-                output::say(error);
-                status = REFUSED;
-            }
+            Err(error) => status = output::fail(error),
         }
     }
     if args.json {

@@ -9,13 +9,15 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::console::{self, Console};
 use super::events::Reporter;
 use super::options::Options;
-use super::{Named, detach, output, summary};
-use crate::attempt::{self, Intent, Request, Stop, Stopper, Stored, Wiring};
-use crate::error::{Context, Error, Result};
-use crate::{runtime, sys, terminal};
-
-/// An attempt that has run this long is past its start, and may run for hours.
-const PAST_THE_START: Duration = Duration::from_millis(200);
+use super::target::Named;
+use super::{detach, output, summary, terminal};
+use crate::base::{Context, ErrorKind, Result, ResultExt, runtime};
+use crate::sandbox::{Stop, Stopper};
+use crate::service::attempts;
+use crate::service::request::RunRequest;
+use crate::store::{AttemptDir, Intent};
+use crate::supervisor::AttemptIo;
+use crate::sys;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,7 +25,7 @@ pub struct Args {
     #[arg(long)]
     rm: bool,
     #[command(flatten)]
-    how: How,
+    how: RunOptions,
 }
 
 #[derive(clap::Args)]
@@ -31,11 +33,11 @@ pub struct ResumeArgs {
     #[command(flatten)]
     named: Named,
     #[command(flatten)]
-    how: How,
+    how: RunOptions,
 }
 
 #[derive(clap::Args)]
-struct How {
+struct RunOptions {
     /// A name by which other commands can find the attempt
     #[arg(long)]
     name: Option<String>,
@@ -74,19 +76,20 @@ pub fn resume(args: ResumeArgs) -> Result<u8> {
     supervise(args.how, false, Some(earlier))
 }
 
-/// The other end of `--remote`.
+/// Runs the server of `--remote`.
 pub fn serve() -> Result<u8> {
-    take_charge();
+    configure_process();
     runtime::block_on(async {
         let stopper = Stopper::default();
         stop_on_signals(&stopper).context("cannot catch signals")?;
-        attempt::remote::serve(stopper).await.map(|()| 0)
+        crate::remote::serve(stopper, &Context::of_process()).await.map(|()| 0)
     })
 }
 
-fn supervise(how: How, remove: bool, resume: Option<Stored>) -> Result<u8> {
+fn supervise(how: RunOptions, remove: bool, resume: Option<AttemptDir>) -> Result<u8> {
     if how.detach && how.events == Some(1) {
-        return Err(Error::new("cannot write events to descriptor 1")
+        return Err(ErrorKind::InvalidInput
+            .error("cannot write events to descriptor 1")
             .because("with --detach it carries the id")
             .remedy("use another, as in `--events 3 3>events.jsonl`"));
     }
@@ -98,7 +101,7 @@ fn supervise(how: How, remove: bool, resume: Option<Stored>) -> Result<u8> {
         detach::leave_session();
     }
     let interactive = how.tty.given().unwrap_or_else(|| !how.detached && terminal::interactive());
-    let request = Request {
+    let request = RunRequest {
         name: how.name,
         ask: how.ask,
         remote: how.remote,
@@ -112,17 +115,15 @@ fn supervise(how: How, remove: bool, resume: Option<Stored>) -> Result<u8> {
             output::say(line)
         }
     };
-    let prepared = attempt::prepare(request, &tell)?;
-    let tools = prepared.tools()?;
-    prepared.notes.iter().cloned().for_each(tell);
+    let prepared = crate::service::prepare::prepare(request, &tell)?;
 
-    take_charge();
+    configure_process();
     let reporter = Reporter::new(events, how.quiet);
     let status = runtime::block_on(async {
         let stopper = Stopper::default();
         stop_on_signals(&stopper).context("cannot catch signals")?;
         let (stdin, keys) = io::pipe().context("cannot make a pipe")?;
-        let wiring = Wiring {
+        let attempt_io = AttemptIo {
             stdin,
             terminal: interactive.then(|| console::terminal(how.detached)),
             keyboard: interactive
@@ -131,22 +132,19 @@ fn supervise(how: How, remove: bool, resume: Option<Stored>) -> Result<u8> {
                 .context("cannot make a pipe")?,
             stopper: stopper.clone(),
             listener: reporter.listener(),
+            port_server: None,
         };
-        let running = match prepared.start(tools, wiring).await {
+        let running = match prepared.start(attempt_io).await {
             Err(error) if stopper.is_asked() => {
                 tell(error.to_string());
                 return Ok(stopper.asked().await.outcome.status);
             }
             started => started?,
         };
-        let stored = running.stored().clone();
-        tokio::spawn(async {
-            tokio::time::sleep(PAST_THE_START).await;
-            sys::pages::release_unused();
-        });
+        let attempt = running.attempt().clone();
         if how.detached {
             drop(keys);
-            detach::report_started(stored.id(), how.json);
+            detach::report_started(attempt.id(), how.json);
             return Ok(running.finish([None, None]).await.0.outcome().status);
         }
         // From here the attempt has to be finished, so a terminal that fails only stops it.
@@ -160,8 +158,8 @@ fn supervise(how: How, remove: bool, resume: Option<Stored>) -> Result<u8> {
             never = console::follow_window(interactive, resize) => match never {},
         };
         drop(console?);
-        summary::say(&stored, &evidence, remove, how.json, how.quiet)?;
-        recorded.and_then(|()| summary::status(&stored, &evidence))
+        summary::say(&attempt, &evidence, remove, how.json, how.quiet)?;
+        recorded.and_then(|()| attempts::status(&attempt, &evidence))
     });
     reporter.finish();
     status
@@ -170,14 +168,15 @@ fn supervise(how: How, remove: bool, resume: Option<Stored>) -> Result<u8> {
 fn events_descriptor(fd: RawFd) -> Result<OwnedFd> {
     let writable = |fd: OwnedFd| rustix::io::write(&fd, &[]).map(|_| fd).map_err(io::Error::from);
     sys::descriptors::take_inherited(fd).and_then(writable).map_err(|cause| {
-        Error::new(format!("cannot write events to descriptor {fd}"))
+        ErrorKind::InvalidInput
+            .error(format!("cannot write events to descriptor {fd}"))
             .because(cause)
             .remedy("open it for writing, as in `--events 3 3>events.jsonl`")
     })
 }
 
-/// Process-wide settings, which only the command line may make and the library never does.
-fn take_charge() {
+/// Sets signal dispositions and makes this process a subreaper. The library never does either.
+fn configure_process() {
     // A supervisor that is suspended keeps no deadline, while its worker runs on.
     for signal in [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU] {
         sys::signals::set_ignored(signal, true);
@@ -187,7 +186,7 @@ fn take_charge() {
     let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
 }
 
-/// The first signal ends the attempt in the usual way, and a second skips the grace period.
+/// Stops the attempt on a fatal signal. A second signal skips the grace period.
 fn stop_on_signals(stopper: &Stopper) -> io::Result<()> {
     for number in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT] {
         // Under `nohup`, a hang-up stays ignored.

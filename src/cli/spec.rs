@@ -2,8 +2,7 @@
 
 use super::options::Options;
 use super::output;
-use crate::attempt;
-use crate::error::{Error, Result};
+use crate::base::{ErrorKind, Result};
 use crate::plan::oci;
 
 #[derive(clap::Args)]
@@ -19,7 +18,10 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<u8> {
-    let prepared = attempt::prepare(args.options.into_request()?, &|line| output::say(line))?;
-    let plan = prepared.plan().ok_or_else(|| Error::new("the other host makes its own spec"))?;
+    let (_, backend, _) =
+        crate::service::prepare::plan(args.options.into_request()?, &|line| output::say(line))?;
+    let plan = backend
+        .plan()
+        .ok_or_else(|| ErrorKind::InvalidInput.error("the other host makes its own spec"))?;
     if args.plan { output::json(plan) } else { output::json(&oci::spec(plan)?) }.map(|()| 0)
 }

@@ -1,10 +1,10 @@
 //! `stop`: end an attempt, and return once it is settled.
 
-use super::{Named, output, summary};
-use crate::attempt::{Evidence, Intent, State, Stored};
-use crate::error::Result;
-use crate::runtime;
-use crate::units::Span;
+use super::target::Named;
+use super::{output, summary};
+use crate::base::{Result, Span, runtime};
+use crate::service::attempts;
+use crate::store::Intent;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,20 +19,12 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<u8> {
-    let stored = args.named.find(Intent::Change)?;
-    let evidence = runtime::block_on(settle(&stored, args.grace))?;
+    let attempt = args.named.find(Intent::Change)?;
+    let evidence = runtime::block_on(attempts::stop(&attempt, args.grace))?;
     if args.json {
         output::json(&evidence)?;
     } else {
-        summary::say(&stored, &evidence, !stored.exists(), false, false)?;
+        summary::say(&attempt, &evidence, !attempt.exists(), false, false)?;
     }
-    summary::status(&stored, &evidence).map(|_| 0)
-}
-
-/// Through the supervisor, or by reconciling if that is dead.
-pub async fn settle(stored: &Stored, grace: Option<Span>) -> Result<Evidence> {
-    match stored.stop(grace).await? {
-        evidence if evidence.state == State::Unknown => stored.reconcile().await,
-        evidence => Ok(evidence),
-    }
+    attempts::status(&attempt, &evidence).map(|_| 0)
 }

@@ -1,14 +1,15 @@
-//! The few lines with which a run ends.
+//! Prints the summary at the end of a run.
 
 use std::io::Write;
 
 use super::output;
-use crate::attempt::{Evidence, State, Stored};
-use crate::error::{Context, Error, Result};
-use crate::text::{count, escape, shell_word};
+use crate::base::text::{count, escape, shell_word};
+use crate::base::{Result, ResultExt};
+use crate::record::{Evidence, State};
+use crate::store::AttemptDir;
 
 pub fn say(
-    stored: &Stored,
+    attempt: &AttemptDir,
     evidence: &Evidence,
     removed: bool,
     json: bool,
@@ -24,7 +25,7 @@ pub fn say(
         return Ok(());
     }
     evidence.relay.iter().flat_map(|relay| relay.lines()).for_each(output::say);
-    let label = stored.label();
+    let label = attempt.label();
     let (changes, next) = match evidence.changes.as_ref().filter(|changes| !changes.is_empty()) {
         _ if evidence.state != State::Settled => {
             (changes(evidence), Some(format!("immure reconcile {label}")))
@@ -83,19 +84,4 @@ pub fn changes(evidence: &Evidence) -> String {
             format!("{} changed{held}{commits}", count(changes.files, "file"))
         }
     }
-}
-
-/// The worker's status counts only for an attempt that is settled.
-pub fn status(stored: &Stored, evidence: &Evidence) -> Result<u8> {
-    if evidence.state == State::Settled {
-        return Ok(evidence.outcome().status);
-    }
-    let cause = match &evidence.settlement {
-        Some(scan) if scan.survivors.is_empty() => "its record could not be written",
-        Some(_) => "some of its processes outlived SIGKILL, which a hung file system can cause",
-        None => "its supervisor died before it had scanned",
-    };
-    Err(Error::new(format!("the attempt {} is not settled", stored.label()))
-        .because(cause)
-        .remedy(format!("run `immure reconcile {}`", stored.label())))
 }

@@ -1,9 +1,11 @@
 //! `wait`: until an attempt has ended.
 
-use super::{Named, output, summary};
-use crate::attempt::{Intent, State};
-use crate::error::Result;
-use crate::runtime;
+use super::target::Named;
+use super::{output, summary};
+use crate::base::{Result, runtime};
+use crate::record::State;
+use crate::service::attempts;
+use crate::store::Intent;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -15,12 +17,12 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<u8> {
-    let stored = args.named.find(Intent::Read)?;
-    let evidence = runtime::block_on(stored.wait())?;
+    let attempt = args.named.find(Intent::Read)?;
+    let evidence = runtime::block_on(attempt.wait())?;
     if args.json {
         output::json(&evidence)?;
     } else if evidence.state == State::Settled {
-        summary::say(&stored, &evidence, !stored.exists(), false, false)?;
+        summary::say(&attempt, &evidence, !attempt.exists(), false, false)?;
     }
-    summary::status(&stored, &evidence)
+    attempts::status(&attempt, &evidence)
 }

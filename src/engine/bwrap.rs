@@ -1,19 +1,20 @@
-//! bubblewrap, given the plan as arguments. There is no way to add to them.
+//! The bubblewrap engine, which turns a plan into arguments. The user cannot add any.
 
 use std::ffi::OsString;
 use std::path::Path;
 
-use super::{Engine, Tools};
-use crate::error::Result;
+use super::driver::Engine;
+use super::tools::Tools;
+use crate::base::Result;
 use crate::init::wire::{Program, Step};
-use crate::plan::{HOSTNAME, INIT, INNER_ID, MountKind, Plan, oci, stage};
-use crate::toolroot::Tool;
+use crate::plan::{Capabilities, HOSTNAME, INIT, INNER_ID, MountKind, Plan, oci, stage};
+use crate::record::Tool;
 
 pub struct Bwrap;
 
 impl Engine for Bwrap {
-    fn tools(&self) -> &'static [Tool] {
-        &[Tool::Bwrap]
+    fn capabilities(&self) -> Capabilities {
+        Capabilities { tools: &[Tool::Bwrap], init_installs_filter: true, ..Capabilities::OCI }
     }
 
     fn steps(&self, plan: &Plan, tools: &Tools) -> Result<Vec<Step>> {
@@ -58,9 +59,5 @@ impl Engine for Bwrap {
         let mut steps = tools.staged(plan);
         steps.push(Step::Exec { program: Program { argv, env: Vec::new(), cwd: "/".into() } });
         Ok(steps)
-    }
-
-    fn leaves_filter_to_init(&self) -> bool {
-        true
     }
 }

@@ -1,18 +1,19 @@
-//! crun, given the OCI spec.
+//! The crun engine, which runs the plan's OCI spec.
 
-use super::{Engine, Tools};
-use crate::error::{Context, Result};
+use super::driver::Engine;
+use super::tools::Tools;
+use crate::base::{Result, ResultExt};
 use crate::init::wire::{Program, Step};
-use crate::plan::{Plan, oci};
-use crate::toolroot::Tool;
+use crate::plan::{Capabilities, Plan, oci};
+use crate::record::Tool;
 
 const BUNDLE: &str = "/run/immure/bundle";
 
 pub struct Crun;
 
 impl Engine for Crun {
-    fn tools(&self) -> &'static [Tool] {
-        &[Tool::Crun]
+    fn capabilities(&self) -> Capabilities {
+        Capabilities { tools: &[Tool::Crun], ..Capabilities::OCI }
     }
 
     fn steps(&self, plan: &Plan, tools: &Tools) -> Result<Vec<Step>> {

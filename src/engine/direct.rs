@@ -1,21 +1,16 @@
 //! No confinement, for a harness's baseline: only the workspace copy, the deadline and settlement.
 
-use super::{Engine, Tools};
-use crate::error::{Error, Result};
+use super::driver::Engine;
+use super::tools::Tools;
+use crate::base::{Error, Result};
 use crate::init::wire::{Program, Step};
-use crate::plan::{Plan, Role};
-use crate::policy::Axis;
-use crate::toolroot::Tool;
+use crate::plan::{Capabilities, Isolation, Plan, Role};
 
 pub struct Direct;
 
 impl Engine for Direct {
-    fn tools(&self) -> &'static [Tool] {
-        &[]
-    }
-
-    fn axes(&self) -> &'static [Axis] {
-        &[]
+    fn capabilities(&self) -> Capabilities {
+        Capabilities { isolation: Isolation::Shared, axes: &[], ..Capabilities::OCI }
     }
 
     fn steps(&self, plan: &Plan, _: &Tools) -> Result<Vec<Step>> {
@@ -32,7 +27,7 @@ impl Engine for Direct {
     }
 }
 
-/// The launcher's last step where there is no PID namespace to hold the worker's descendants.
+/// The launcher's last step without a PID namespace: it becomes the subreaper above init.
 pub fn become_holder(plan: &Plan) -> Result<Step> {
     let init =
         plan.mounts.iter().find(|mount| mount.role == Role::Init).and_then(|mount| mount.source());

@@ -1,21 +1,29 @@
-//! gVisor's runsc, rootless, given the OCI spec.
+//! The gVisor engine, which runs the plan's OCI spec with rootless runsc.
 
 use serde_json::json;
 
-use super::{Engine, Tools};
-use crate::error::{Context, Result};
-use crate::init::wire::{LINE_FD, Program, Rlimit, Step};
-use crate::plan::{INIT, INNER_ID, Plan, oci};
+use super::driver::Engine;
+use super::tools::Tools;
+use crate::base::{Result, ResultExt};
+use crate::init::wire::{CONTROL_FD, Program, Rlimit, Step};
+use crate::plan::{Capabilities, INIT, INNER_ID, Isolation, Plan, oci};
 use crate::policy::Axis;
-use crate::toolroot::Tool;
+use crate::record::Tool;
 
 const BUNDLE: &str = "/run/immure/bundle";
 
 pub struct Gvisor;
 
 impl Engine for Gvisor {
-    fn tools(&self) -> &'static [Tool] {
-        &[Tool::Runsc]
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            isolation: Isolation::OwnKernel,
+            tools: &[Tool::Runsc],
+            reported_axes: &[Axis::Filesystem, Axis::Process, Axis::Privileges, Axis::Syscalls],
+            own_mounts: &["/sys", "/sys/fs/cgroup"],
+            init_installs_filter: true,
+            ..Capabilities::OCI
+        }
     }
 
     fn steps(&self, plan: &Plan, tools: &Tools) -> Result<Vec<Step>> {
@@ -34,7 +42,7 @@ impl Engine for Gvisor {
         let mut argv = vec![tools.path(Tool::Runsc)?.into()];
         argv.extend(flags.split_whitespace().map(Into::into));
         argv.extend(
-            [&format!("--pass-fd={LINE_FD}:{LINE_FD}"), "--bundle", BUNDLE, "worker"]
+            [&format!("--pass-fd={CONTROL_FD}:{CONTROL_FD}"), "--bundle", BUNDLE, "worker"]
                 .map(Into::into),
         );
 
@@ -50,18 +58,6 @@ impl Engine for Gvisor {
         }
         steps.push(Step::Exec { program: Program { argv, env: Vec::new(), cwd: BUNDLE.into() } });
         Ok(steps)
-    }
-
-    fn reported_axes(&self) -> &'static [Axis] {
-        &[Axis::Filesystem, Axis::Process, Axis::Privileges, Axis::Syscalls]
-    }
-
-    fn own_mounts(&self) -> &'static [&'static str] {
-        &["/sys", "/sys/fs/cgroup"]
-    }
-
-    fn leaves_filter_to_init(&self) -> bool {
-        true
     }
 
     fn gaps(&self, plan: &Plan) -> Vec<String> {

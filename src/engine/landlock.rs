@@ -13,13 +13,14 @@ use landlock::{
 };
 use rustix::fs::{Mode, OFlags};
 
-use super::tools::closed_ancestor;
-use super::{Engine, Tools, direct};
-use crate::error::{Context, Error, Result};
+use super::direct;
+use super::driver::Engine;
+use super::tools::{Tools, closed_ancestor};
+use crate::base::{ErrorKind, Result, ResultExt};
+use crate::host;
 use crate::init::wire::{Idmap, Step};
-use crate::plan::{MountKind, Plan, Role};
+use crate::plan::{Capabilities, Isolation, MountKind, Plan, Role};
 use crate::policy::Axis;
-use crate::toolroot::Tool;
 
 const DEVICES: [&str; 6] =
     ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
@@ -27,17 +28,15 @@ const DEVICES: [&str; 6] =
 pub struct Landlock;
 
 impl Engine for Landlock {
-    fn tools(&self) -> &'static [Tool] {
-        &[]
-    }
-
-    fn axes(&self) -> &'static [Axis] {
-        &[Axis::Filesystem, Axis::Privileges, Axis::Syscalls]
-    }
-
-    /// The kernel does not show a process's Landlock rules to another.
-    fn reported_axes(&self) -> &'static [Axis] {
-        &[Axis::Filesystem]
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            isolation: Isolation::Shared,
+            axes: &[Axis::Filesystem, Axis::Privileges, Axis::Syscalls],
+            // The kernel does not show a process's Landlock rules to another.
+            reported_axes: &[Axis::Filesystem],
+            init_installs_filter: true,
+            ..Capabilities::OCI
+        }
     }
 
     fn steps(&self, plan: &Plan, _: &Tools) -> Result<Vec<Step>> {
@@ -47,14 +46,13 @@ impl Engine for Landlock {
         Ok(steps)
     }
 
-    fn leaves_filter_to_init(&self) -> bool {
-        true
-    }
-
     fn ruleset(&self, plan: &Plan, ports: &[u16]) -> Result<Option<OwnedFd>> {
-        let made = ruleset(plan, ports, abi()?)
-            .map_err(|cause| Error::new("cannot make the Landlock rules").because(cause))?;
-        Option::from(made).map(Some).ok_or_else(|| Error::new("the kernel made no Landlock rules"))
+        let made = ruleset(plan, ports, abi()?).map_err(|cause| {
+            ErrorKind::Unsupported.error("cannot make the Landlock rules").because(cause)
+        })?;
+        Option::from(made)
+            .map(Some)
+            .ok_or_else(|| ErrorKind::Unsupported.error("the kernel made no Landlock rules"))
     }
 
     fn gaps(&self, _: &Plan) -> Vec<String> {
@@ -79,7 +77,8 @@ impl Engine for Landlock {
 fn abi() -> Result<ABI> {
     let has = |abi: &ABI| handling(*abi).is_ok();
     [ABI::V6, ABI::V5, ABI::V4, ABI::V3].into_iter().find(has).ok_or_else(|| {
-        Error::new("this kernel's Landlock is missing or too old")
+        ErrorKind::Unsupported
+            .error("this kernel's Landlock is missing or too old")
             .because("the landlock engine needs ABI 3, from Linux 6.2")
             .remedy("boot a newer kernel with `landlock` in its `lsm=` list, or use another engine")
     })
@@ -100,7 +99,7 @@ fn ruleset(plan: &Plan, ports: &[u16], abi: ABI) -> Result<RulesetCreated> {
     let read = AccessFs::from_read(abi);
     let write = AccessFs::from_all(abi) & !(AccessFs::MakeChar | AccessFs::MakeBlock);
     let masks = plan.mounts.iter().filter(|mount| mount.kind == MountKind::Mask);
-    let masks: Vec<_> = masks.map(|mount| crate::host::resolve(&mount.target)).collect();
+    let masks: Vec<_> = masks.map(|mount| host::resolve(&mount.target)).collect();
     for mount in &plan.mounts {
         if let Some(source) = mount.source() {
             allow(&mut rules, source, if mount.writable() { write } else { read }, &masks, abi)?;
@@ -116,7 +115,8 @@ fn ruleset(plan: &Plan, ports: &[u16], abi: ABI) -> Result<RulesetCreated> {
     Ok(rules)
 }
 
-/// A rule covers a whole tree, so one that holds a masked file is allowed entry by entry.
+/// Allows access below `path`. A rule covers a whole tree, so one that holds a masked file is
+/// allowed entry by entry.
 fn allow(
     rules: &mut RulesetCreated,
     path: &Path,
@@ -147,8 +147,8 @@ fn allow(
         .with_context(|| format!("cannot allow {}", path.display()))
 }
 
-/// Root can have a mount namespace without a user namespace. In it, each source is idmapped where
-/// it is, and the closed directories above are covered, so that an unused uid can do the work.
+/// The steps that let an unused uid work in root's place. In a new mount namespace, each source is
+/// idmapped where it is, and the directories above it that others cannot enter are covered.
 fn stand_in_for_root(plan: &Plan) -> Vec<Step> {
     let mut sources: Vec<_> = (plan.mounts.iter().filter(|mount| mount.role != Role::System))
         .filter_map(|mount| Some((mount.source()?, mount.writable())))

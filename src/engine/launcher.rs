@@ -1,4 +1,4 @@
-//! The host's side of the launcher: starting it, and explaining why it or its engine failed.
+//! Starts the launcher, and explains why it or its engine failed.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -11,25 +11,25 @@ use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
 use tokio::task::JoinHandle;
 
-use crate::error::{Context, Error, Result};
-use crate::frames::{Frame, Frames};
+use crate::base::frames::{Frame, Frames};
+use crate::base::{Error, ErrorKind, Result, ResultExt};
 use crate::host::namespaces;
 use crate::host::process::Handle;
-use crate::init::wire::{self, Idmap, Report, Step};
+use crate::init::wire::{self, Idmap, InitEvent, Step};
 
-const KEPT_COMPLAINT: usize = 4096;
+const MAX_STDERR_TAIL: usize = 4096;
 
 pub struct Launcher {
     child: Child,
     pub handle: Handle,
-    pub line: Arc<Frames>,
+    pub socket: Arc<Frames>,
     steps: Vec<Step>,
-    complaint: JoinHandle<Vec<u8>>,
+    stderr_tail: JoinHandle<Vec<u8>>,
 }
 
 impl Launcher {
-    /// `wrapper` is a command that becomes the rest of its arguments. The launcher waits for
-    /// [`Self::send`], so that it can be recorded before it does anything.
+    /// Starts the launcher, under `wrapper` if there is one. It then waits for [`Self::send`], so
+    /// that its pid can be recorded before it does anything.
     pub fn spawn(init: &Path, wrapper: Option<Command>, stdout: Option<OwnedFd>) -> Result<Self> {
         let mut command = wrapper.map_or_else(
             || {
@@ -43,17 +43,18 @@ impl Launcher {
             },
         );
         let start = move || -> io::Result<Self> {
-            let (line, theirs) = Frames::pair(wire::LONGEST_REPORT)?;
-            let (complaints, stderr) = io::pipe()?;
+            let (socket, theirs) = Frames::pair(wire::MAX_EVENT_SIZE)?;
+            let (stderr_pipe, stderr) = io::pipe()?;
             let stdout = stdout.map_or_else(|| stderr.try_clone().map(OwnedFd::from), Ok)?;
             command.arg("launch").stdin(theirs).stdout(stdout).stderr(stderr);
             let child = spawn_when_not_busy(&mut command)?;
             let handle = Handle::open(child.id() as i32)?.ok_or(io::ErrorKind::NotFound)?;
-            let complaint = tokio::spawn(tail(Receiver::from_owned_fd(complaints.into())?));
-            Ok(Self { child, handle, line: line.into(), steps: Vec::new(), complaint })
+            let stderr_tail = tokio::spawn(tail(Receiver::from_owned_fd(stderr_pipe.into())?));
+            Ok(Self { child, handle, socket: socket.into(), steps: Vec::new(), stderr_tail })
         };
         start().map_err(|cause| {
-            Error::new(format!("cannot start {}", init.display()))
+            ErrorKind::Unsupported
+                .error(format!("cannot start {}", init.display()))
                 .because(cause)
                 .remedy("IMMURE_HOME must be on a file system that is not mounted noexec")
         })
@@ -65,45 +66,50 @@ impl Launcher {
 
     pub async fn send(&mut self, steps: Vec<Step>) {
         // A launcher that is gone already shows in `next`, with what it said.
-        let _ = self.line.send(&wire::encode(&steps), &[]).await;
+        let _ = self.socket.send(&wire::encode(&steps), &[]).await;
         self.steps = steps;
     }
 
-    /// `None` once the line has closed.
-    pub async fn next(&mut self) -> Result<Option<(Report, Frame)>> {
-        let Some(frame) = self.line.receive().await.context("cannot hear the launcher")? else {
+    /// Receives the next event, or `None` once the socket has closed.
+    pub async fn next(&mut self) -> Result<Option<(InitEvent, Frame)>> {
+        let Some(frame) = self.socket.receive().await.context("cannot hear the launcher")? else {
             return Ok(None);
         };
         match wire::decode(&frame.bytes) {
-            Some(Report::StepFailed { index, errno }) => Err(self.explain(index as usize, errno)),
+            Some(InitEvent::StepFailed { index, errno }) => {
+                Err(self.explain(index as usize, errno))
+            }
             Some(report) => Ok(Some((report, frame))),
-            None => Err(Error::new("the engine started something that is not immure's init")
+            None => Err(ErrorKind::Denied
+                .error("the engine started something that is not immure's init")
                 .remedy("check the pinned tools with `immure toolroot verify`")),
         }
     }
 
     /// The end of what the launcher and its engine printed.
-    pub async fn complaint(&mut self) -> String {
-        let tail = tokio::time::timeout(Duration::from_secs(5), &mut self.complaint).await;
+    pub async fn stderr_tail(&mut self) -> String {
+        let tail = tokio::time::timeout(Duration::from_secs(5), &mut self.stderr_tail).await;
         match String::from_utf8_lossy(&tail.ok().and_then(Result::ok).unwrap_or_default()).trim() {
             "" => "it ended without saying why".into(),
             said => said.into(),
         }
     }
 
-    /// Whether it has ended, and ended well.
+    /// Reaps the launcher if it has ended, and returns whether it succeeded.
     pub fn reap(&mut self) -> bool {
         self.child.try_wait().is_ok_and(|status| status.is_some_and(|status| status.success()))
     }
 
     fn explain(&self, index: usize, errno: i32) -> Error {
         let cause = io::Error::from_raw_os_error(errno);
-        let cannot =
-            |verb: &str, path: &Path| Error::new(format!("cannot {verb} {}", path.display()));
+        let cannot = |verb: &str, path: &Path| {
+            ErrorKind::Unsupported.error(format!("cannot {verb} {}", path.display()))
+        };
         let (error, remedy) = match (self.steps.get(index), errno) {
-            (_, libc::ENOSYS) => {
-                (Error::new("this kernel is too old"), "immure needs Linux 5.14 or later")
-            }
+            (_, libc::ENOSYS) => (
+                ErrorKind::Unsupported.error("this kernel is too old"),
+                "immure needs Linux 5.14 or later",
+            ),
             (Some(Step::Enter), _)
             | (
                 Some(
@@ -141,14 +147,21 @@ impl Launcher {
             ),
             (Some(Step::Guard), libc::EPERM) => {
                 let remedy = namespaces::engine_remedy("proc");
-                return Error::new("cannot mount /proc for podman").because(cause).remedy(remedy);
+                return ErrorKind::Unsupported
+                    .error("cannot mount /proc for podman")
+                    .because(cause)
+                    .remedy(remedy);
             }
-            _ => (Error::new("cannot stage the confinement"), "run `immure doctor`"),
+            _ => (
+                ErrorKind::Unsupported.error("cannot stage the confinement"),
+                "run `immure doctor`",
+            ),
         };
         error.because(cause).remedy(remedy)
     }
 
-    /// Pins are attached in order, so the n-th `Attach` names the n-th pin.
+    /// Finds the host path under a failed overlay. Pins are attached in order, so the n-th `Attach`
+    /// names the n-th pin.
     fn lower_of(&self, overlay: usize) -> Option<&Path> {
         let Step::Overlay { options, .. } = &self.steps[overlay] else { return None };
         let lower =
@@ -162,7 +175,7 @@ impl Launcher {
     }
 }
 
-/// In a program with threads, another thread's fork can hold a new executable open for a moment.
+/// Spawns, and retries on ETXTBSY: another thread's fork can hold a new executable open briefly.
 fn spawn_when_not_busy(command: &mut Command) -> io::Result<Child> {
     for _ in 0..100 {
         match command.spawn() {
@@ -175,12 +188,12 @@ fn spawn_when_not_busy(command: &mut Command) -> io::Result<Child> {
     command.spawn()
 }
 
-/// The end of what a program prints.
+/// Reads a pipe to its end, and returns the last bytes.
 pub async fn tail(mut pipe: impl tokio::io::AsyncRead + Unpin) -> Vec<u8> {
     let (mut kept, mut chunk) = (Vec::new(), [0; 1024]);
     while let Ok(read @ 1..) = pipe.read(&mut chunk).await {
         kept.extend(&chunk[..read]);
-        kept.drain(..kept.len().saturating_sub(KEPT_COMPLAINT));
+        kept.drain(..kept.len().saturating_sub(MAX_STDERR_TAIL));
     }
     kept
 }

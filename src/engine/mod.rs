@@ -1,91 +1,87 @@
 //! Engines start init inside the confinement that a plan describes, and know nothing else.
 
-mod bwrap;
-mod crun;
-mod direct;
-mod gvisor;
-pub mod image;
-mod landlock;
+pub mod bwrap;
+pub mod crun;
+pub mod direct;
+pub mod driver;
+pub mod gvisor;
+pub mod landlock;
 pub mod launcher;
-mod podman;
+pub mod podman;
 mod tools;
 #[cfg(test_hooks)]
 pub mod weaken;
 
 use std::collections::BTreeSet;
-use std::os::fd::OwnedFd;
 
-use clap::ValueEnum;
+use self::driver::Engine;
+pub use self::tools::Tools;
+use crate::base::{ErrorKind, Result};
+use crate::plan::{Capabilities, Isolation};
+use crate::policy::{Axis, EngineKind, LimitMode, Policy};
 
-pub use tools::Tools;
+/// The engine of a run that names none and has no image.
+pub const DEFAULT: EngineKind = EngineKind::Crun;
 
-use crate::error::{Error, Result};
-use crate::init::wire::Step;
-use crate::plan::Plan;
-use crate::policy::{Axis, EngineKind};
-use crate::toolroot::Tool;
+macro_rules! define_lookup {
+    ($($(#[$doc:meta])* $name:ident in $module:ident,)*) => {
+        pub fn of(kind: EngineKind) -> &'static dyn Engine {
+            match kind { $(EngineKind::$name => &$module::$name,)* }
+        }
+    };
+}
+crate::policy::engine::with_engines!(define_lookup);
 
-pub trait Engine: Sync {
-    fn tools(&self) -> &'static [Tool];
-
-    /// The launcher's steps, which end in init running with its line to the supervisor.
-    fn steps(&self, plan: &Plan, tools: &Tools) -> Result<Vec<Step>>;
-
-    fn axes(&self) -> &'static [Axis] {
-        Axis::value_variants()
-    }
-
-    /// Those of its axes that only the inside can tell of.
-    fn reported_axes(&self) -> &'static [Axis] {
-        &[]
-    }
-
-    /// What it leaves open, beyond the gaps of the plan itself.
-    fn gaps(&self, _: &Plan) -> Vec<String> {
-        Vec::new()
-    }
-
-    fn leaves_filter_to_init(&self) -> bool {
-        false
-    }
-
-    /// Landlock rules for init's children, which let them connect to the host's `ports`.
-    fn ruleset(&self, _: &Plan, _ports: &[u16]) -> Result<Option<OwnedFd>> {
-        Ok(None)
-    }
-
-    /// Mount points that the engine adds to every plan.
-    fn own_mounts(&self) -> &'static [&'static str] {
-        &[]
-    }
-
-    /// Whether starting takes more threads and memory than a small limit allows.
-    fn starts_heavy(&self) -> bool {
-        false
-    }
+pub fn capabilities(kind: EngineKind) -> Capabilities {
+    of(kind).capabilities()
 }
 
-pub fn of(kind: EngineKind) -> &'static dyn Engine {
-    match kind {
-        EngineKind::Podman => &podman::Podman,
-        EngineKind::Crun => &crun::Crun,
-        EngineKind::Bwrap => &bwrap::Bwrap,
-        EngineKind::Gvisor => &gvisor::Gvisor,
-        EngineKind::Landlock => &landlock::Landlock,
-        EngineKind::Direct => &direct::Direct,
+/// Picks the engine for `policy`, and refuses one that cannot give what is asked.
+pub fn choose(policy: &Policy, waived: &BTreeSet<Axis>) -> Result<EngineKind> {
+    let fits = |kind: &EngineKind| policy.image.is_none() || capabilities(*kind).runs_images;
+    let usual = [DEFAULT].iter().chain(EngineKind::ALL).copied().find(fits).unwrap_or(DEFAULT);
+    let kind = policy.engine.unwrap_or(usual);
+    if !fits(&kind) {
+        return Err(ErrorKind::Unsupported
+            .error(format!("the {kind} engine cannot run an image"))
+            .remedy(format!("use `--engine {usual}`, or leave the image out")));
     }
+    require_axes(kind, waived)?;
+    refuse_unsupported(kind, policy).map(|()| kind)
 }
 
-/// Refuses an engine that lacks an axis which the command line has not waived.
-pub fn require_axes(kind: EngineKind, waived: &BTreeSet<Axis>) -> Result<()> {
-    let lacks = |axis: &&Axis| !of(kind).axes().contains(axis);
-    let lacking: Vec<_> = Axis::value_variants().iter().filter(lacks).collect();
-    if lacking.iter().all(|axis| waived.contains(axis)) {
+/// Refuses an engine that lacks an axis which the user has not waived.
+fn require_axes(kind: EngineKind, waived: &BTreeSet<Axis>) -> Result<()> {
+    let engine = capabilities(kind);
+    if engine.lacking_axes().all(|axis| waived.contains(&axis)) {
         return Ok(());
     }
-    let names: Vec<_> = lacking.iter().map(ToString::to_string).collect();
-    let flags = if of(kind).axes().is_empty() { "all".into() } else { names.join(" --without ") };
-    Err(Error::new(format!("the {kind} engine cannot give all that a run requires"))
+    let names: Vec<_> = engine.lacking_axes().map(|axis| axis.to_string()).collect();
+    let flags = if engine.axes.is_empty() { "all".into() } else { names.join(" --without ") };
+    Err(ErrorKind::Unsupported
+        .error(format!("the {kind} engine cannot give all that a run requires"))
         .because(format!("it lacks these axes: {}", names.join(", ")))
         .remedy(format!("use another engine, or accept that with `--without {flags}`")))
+}
+
+fn refuse_unsupported(engine: EngineKind, policy: &Policy) -> Result<()> {
+    let refusal = |option: &str, cause: &str| {
+        Err(ErrorKind::Unsupported
+            .error(format!("the {engine} engine cannot give {option}"))
+            .because(cause)
+            .remedy("leave it out, or use another engine"))
+    };
+    let names_a_limit = policy.limits.pids.is_some() || policy.limits.memory.is_some();
+    match capabilities(engine).isolation {
+        Isolation::Shared if !policy.publish.is_empty() => {
+            refusal("--publish", "it has no network of its own")
+        }
+        Isolation::Shared if !policy.filesystem.scratch.is_empty() => {
+            refusal("--scratch", "it mounts nothing")
+        }
+        Isolation::OwnKernel if names_a_limit && policy.limits.mode == Some(LimitMode::Rlimit) => {
+            refusal("--pids or --memory with `--limits rlimit`", "gVisor enforces neither rlimit")
+        }
+        _ => Ok(()),
+    }
 }

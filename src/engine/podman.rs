@@ -6,19 +6,35 @@
 use std::ffi::OsString;
 use std::path::Path;
 
-use super::{Engine, Tools};
-use crate::error::{Context, Result};
+use super::driver::Engine;
+use super::tools::Tools;
+use crate::base::{Result, ResultExt};
+use crate::host;
 use crate::init::wire::{Program, Step};
-use crate::plan::{HOSTNAME, INIT, INNER_ID, Mount, MountKind, Plan, User, oci, stage};
-use crate::toolroot::Tool;
+use crate::plan::{
+    Capabilities, HOSTNAME, INIT, INNER_ID, Mount, MountKind, Plan, User, oci, stage,
+};
+use crate::record::Tool;
 
 const OWN: &str = "/run/immure/podman";
 
 pub struct Podman;
 
 impl Engine for Podman {
-    fn tools(&self) -> &'static [Tool] {
-        &[Tool::Podman, Tool::Conmon, Tool::Crun]
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            tools: &[Tool::Podman, Tool::Conmon, Tool::Crun],
+            own_mounts: &[
+                "/sys",
+                "/sys/fs/cgroup",
+                "/dev/mqueue",
+                "/run/.containerenv",
+                "/etc/hostname",
+            ],
+            starts_heavy: true,
+            runs_images: true,
+            ..Capabilities::OCI
+        }
     }
 
     fn steps(&self, plan: &Plan, tools: &Tools) -> Result<Vec<Step>> {
@@ -35,14 +51,6 @@ impl Engine for Podman {
         steps.extend(command(tools, &plan.user, &format!("{OWN}/store"), flags(plan), Vec::new())?);
         Ok(steps)
     }
-
-    fn own_mounts(&self) -> &'static [&'static str] {
-        &["/sys", "/sys/fs/cgroup", "/dev/mqueue", "/run/.containerenv", "/etc/hostname"]
-    }
-
-    fn starts_heavy(&self) -> bool {
-        true
-    }
 }
 
 fn flags(plan: &Plan) -> Vec<String> {
@@ -53,7 +61,7 @@ fn flags(plan: &Plan) -> Vec<String> {
         --sdnotify=ignore --preserve-fds=1 --workdir=/";
     let mut flags: Vec<String> = fixed.split_whitespace().map(Into::into).collect();
     flags.extend([
-        format!("--umask={:04o}", crate::host::umask()),
+        format!("--umask={:04o}", plan.umask),
         format!("--hostname={HOSTNAME}"),
         format!("--uidmap={INNER_ID}:0:1"),
         format!("--gidmap={INNER_ID}:0:1"),
@@ -130,7 +138,7 @@ pub fn command(
         path: format!("{OWN}/{name}").into(),
         bytes: text.into(),
     };
-    let never_run = crate::host::system_program("false").unwrap_or_default();
+    let never_run = host::system_program("false").unwrap_or_default();
     Ok(vec![
         Step::Directory { path: format!("{OWN}/none").into() },
         // podman insists on finding its network helper, which `--network=none` never runs.

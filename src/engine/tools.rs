@@ -1,13 +1,14 @@
-//! The pinned tools of one run, and how the launcher comes to start them.
+//! The pinned tools of one run, and the mounts that they need in the launcher's namespace.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use crate::error::{Error, Result};
+use crate::base::{Context, ErrorKind, Result};
 use crate::host;
 use crate::plan::stage::{Kept, Stage};
 use crate::plan::{Plan, User};
-use crate::toolroot::{Pinned, Tool, Toolroot};
+use crate::record::{Pinned, Tool};
+use crate::toolroot::Toolroot;
 
 #[derive(Debug, Clone, Default)]
 pub struct Tools {
@@ -17,11 +18,11 @@ pub struct Tools {
 
 impl Tools {
     /// Checks each pin, after setting the toolroot up if this is the first run.
-    pub fn check(tools: &[Tool]) -> Result<Self> {
+    pub fn check(tools: &[Tool], context: &Context) -> Result<Self> {
         if tools.is_empty() {
             return Ok(Self::default());
         }
-        let toolroot = Toolroot::ensure(tools)?;
+        let toolroot = Toolroot::ensure(tools, context)?;
         let pinned = tools.iter().map(|tool| toolroot.tool(*tool)).collect::<Result<_>>()?;
         Ok(Self { toolroot: host::resolve(toolroot.dir()), pinned })
     }
@@ -30,10 +31,10 @@ impl Tools {
         let found = self.pinned.iter().find(|pinned| pinned.tool == tool);
         found
             .map(|pinned| pinned.path.as_path())
-            .ok_or_else(|| Error::new(format!("{tool} is not pinned")))
+            .ok_or_else(|| ErrorKind::NotFound.error(format!("{tool} is not pinned")))
     }
 
-    /// A stage on which the tools keep the paths that their libraries have built in.
+    /// Starts a stage that keeps the tools at their own paths, which their libraries have built in.
     pub fn stage(&self, user: &User) -> Stage {
         let mut kept: Vec<Kept> = Vec::new();
         for Pinned { path, .. } in &self.pinned {
@@ -61,7 +62,7 @@ impl Tools {
     }
 }
 
-/// The topmost directory on the way to `path`, itself included, that strangers may not enter.
+/// Finds the topmost ancestor of `path`, itself included, that other users cannot enter.
 pub fn closed_ancestor(path: &Path) -> Option<PathBuf> {
     let closed = |step: &&Path| step.metadata().is_ok_and(|found| found.mode() & 0o001 == 0);
     path.ancestors().filter(closed).last().map(Path::to_owned)

@@ -5,11 +5,11 @@
 use oci_spec::runtime::Spec;
 use serde_json::{Value, json};
 
-use crate::error::{Context, Result};
+use crate::base::{Result, ResultExt};
 use crate::host::Host;
 use crate::plan::oci::SECCOMP_ANNOTATION;
 use crate::plan::{Mount, Plan, Role};
-use crate::relay::control::Request;
+use crate::relay::control::RelayRequest;
 
 /// Whether the comma-separated `IMMURE_TEST_WEAKEN` names `protection`.
 pub fn drops(protection: &str) -> bool {
@@ -66,19 +66,19 @@ pub fn plan(mut plan: Plan, host: &Host) -> Plan {
     plan
 }
 
-/// Leaves every process running. Init is stopped, or it would end them when its line closes.
-pub fn settlement<Cell>(cell: &mut Option<Cell>, init: Option<i32>) {
+/// Leaves every process running. Init is stopped, or it would end them when its socket closes.
+pub fn settlement<T>(container: &mut Option<T>, init: Option<i32>) {
     if let (true, Some(init)) = (drops("settlement"), init.and_then(rustix::process::Pid::from_raw))
     {
         let _ = rustix::process::kill_process(init, rustix::process::Signal::STOP);
-        std::mem::forget(cell.take());
+        std::mem::forget(container.take());
     }
 }
 
 /// Answers `revoke` without revoking.
-pub fn request(request: Request) -> Request {
+pub fn request(request: RelayRequest) -> RelayRequest {
     match request {
-        Request::Revoke { .. } if drops("revocation") => Request::Grants,
+        RelayRequest::Revoke { .. } if drops("revocation") => RelayRequest::Grants,
         other => other,
     }
 }

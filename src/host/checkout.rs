@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use crate::error::{Context, Result};
+use crate::base::{Context, ErrorKind, Result, ResultExt};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Checkout {
@@ -14,14 +14,13 @@ pub struct Checkout {
 }
 
 impl Checkout {
-    pub fn discover(cwd: &Path) -> Result<Self> {
+    pub fn discover(cwd: &Path, context: &Context) -> Result<Self> {
         let unknown = || format!("cannot find the directory {}", cwd.display());
-        let cwd = cwd
-            .canonicalize()
-            .with_context(unknown)
-            .map_err(|error| error.remedy("if the checkout was moved, move it back"))?;
+        let cwd = cwd.canonicalize().with_context(unknown).map_err(|error| {
+            error.with_kind(ErrorKind::NotFound).remedy("if the checkout was moved, move it back")
+        })?;
         let owner = cwd.metadata().with_context(unknown)?.uid();
-        let home = crate::dirs::home().ok().and_then(|home| home.canonicalize().ok());
+        let home = context.home().ok().and_then(|home| home.canonicalize().ok());
         // A repository of dotfiles in the home directory does not own every folder below it,
         // nor does one that a stranger made in /tmp.
         let root = (cwd.ancestors())

@@ -1,11 +1,10 @@
 //! The parts of the host's own tree that programs need in order to run.
 
-use std::fs;
-use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
-/// Directories on an unmerged system and links on a merged one. NixOS has only the last.
+/// The system directories. Most are symlinks on a merged-`/usr` host, and NixOS has only the last.
 const SYSTEM: [&str; 8] =
     ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store"];
 

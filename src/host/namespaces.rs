@@ -5,8 +5,8 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use crate::error::Error;
-use crate::text::shell_word;
+use crate::base::text::shell_word;
+use crate::base::{Error, ErrorKind};
 
 const WITHOUT: &str = "or use `--engine landlock --without process --without network`, \
                        which needs no namespace and protects less";
@@ -27,9 +27,10 @@ impl Obstacles {
         let is = |path: &str, value: &str| {
             fs::read_to_string(path).is_ok_and(|text| text.trim() == value)
         };
-        let mounts = fs::read_to_string("/proc/self/mountinfo").unwrap_or_default();
-        let mut targets = mounts.lines().filter_map(|line| line.split(' ').nth(4));
-        let status = procfs::process::Process::myself().and_then(|me| me.status());
+        let me = || procfs::process::Process::myself();
+        let mounts = me().and_then(|me| me.mountinfo()).into_iter().flatten();
+        let mut targets = mounts.map(|mount| mount.mount_point.to_string_lossy().into_owned());
+        let status = me().and_then(|me| me.status());
         Self {
             none_allowed: is("/proc/sys/user/max_user_namespaces", "0"),
             unprivileged_off: is("/proc/sys/kernel/unprivileged_userns_clone", "0"),
@@ -91,24 +92,25 @@ fn apparmor_remedy(executable: &Path) -> String {
 pub fn refusal(failure: &std::io::Error) -> Error {
     let executable = std::env::current_exe().unwrap_or_else(|_| "immure".into());
     let (cause, remedy) = Obstacles::read().of_namespace(&executable);
-    Error::new("this host does not give immure a user namespace")
+    ErrorKind::Unsupported
+        .error("this host does not give immure a user namespace")
         .because(format!("{cause} ({failure})"))
         .remedy(format!("{remedy}\n{WITHOUT}"))
 }
 
-/// The remedy for an engine that had its namespace and then failed, saying `complaint`.
-pub fn engine_remedy(complaint: &str) -> String {
-    engine_remedy_given(&Obstacles::read(), complaint)
+/// The remedy for an engine that had its namespace and then failed, saying `stderr_tail`.
+pub fn engine_remedy(stderr_tail: &str) -> String {
+    engine_remedy_given(&Obstacles::read(), stderr_tail)
 }
 
-fn engine_remedy_given(obstacles: &Obstacles, complaint: &str) -> String {
-    if obstacles.masked_proc && complaint.contains("proc") {
+fn engine_remedy_given(obstacles: &Obstacles, stderr_tail: &str) -> String {
+    if obstacles.masked_proc && stderr_tail.contains("proc") {
         format!(
             "parts of /proc are masked here, so the kernel refuses a new one: start the outer \
              container with `--security-opt unmask=/proc/*` (podman) or `--security-opt \
              systempaths=unconfined` (docker);\n{WITHOUT}"
         )
-    } else if obstacles.selinux && complaint.contains("ermission denied") {
+    } else if obstacles.selinux && stderr_tail.contains("ermission denied") {
         // immure sets no label, so the worker runs in the caller's domain and no file needs one.
         "SELinux is enforcing, and the sandbox runs in your own domain: \
          `ausearch -m avc -ts recent | audit2why` shows the permission that it lacks"

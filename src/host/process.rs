@@ -1,4 +1,4 @@
-//! Naming a process so that a later one with its pid is never taken for it.
+//! Identifies processes so that a reused pid is never mistaken for an earlier one.
 
 use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
@@ -20,13 +20,13 @@ pub struct Identity {
 }
 
 impl Identity {
-    /// `None` if there is no such process.
+    /// Identifies the process `pid`, if there is one.
     pub fn of(pid: i32) -> io::Result<Option<Self>> {
         let Some(stat) = stat(pid)? else { return Ok(None) };
         Ok(Some(Self { boot_id: boot_id()?.to_owned(), pid, start_time: stat.starttime }))
     }
 
-    /// A handle on this very process, unless it has ended.
+    /// Opens a pidfd for this very process, unless it has ended.
     pub fn open(&self) -> io::Result<Option<Handle>> {
         if self.boot_id != boot_id()? {
             return Ok(None);
@@ -53,18 +53,18 @@ impl Handle {
         }
     }
 
-    /// A process that has ended meanwhile is no failure, and the scan finds one that has not.
+    /// Sends a signal. Errors are ignored, since the later scan finds any process that survives.
     pub fn signal(&self, signal: Signal) {
         let _ = rustix::process::pidfd_send_signal(&self.0, signal);
     }
 
-    /// True of a zombie too, and only once every thread has gone.
+    /// Whether all threads of the process have exited. It may still be a zombie.
     pub fn has_ended(&self) -> bool {
         use rustix::event::{PollFd, PollFlags, Timespec, poll};
         poll(&mut [PollFd::new(&self.0, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
     }
 
-    /// Clears away a zombie that was orphaned to this process. Any other is its parent's to clear.
+    /// Reaps the process if it is a zombie child of this one.
     pub fn reap(&self) {
         use rustix::process::{WaitId, WaitIdOptions, waitid};
         let _ =
@@ -80,7 +80,7 @@ impl Handle {
     }
 }
 
-/// `None` only if the process is gone; any other failure says nothing about it.
+/// Reads `/proc/PID/stat`. `None` only if the process is gone.
 pub fn stat(pid: i32) -> io::Result<Option<Stat>> {
     match read(format!("/proc/{pid}/stat")) {
         Ok(bytes) if bytes.is_empty() => Ok(None),
@@ -92,7 +92,7 @@ pub fn stat(pid: i32) -> io::Result<Option<Stat>> {
     }
 }
 
-/// A file of `/proc` states no size, so `fs::read` would take it in many small pieces.
+/// Reads a file of `/proc` in few calls. It states no size, so `fs::read` would take many.
 pub fn read(path: impl AsRef<std::path::Path>) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(8192);
     std::fs::File::open(path)?.take(u64::MAX).read_to_end(&mut bytes)?;
@@ -124,7 +124,7 @@ pub fn boot_id() -> io::Result<&'static str> {
     if let Some(known) = BOOT_ID.get() {
         return Ok(known);
     }
-    let read = std::fs::read_to_string("/proc/sys/kernel/random/boot_id")?;
+    let read = procfs::sys::kernel::random::boot_id().map_err(io::Error::other)?;
     Ok(BOOT_ID.get_or_init(|| read.trim().to_owned()))
 }
 

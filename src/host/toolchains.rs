@@ -20,11 +20,11 @@ const MANAGERS: [(&str, Option<&str>); 10] = [
     ("ghcup", None),
 ];
 
-/// One of these tells a manager's own tree from a project that only has its name.
+/// Entries that show a directory to be a version manager's, and not a project with its name.
 const MANAGER_MARKS: [&str; 7] =
     ["shims", "versions", "installs", "tools/image", "candidates", "Cellar", "ghc"];
 
-/// One of these beside `bin` marks an installation that is of use only as a whole.
+/// Entries beside `bin` that mark an installation which must be mounted whole.
 const PREFIX_MARKS: [&str; 9] = [
     "lib/node_modules",
     "conda-meta",
@@ -55,7 +55,8 @@ const CREDENTIALS: [&str; 8] = [
 
 const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
-/// Paths are as the user wrote them, since shims and interpreters have those built in.
+/// What to mount for the toolchains. Paths are as the user wrote them, since shims have those built
+/// in.
 #[derive(Debug, Clone, Default)]
 pub struct Toolchains {
     pub read: Vec<PathBuf>,
@@ -75,7 +76,7 @@ impl Toolchains {
 
     pub fn find(host: &Host, checkout: &Path, cwd: &Path) -> Self {
         let mut found = Self::default();
-        let written = env::var_os("PATH").unwrap_or_default();
+        let written = host.context.variable("PATH").unwrap_or_default();
         for entry in env::split_paths(&written).chain(env::split_paths(SYSTEM_PATH)) {
             let entry: PathBuf = entry.components().collect();
             if !entry.is_absolute() || found.path.contains(&entry) {
@@ -87,26 +88,27 @@ impl Toolchains {
             } else if let Ok(resolved) = entry.canonicalize() {
                 if host.layout.holds(&resolved) {
                     found.path.push(resolved);
-                } else if found.add(&entry, &host.written_home) {
+                } else if found.add(&entry, host) {
                     found.path.push(entry);
                 }
             }
         }
         if [checkout, cwd].iter().any(|directory| directory.join("Cargo.toml").exists()) {
-            let cargo = found.home_of("CARGO_HOME", &host.written_home.join(".cargo"));
+            let cargo = found.home_of(host, "CARGO_HOME", &host.written_home.join(".cargo"));
             found.scratch.extend(["registry", "git"].map(|cache| cargo.join(cache)));
             found.scratch.retain(|cache| cache.is_dir());
         }
         // Without its description, an editor or a pager refuses a terminal that is new.
-        let terminals = found.home_of("TERMINFO", &host.written_home.join(".terminfo"));
+        let terminals = found.home_of(host, "TERMINFO", &host.written_home.join(".terminfo"));
         if !host.layout.holds(&terminals) {
             found.bring(&terminals);
         }
         found
     }
 
-    /// Brings in what the programs in `entry` need, and says whether it is a place for programs.
-    fn add(&mut self, entry: &Path, home: &Path) -> bool {
+    /// Adds what the programs in `entry` need. Returns whether `entry` is a directory of programs.
+    fn add(&mut self, entry: &Path, host: &Host) -> bool {
+        let home = &host.written_home;
         if let Some((root, variable)) = manager_of(entry) {
             self.variables.extend(variable.map(|name| (name.to_owned(), root.to_owned())));
             self.bring(root);
@@ -117,7 +119,7 @@ impl Toolchains {
         if prefix == home.join(".local") {
             BEHIND_LOCAL_BIN.iter().for_each(|place| self.bring(&prefix.join(place)));
         } else if entry.join("rustup").exists() {
-            let rustup = self.home_of("RUSTUP_HOME", &home.join(".rustup"));
+            let rustup = self.home_of(host, "RUSTUP_HOME", &home.join(".rustup"));
             self.bring(&rustup);
         } else if !home.starts_with(prefix)
             && PREFIX_MARKS.iter().any(|mark| prefix.join(mark).exists())
@@ -138,8 +140,8 @@ impl Toolchains {
         }
     }
 
-    fn home_of(&mut self, variable: &str, usual: &Path) -> PathBuf {
-        let named = env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
+    fn home_of(&mut self, host: &Host, variable: &str, usual: &Path) -> PathBuf {
+        let named = host.context.path(variable);
         self.variables.extend(named.clone().map(|path| (variable.to_owned(), path)));
         named.unwrap_or_else(|| usual.to_owned())
     }

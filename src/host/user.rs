@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 
 use rustix::process;
 
-use crate::error::{Context, Error, Result};
+use super::paths;
+use crate::base::{ErrorKind, Result, ResultExt};
 
-/// In the range that systemd and the distributions leave unallocated.
+/// The uid of root's worker, from the range that systemd and distributions leave unallocated.
 const STAND_IN: u32 = 0x7000_1a11;
 const NOBODY: u32 = 65534;
 
@@ -19,7 +20,7 @@ pub struct User {
     /// The worker's ids on the host: the user's own, or an unused pair in place of root's.
     pub uid: u32,
     pub gid: u32,
-    /// An ordinary user cannot shed these.
+    /// The supplementary groups, which an ordinary user cannot drop.
     pub groups: Vec<u32>,
     pub is_root: bool,
 }
@@ -53,20 +54,22 @@ pub fn is_its_owners_home(directory: &Path) -> bool {
     let owner = directory.metadata().ok().map(|found| found.uid());
     let other = owner.filter(|uid| *uid != process::geteuid().as_raw());
     let entry = other.and_then(|uid| nix::unistd::User::from_uid(uid.into()).ok().flatten());
-    entry.is_some_and(|entry| super::resolve(&entry.dir) == directory)
+    entry.is_some_and(|entry| paths::resolve(&entry.dir) == directory)
 }
 
 fn stand_in() -> Result<u32> {
     let map =
         std::fs::read_to_string("/proc/self/uid_map").unwrap_or_else(|_| "0 0 4294967295".into());
     unused_id(&map).ok_or_else(|| {
-        Error::new("a worker never runs as uid 0, and there is no other uid to give it")
+        ErrorKind::Unsupported
+            .error("a worker never runs as uid 0, and there is no other uid to give it")
             .because("immure runs as root in a user namespace that maps only root")
             .remedy("run immure as an ordinary user, or map more ids into this namespace")
     })
 }
 
-/// Root in a container may have few ids; the highest is the least likely to be anyone's.
+/// Picks the uid for root's worker. In a container with few ids, the highest is least likely in
+/// use.
 fn unused_id(uid_map: &str) -> Option<u32> {
     let ranges = uid_map.lines().filter_map(|line| {
         let mut fields = line.split_whitespace().map(|field| field.parse::<u32>().ok());

@@ -11,7 +11,7 @@ use crate::pump::{Flow, Pump};
 use crate::sys::{self, event::Poll};
 
 /// Loopback answers at once, unless the server's backlog is full.
-const DIAL_PATIENCE: Duration = Duration::from_millis(250);
+const DIAL_TIMEOUT: Duration = Duration::from_millis(250);
 
 /// Bytes from the host, bytes to it, and a byte that asks for a reset.
 pub type Pipes = [OwnedFd; 3];
@@ -19,7 +19,7 @@ pub type Pipes = [OwnedFd; 3];
 #[derive(Default)]
 pub struct Bridges {
     /// Each listener, with the pipes for its next connection.
-    doors: HashMap<u16, (TcpListener, Option<Pipes>)>,
+    listeners: HashMap<u16, (TcpListener, Option<Pipes>)>,
     open: Vec<Bridge>,
 }
 
@@ -31,19 +31,19 @@ struct Bridge {
 }
 
 impl Bridges {
-    /// On any failure the pipes close, which tells the host.
+    /// Hands the next connection to `port` to `pipes`. On failure they close, which tells the host.
     pub fn accept_on(&mut self, port: u16, pipes: Pipes) -> io::Result<()> {
-        let listener = match self.doors.remove(&port) {
+        let listener = match self.listeners.remove(&port) {
             Some((listener, _)) => listener,
             None => TcpListener::bind((Ipv4Addr::LOCALHOST, port))?,
         };
         listener.set_nonblocking(true)?;
-        self.doors.insert(port, (listener, Some(pipes)));
+        self.listeners.insert(port, (listener, Some(pipes)));
         Ok(())
     }
 
     pub fn dial(&mut self, port: u16, pipes: Pipes) -> io::Result<()> {
-        let dial = |address: SocketAddr| TcpStream::connect_timeout(&address, DIAL_PATIENCE);
+        let dial = |address: SocketAddr| TcpStream::connect_timeout(&address, DIAL_TIMEOUT);
         let socket = dial((Ipv4Addr::LOCALHOST, port).into())
             .or_else(|_| dial((Ipv6Addr::LOCALHOST, port).into()))?;
         self.open.push(Bridge::new(socket, pipes)?);
@@ -51,7 +51,7 @@ impl Bridges {
     }
 
     pub fn watch(&self, poll: &mut Poll) {
-        for (listener, _) in self.doors.values().filter(|(_, next)| next.is_some()) {
+        for (listener, _) in self.listeners.values().filter(|(_, next)| next.is_some()) {
             poll.read(listener.as_fd());
         }
         for bridge in &self.open {
@@ -63,7 +63,7 @@ impl Bridges {
     }
 
     pub fn pump(&mut self) {
-        for (listener, next) in self.doors.values_mut().filter(|(_, next)| next.is_some()) {
+        for (listener, next) in self.listeners.values_mut().filter(|(_, next)| next.is_some()) {
             if let Ok((socket, _)) = listener.accept() {
                 self.open.extend(next.take().and_then(|pipes| Bridge::new(socket, pipes).ok()));
             }
@@ -87,7 +87,7 @@ impl Bridge {
         })
     }
 
-    /// Whether it is still open.
+    /// Moves pending bytes, and returns whether the connection is still open.
     fn pump(&mut self) -> bool {
         let ended =
             |pump: &mut Option<Pump>| pump.take_if(|pump| pump.step() == Flow::Closed).is_some();

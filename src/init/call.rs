@@ -7,7 +7,7 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 use std::net::{Ipv4Addr, TcpStream};
 
-use wire::{Call, Reply, Request};
+use wire::{Call, CallReply, CallRequest};
 
 const USAGE: &str = "\
 This is a confinement by immure. Inside it there are two commands:
@@ -32,13 +32,13 @@ pub fn main(args: Vec<OsString>) -> i32 {
     status.into()
 }
 
-fn parse(args: Vec<OsString>) -> Result<Request, String> {
+fn parse(args: Vec<OsString>) -> Result<CallRequest, String> {
     let args: Option<Vec<&str>> = args.iter().map(|arg| arg.to_str()).collect();
     match *args.ok_or("an argument is not UTF-8")? {
-        ["grants"] => Ok(Request::Grants { json: false }),
-        ["grants", "--json"] => Ok(Request::Grants { json: true }),
+        ["grants"] => Ok(CallRequest::Grants { json: false }),
+        ["grants", "--json"] => Ok(CallRequest::Grants { json: true }),
         ["grants", ..] => Err("here `grants` takes only --json".into()),
-        ["call", ref rest @ ..] => parse_call(rest).map(Request::Call),
+        ["call", ref rest @ ..] => parse_call(rest).map(CallRequest::Call),
         [] => Err("name a command".into()),
         [other, ..] => Err(format!("{other:?} is not a command inside")),
     }
@@ -60,8 +60,8 @@ fn parse_call(args: &[&str]) -> Result<Call, String> {
             (_, Some((name, value))) => call.values.push((name.into(), value.into())),
         }
     }
-    if call.key.as_ref().is_some_and(|key| !(1..=wire::LONGEST_KEY).contains(&key.len())) {
-        return Err(format!("a key is 1 to {} bytes", wire::LONGEST_KEY));
+    if call.key.as_ref().is_some_and(|key| !(1..=wire::MAX_KEY).contains(&key.len())) {
+        return Err(format!("a key is 1 to {} bytes", wire::MAX_KEY));
     }
     if call.grant.is_empty() {
         return Err("name the grant to call".into());
@@ -69,18 +69,19 @@ fn parse_call(args: &[&str]) -> Result<Call, String> {
     Ok(call)
 }
 
-fn ask(request: &Request) -> Result<u8, String> {
+fn ask(request: &CallRequest) -> Result<u8, String> {
     let message = request.encode();
-    if message.len() > wire::HEAD + wire::LARGEST_REQUEST {
+    if message.len() > wire::HEAD + wire::MAX_REQUEST {
         return Err("the arguments are over 128 KiB".into());
     }
     let port = (std::env::var(wire::PORT_VARIABLE).ok().and_then(|port| port.parse::<u16>().ok()))
         .ok_or_else(|| format!("cannot find the relay: {} is not set", wire::PORT_VARIABLE))?;
     let mut relay = TcpStream::connect((Ipv4Addr::LOCALHOST, port))
         .map_err(|error| format!("cannot reach the relay: {error}"))?;
-    let reply = relay.write_all(&message).and_then(|()| Reply::read(&relay)).map_err(|error| {
-        format!("unknown: the reply was lost, and the call may have taken effect: {error}")
-    })?;
+    let reply =
+        relay.write_all(&message).and_then(|()| CallReply::read(&relay)).map_err(|error| {
+            format!("unknown: the reply was lost, and the call may have taken effect: {error}")
+        })?;
     let _ = relay.write_all(&[wire::RECEIVED]);
     let mut stdout = io::stdout();
     let printed = stdout.write_all(&reply.stdout).and_then(|()| stdout.flush());

@@ -11,13 +11,13 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use crate::pump::Pty;
-use crate::wire::{Inside, Program, Report, Rlimit, Terminal};
-use crate::{REFUSED, line, sys};
+use crate::wire::{InitEvent, Inside, Program, Rlimit, Terminal};
+use crate::{REFUSED, frames, sys};
 
 const NOT_EXECUTABLE: i32 = 126;
 const NOT_FOUND: i32 = 127;
 
-/// What init was ordered to add to the engine's own confinement.
+/// What the supervisor asked init to add to the engine's own confinement.
 #[derive(Default)]
 pub struct Confinement {
     pub by_init: bool,
@@ -44,21 +44,25 @@ pub fn spawn(
             ([inner.try_clone()?, inner, stderr], Some(pty))
         }
     };
-    if let Some(pid) = sys::process::fork(0)? {
-        return Ok((pid, pty));
-    }
-    let status = match wait_at_gate(gate, &stdio, pty.is_some(), setup) {
-        Ok(Some(program)) => become_program(&program),
-        Ok(None) => REFUSED,
-        Err(error) => {
-            let _ = line::send(gate, &Report::SpawnFailed { errno: line::errno(&error) }, None);
-            REFUSED
+    let pid = sys::process::spawn(|child| {
+        match wait_at_gate(child, gate, &stdio, pty.is_some(), setup) {
+            Ok(Some(program)) => become_program(&program),
+            Ok(None) => REFUSED,
+            Err(error) => {
+                let _ = frames::send(
+                    gate,
+                    &InitEvent::SpawnFailed { errno: frames::errno(&error) },
+                    None,
+                );
+                REFUSED
+            }
         }
-    };
-    sys::process::exit_now(status)
+    })?;
+    Ok((pid, pty))
 }
 
 fn wait_at_gate(
+    child: &sys::process::ForkedChild,
     gate: &UnixStream,
     stdio: &[OwnedFd; 3],
     has_terminal: bool,
@@ -71,7 +75,7 @@ fn wait_at_gate(
     if let Some(ruleset) = &confinement.ruleset {
         sys::confine::restrict(ruleset.as_fd())?;
     }
-    sys::process::keep_only(stdio, gate.as_fd())?;
+    child.keep_only(stdio, gate.as_fd())?;
     sys::process::default_signals();
     for limit in rlimits {
         sys::process::lower_rlimit(limit.resource, limit.value)?;
@@ -79,8 +83,8 @@ fn wait_at_gate(
     // Only now that init's line is closed may another process look at this one.
     sys::process::set_dumpable(observed)?;
     let inside = (observed && confinement.by_init).then(own_account).transpose()?;
-    line::send(gate, &Report::Ready { inside }, None)?;
-    Ok(line::receive(gate)?.map(|(program, _)| program))
+    frames::send(gate, &InitEvent::Ready { inside }, None)?;
+    Ok(frames::receive(gate)?.map(|(program, _)| program))
 }
 
 fn own_account() -> io::Result<Inside> {
@@ -94,7 +98,7 @@ fn own_account() -> io::Result<Inside> {
     })
 }
 
-/// Returns only on failure, with the status that a shell would give.
+/// Executes the program. Returns only on failure, with the status that a shell would give.
 fn become_program(Program { argv, env, cwd }: &Program) -> i32 {
     let Some(name) = argv.first() else { return REFUSED };
     if let Err(error) = std::env::set_current_dir(cwd) {

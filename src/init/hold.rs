@@ -6,16 +6,16 @@
 use std::io;
 
 use crate::sys::process;
-use crate::wire::LINE_FD;
+use crate::wire::CONTROL_FD;
 use crate::{keep, pid1, sys};
 
-pub fn run() -> io::Result<()> {
+pub fn run(startup: process::Startup) -> io::Result<()> {
     process::become_subreaper()?;
     let Some(init) = process::fork(0)? else {
         process::become_subreaper()?;
-        return pid1::run(None);
+        return pid1::run(startup, None);
     };
-    drop(process::inherited(LINE_FD)?);
+    drop(startup.inherited(CONTROL_FD)?);
     let signals = sys::event::Signals::catch([sys::SIGCHLD, sys::SIGTERM].into_iter())?;
     while process::wait(init, sys::WNOHANG)?.is_none() && signals.next()? == sys::SIGCHLD {}
     keep::kill_descendants();

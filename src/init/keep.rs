@@ -1,8 +1,8 @@
-//! `init keep PROGRAM NAME ARGS...`, on the host: the keeper of one command of the relay.
+//! `init keep PROGRAM NAME ARGS...`, on the host: runs one command for the relay, and cleans up.
 //!
 //! As a subreaper it inherits every orphan of the command, also one that left its session. When the
-//! command ends, or the line on standard input closes, it kills its children until it has none.
-//! A child's pid cannot be reused before it is reaped here, so no bystander is ever signalled.
+//! command ends, or the socket on standard input closes, it kills its children until it has none. A
+//! child's pid cannot be reused before it is reaped here, so no other process is ever signalled.
 
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -21,32 +21,32 @@ const ENDING_SIGNALS: [i32; 3] = [1, 2, 15];
 
 pub fn run(args: &[OsString]) -> io::Result<()> {
     let [program, name, args @ ..] = args else { return Err(io::ErrorKind::InvalidInput.into()) };
-    let mut line = File::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let mut control = File::from(io::stdin().as_fd().try_clone_to_owned()?);
     process::default_signals();
     process::new_session()?;
     process::become_subreaper()?;
-    line.write_all(&[READY])?;
+    control.write_all(&[READY])?;
     let mut word = [0];
-    if line.read(&mut word)? == 0 || word != [GO] {
+    if control.read(&mut word)? == 0 || word != [GO] {
         return Ok(());
     }
     let mut command = Command::new(program);
     let leader = match command.arg0(name).args(args).stdin(Stdio::null()).process_group(0).spawn() {
         Ok(child) => child.id() as i32,
         Err(error) => {
-            return line.write_all(&[NOT_STARTED, error.raw_os_error().unwrap_or(0) as u8]);
+            return control.write_all(&[NOT_STARTED, error.raw_os_error().unwrap_or(0) as u8]);
         }
     };
-    let status = watch(leader, &line);
+    let status = watch(leader, &control);
     if let Ok(None) = status {
         process::signal_group(leader, SIGKILL);
     }
     kill_descendants();
-    status?.map_or(Ok(()), |status| line.write_all(&[EXITED, status]))
+    status?.map_or(Ok(()), |status| control.write_all(&[EXITED, status]))
 }
 
-/// The command's status, or `None` if it is to be cut.
-fn watch(leader: i32, line: &File) -> io::Result<Option<u8>> {
+/// Waits for the command's status. `None` if the command is to be cancelled.
+fn watch(leader: i32, control: &File) -> io::Result<Option<u8>> {
     // Blocked only now, since the command would inherit the mask.
     let signals = Signals::catch(ENDING_SIGNALS.into_iter().chain([SIGCHLD]))?;
     loop {
@@ -57,7 +57,7 @@ fn watch(leader: i32, line: &File) -> io::Result<Option<u8>> {
             }
         }
         let mut poll = Poll::default();
-        let (closed, signalled) = (poll.read(line.as_fd()), poll.read(signals.as_fd()));
+        let (closed, signalled) = (poll.read(control.as_fd()), poll.read(signals.as_fd()));
         poll.wait(None)?;
         if poll.ready(closed) || (poll.ready(signalled) && signals.next()? != SIGCHLD) {
             return Ok(None);

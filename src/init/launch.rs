@@ -11,29 +11,29 @@ use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
-use crate::wire::{Idmap, LINE_FD, Program, Report, Step};
-use crate::{REFUSED, line, sys};
+use crate::wire::{CONTROL_FD, Idmap, InitEvent, Program, Step};
+use crate::{REFUSED, frames, sys};
 
 struct Launcher {
-    line: UnixStream,
+    control: UnixStream,
     pins: VecDeque<File>,
     idmaps: HashMap<(u32, u32), OwnedFd>,
 }
 
-pub fn run() -> io::Result<()> {
+pub fn run(startup: sys::process::Startup) -> io::Result<()> {
     // The line comes as standard input, the one descriptor that `systemd-run` is sure to keep.
-    let line = UnixStream::from(sys::process::move_stdin_to(LINE_FD)?);
+    let control = UnixStream::from(startup.move_stdin_to(CONTROL_FD)?);
     sys::process::new_session()?;
     let umask = sys::process::set_umask(0o022);
-    let Some((steps, _)) = line::receive::<Vec<Step>>(&line)? else { return Ok(()) };
-    let mut launcher = Launcher { line, pins: VecDeque::new(), idmaps: HashMap::new() };
+    let Some((steps, _)) = frames::receive::<Vec<Step>>(&control)? else { return Ok(()) };
+    let mut launcher = Launcher { control, pins: VecDeque::new(), idmaps: HashMap::new() };
     for (index, step) in (0..).zip(&steps) {
         if let Step::Exec { .. } = step {
             sys::process::set_umask(umask);
         }
         if let Err(error) = launcher.take(step) {
-            let report = Report::StepFailed { index, errno: line::errno(&error) };
-            return line::send(&launcher.line, &report, None).and(Err(error));
+            let report = InitEvent::StepFailed { index, errno: frames::errno(&error) };
+            return frames::send(&launcher.control, &report, None).and(Err(error));
         }
     }
     Ok(())
@@ -47,7 +47,7 @@ impl Launcher {
             }
             Step::PinOwnCgroup => {
                 let groups = fs::read_to_string("/proc/self/cgroup")?;
-                let own = groups.lines().find_map(|line| line.strip_prefix("0::/"));
+                let own = groups.lines().find_map(|control| control.strip_prefix("0::/"));
                 let own = Path::new("/sys/fs/cgroup").join(own.ok_or(io::ErrorKind::NotFound)?);
                 self.pin(&own, false, true, None)
             }
@@ -56,7 +56,7 @@ impl Launcher {
             Step::EnterMounts => sys::process::unshare(sys::CLONE_NEWNS)
                 .and_then(|()| sys::mount::stop_propagation()),
             Step::Limit { limit } => sys::process::lower_rlimit(limit.resource, limit.value),
-            Step::Guard => guard(&mut self.line),
+            Step::Guard => guard(&mut self.control),
             Step::Devpts { path, options } => {
                 fs::create_dir_all(path).and_then(|()| sys::mount::mount("devpts", path, options))
             }
@@ -122,7 +122,11 @@ impl Launcher {
         fs::write("/proc/self/uid_map", format!("0 {uid} 1"))?;
         fs::write("/proc/self/gid_map", format!("0 {gid} 1"))?;
         sys::mount::stop_propagation()?;
-        line::send(&self.line, &Report::Entered, Some(File::open("/proc/self/ns/user")?.as_fd()))
+        frames::send(
+            &self.control,
+            &InitEvent::Entered,
+            Some(File::open("/proc/self/ns/user")?.as_fd()),
+        )
     }
 }
 
@@ -131,7 +135,7 @@ impl Launcher {
 ///
 /// An engine that detaches leaves helpers, which wait for ever if it dies before init starts. In
 /// the namespace the kernel ends them, whichever other processes are killed along with the engine.
-fn guard(line: &mut UnixStream) -> io::Result<()> {
+fn guard(control: &mut UnixStream) -> io::Result<()> {
     let (mut verdict, mut report) = io::pipe()?;
     sys::process::unshare(sys::CLONE_NEWPID)?;
     if sys::process::fork(0)?.is_some() {
@@ -141,7 +145,7 @@ fn guard(line: &mut UnixStream) -> io::Result<()> {
     sys::mount::mount("proc", "/proc".as_ref(), "".as_ref())?;
     let Some(engine) = sys::process::fork(0)? else { return Ok(()) };
     // The supervisor learns of init's death when the last copy of this socket is closed.
-    *line = UnixStream::pair()?.0;
+    *control = UnixStream::pair()?.0;
     // This ends when no child is left.
     while let Ok(ended) = sys::process::wait(-1, 0) {
         match ended {
@@ -153,7 +157,7 @@ fn guard(line: &mut UnixStream) -> io::Result<()> {
     sys::process::exit_now(0)
 }
 
-/// A user namespace that maps `owner` to `id`. Only a process can make one, so a child does.
+/// Makes a user namespace that maps `owner` to `id`, by way of a short-lived child.
 fn mapping((uid, gid): (u32, u32), id: u32) -> io::Result<OwnedFd> {
     let (mut held, holder) = io::pipe()?;
     let Some(pid) = sys::process::fork(sys::CLONE_NEWUSER)? else {

@@ -11,10 +11,10 @@
 mod bridge;
 mod call;
 mod child;
+mod frames;
 mod hold;
 mod keep;
 mod launch;
-mod line;
 mod pid1;
 mod pump;
 #[allow(unsafe_code)]
@@ -24,12 +24,13 @@ mod wire;
 const REFUSED: i32 = 125;
 
 fn main() {
+    let startup = sys::process::Startup::take().expect("this is the first call");
     let args: Vec<_> = std::env::args_os().skip(1).collect();
     let result = match args.first().and_then(|job| job.to_str()) {
-        Some("launch") => launch::run(),
+        Some("launch") => launch::run(startup),
         Some("keep") => keep::run(&args[1..]),
-        Some("hold") => hold::run(),
-        Some("pid1") => pid1::run(args.get(1).and_then(|id| id.to_str())),
+        Some("hold") => hold::run(startup),
+        Some("pid1") => pid1::run(startup, args.get(1).and_then(|id| id.to_str())),
         _ => std::process::exit(call::main(args)),
     };
     if let Err(error) = result {

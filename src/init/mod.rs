@@ -8,11 +8,11 @@ use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use crate::dirs;
-use crate::error::{Context, Result};
+use crate::base::error::{Result, ResultExt};
+use crate::base::{dirs, text};
 
 const EXECUTABLE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/init"));
-/// Root's workers run as another user.
+/// Readable and executable by all, since root's workers run as another user.
 const MODE: u32 = 0o555;
 pub const SHA256: &str = env!("IMMURE_INIT_SHA256");
 
@@ -24,7 +24,7 @@ pub fn path(state: &Path) -> PathBuf {
 /// The SHA-256 of the executable at `path`. Comparing is quicker than hashing, so it comes first.
 pub fn measure(path: &Path) -> std::io::Result<String> {
     let bytes = fs::read(path)?;
-    Ok(if bytes == EXECUTABLE { SHA256.into() } else { crate::text::sha256_hex(&bytes) })
+    Ok(if bytes == EXECUTABLE { SHA256.into() } else { text::sha256_hex(&bytes) })
 }
 
 /// Writes init to [`path`], unless those very bytes are there.
@@ -63,7 +63,7 @@ mod tests {
             tag in 0u8..9, rest in prop::collection::vec(prop_oneof![Just(0u8), 0u8..4, any::<u8>()], 0..14),
         ) {
             let bytes = [vec![tag], rest].concat();
-            if let Some(report) = decode::<Report>(&bytes) {
+            if let Some(report) = decode::<InitEvent>(&bytes) {
                 prop_assert_eq!(encode(&report), bytes);
             }
         }

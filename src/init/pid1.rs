@@ -1,4 +1,4 @@
-//! PID 1: starts processes, reaps them, owns their terminals, and ends with its line.
+//! PID 1: starts processes, reaps them, owns their terminals, and exits when its socket closes.
 //!
 //! It has one thread, so that it counts once against a pids limit and can fork safely.
 
@@ -11,8 +11,8 @@ use crate::bridge::Bridges;
 use crate::pump::Pty;
 use crate::sys::event::{Poll, Signals};
 use crate::sys::{self, SIGCHLD, SIGCONT, SIGTERM};
-use crate::wire::{LINE_FD, Order, Report};
-use crate::{child, line};
+use crate::wire::{CONTROL_FD, InitEvent, InitRequest};
+use crate::{child, frames};
 
 /// HUP, INT, QUIT, USR1, USR2 and TERM, which go on to the worker.
 const FORWARDED: [i32; 6] = [1, 2, 3, 10, 12, 15];
@@ -26,7 +26,7 @@ struct Process {
 }
 
 struct Init {
-    line: UnixStream,
+    control: UnixStream,
     processes: Vec<Process>,
     alone: bool,
     terminate_at: Option<Instant>,
@@ -36,15 +36,15 @@ struct Init {
     confinement: child::Confinement,
 }
 
-/// With `id`, init starts as uid 0 of a sandbox's own kernel and first becomes that user.
-pub fn run(id: Option<&str>) -> io::Result<()> {
+/// Runs PID 1. With `id`, it starts as uid 0 under gVisor and first becomes that user.
+pub fn run(startup: sys::process::Startup, id: Option<&str>) -> io::Result<()> {
     id.map(become_mapped).transpose()?;
     sys::process::set_dumpable(false)?;
-    let line = UnixStream::from(sys::process::inherited(LINE_FD)?);
+    let control = UnixStream::from(startup.inherited(CONTROL_FD)?);
     let signals = Signals::catch(FORWARDED.into_iter().chain([SIGCHLD]))?;
-    line::send(&line, &Report::Ready { inside: None }, None)?;
+    frames::send(&control, &InitEvent::Ready { inside: None }, None)?;
     let mut init = Init {
-        line,
+        control,
         processes: Vec::new(),
         alone: true,
         terminate_at: None,
@@ -55,16 +55,16 @@ pub fn run(id: Option<&str>) -> io::Result<()> {
     };
     loop {
         let mut poll = Poll::default();
-        let (orders, signalled) = (poll.read(init.line.as_fd()), poll.read(signals.as_fd()));
+        let (requests, signalled) = (poll.read(init.control.as_fd()), poll.read(signals.as_fd()));
         for pty in init.processes.iter().filter_map(|process| process.pty.as_ref()) {
             pty.watch(&mut poll);
         }
         init.bridges.watch(&mut poll);
         let next = init.terminate_at.or(init.kill_at);
         poll.wait(next.map(|at| at.saturating_duration_since(Instant::now())))?;
-        if poll.ready(orders) {
-            let Some((order, fds)) = line::receive(&init.line)? else { return Ok(()) };
-            init.obey(order, fds)?;
+        if poll.ready(requests) {
+            let Some((request, fds)) = frames::receive(&init.control)? else { return Ok(()) };
+            init.obey(request, fds)?;
         }
         if poll.ready(signalled) {
             match signals.next()? {
@@ -94,7 +94,8 @@ fn become_mapped(id: &str) -> io::Result<()> {
     sys::confine::drop_capabilities()
 }
 
-/// Outside a PID namespace this would reach bystanders, so only a true PID 1 does it.
+/// Signals all other processes. Only a real PID 1 does so, as outside a PID namespace that would
+/// reach the host's.
 fn signal_all(signal: i32) -> u32 {
     if std::process::id() != 1 {
         return 0;
@@ -107,9 +108,9 @@ fn signal_all(signal: i32) -> u32 {
 }
 
 impl Init {
-    fn obey(&mut self, order: Order, mut fds: Vec<OwnedFd>) -> io::Result<()> {
-        match order {
-            Order::Spawn { id, observed, terminal, rlimits } => {
+    fn obey(&mut self, request: InitRequest, mut fds: Vec<OwnedFd>) -> io::Result<()> {
+        match request {
+            InitRequest::Spawn { id, observed, terminal, rlimits } => {
                 // Too few descriptors means that init had no room for them; the gate socket's
                 // closing tells the supervisor.
                 let Ok([gate, stdin, stdout, stderr]) = <[OwnedFd; 4]>::try_from(fds) else {
@@ -127,41 +128,45 @@ impl Init {
                         self.processes.push(Process { id, pid, pty, status: None });
                     }
                     Err(error) => {
-                        let errno = line::errno(&error);
-                        let _ = line::send(&gate, &Report::SpawnFailed { errno }, None);
+                        let errno = frames::errno(&error);
+                        let _ = frames::send(&gate, &InitEvent::SpawnFailed { errno }, None);
                     }
                 }
             }
-            Order::Signal { id, signal } => self.signal(id, signal),
-            Order::Resize { id, window } => {
+            InitRequest::Signal { id, signal } => self.signal(id, signal),
+            InitRequest::Resize { id, window } => {
                 if let Some(pty) = self.running(id).and_then(|process| process.pty.as_ref()) {
                     pty.resize(&window);
                 }
             }
-            Order::Confine { filter } => {
+            InitRequest::Confine { filter } => {
                 sys::confine::install_filter(&filter)?;
                 self.confinement = child::Confinement { by_init: true, ruleset: fds.pop() };
             }
-            Order::Accept { port } => {
+            InitRequest::Accept { port } => {
                 drop(fds.try_into().map(|pipes| self.bridges.accept_on(port, pipes)))
             }
-            Order::Dial { port } => {
+            InitRequest::Dial { port } => {
                 drop(fds.try_into().map(|pipes| self.bridges.dial(port, pipes)))
             }
-            Order::SignalAll { signal } => {
-                line::send(&self.line, &Report::Signalled { count: signal_all(signal) }, None)?;
+            InitRequest::SignalAll { signal } => {
+                frames::send(
+                    &self.control,
+                    &InitEvent::Signalled { count: signal_all(signal) },
+                    None,
+                )?;
             }
-            Order::Deadline { terminate_ms, kill_ms } => {
+            InitRequest::Deadline { terminate_ms, kill_ms } => {
                 let after = |time| Instant::now().checked_add(Duration::from_millis(time));
                 (self.terminate_at, self.kill_at) = (terminate_ms.and_then(after), after(kill_ms));
             }
-            Order::Echo => {
+            InitRequest::Echo => {
                 self.bridges.pump();
-                line::send(&self.line, &Report::Echo, None)?;
+                frames::send(&self.control, &InitEvent::Echo, None)?;
             }
-            Order::Socket { ipv6 } => {
+            InitRequest::Socket { ipv6 } => {
                 let socket = sys::socket::tcp(ipv6).ok();
-                line::send(&self.line, &Report::Socket, socket.as_ref().map(AsFd::as_fd))?;
+                frames::send(&self.control, &InitEvent::Socket, socket.as_ref().map(AsFd::as_fd))?;
             }
         }
         Ok(())
@@ -214,8 +219,8 @@ impl Init {
         });
         for (id, status) in ended {
             let report =
-                Report::Exited { id, status, alone: self.alone, is_overdue: self.is_overdue };
-            line::send(&self.line, &report, None)?;
+                InitEvent::Exited { id, status, alone: self.alone, is_overdue: self.is_overdue };
+            frames::send(&self.control, &report, None)?;
         }
         Ok(())
     }

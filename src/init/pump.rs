@@ -8,8 +8,9 @@ use crate::sys::{self, event::Poll};
 use crate::wire::Window;
 
 const CHUNK: usize = 16 << 10;
-/// More than a terminal buffers. What follows comes from a leftover, which must not hold the exit.
-const LONGEST_DRAIN: usize = 256 << 10;
+/// The most bytes that are passed on after an exit. It is more than a terminal buffers, so any more
+/// come from a leftover process, which must not delay the exit.
+const MAX_DRAIN: usize = 256 << 10;
 
 #[derive(PartialEq)]
 pub enum Flow {
@@ -77,7 +78,7 @@ pub struct Pty {
 }
 
 impl Pty {
-    /// Also returns the side that the process gets.
+    /// Opens a terminal. Also returns the side that the process gets.
     pub fn open(input: OwnedFd, output: OwnedFd, window: &Window) -> io::Result<(Self, OwnedFd)> {
         let (outer, inner) = sys::terminal::open()?;
         let pty = Self {
@@ -100,7 +101,8 @@ impl Pty {
         self.output.watch(poll);
     }
 
-    /// Once the process has `exited`, says whether all that it wrote has gone out.
+    /// Moves pending bytes. Once the process has `exited`, says whether all that it wrote has gone
+    /// out.
     pub fn pump(&mut self, exited: bool) -> bool {
         if !exited {
             self.input.step();
@@ -108,7 +110,7 @@ impl Pty {
             return false;
         }
         self.input.closed = true;
-        while self.drained < LONGEST_DRAIN {
+        while self.drained < MAX_DRAIN {
             match self.output.step() {
                 Flow::Moved(bytes) => self.drained += bytes,
                 Flow::Full => return false,

@@ -1,4 +1,4 @@
-//! What the supervisor and init say to each other, compiled into both.
+//! The messages between the supervisor and init, compiled into both.
 //!
 //! A frame is a little-endian `u32` length and then one encoded value. Descriptors travel with a
 //! frame's first byte. Both ends come from one build, so the format carries no version.
@@ -8,12 +8,12 @@ use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
 
-/// The descriptor on which PID 1 finds its line to the supervisor.
-pub const LINE_FD: i32 = 3;
-pub const MOST_FDS: usize = 4;
-/// Above the kernel's largest argument list and environment.
-pub const LONGEST_ORDER: usize = 16 << 20;
-pub const LONGEST_REPORT: usize = 1 << 20;
+/// The descriptor on which PID 1 finds its control socket to the supervisor.
+pub const CONTROL_FD: i32 = 3;
+pub const MAX_FDS: usize = 4;
+/// The size limit of a request, which is above the kernel's for arguments and environment.
+pub const MAX_REQUEST_SIZE: usize = 16 << 20;
+pub const MAX_EVENT_SIZE: usize = 1 << 20;
 
 pub trait Wire: Sized {
     fn put(&self, out: &mut Vec<u8>);
@@ -189,7 +189,7 @@ record! {
 }
 
 record! {
-    /// A waiting process's account of itself, for what the host cannot read.
+    /// What a process at the gate reports about itself, where the host cannot read it.
     struct Inside {
         uid: u32,
         no_new_privs: bool,
@@ -231,7 +231,7 @@ message! {
 
 message! {
     /// From the supervisor to PID 1.
-    enum Order {
+    enum InitRequest {
         /// Forks a process that waits on its gate socket for a [`Program`]. Carries that socket,
         /// then standard input, output and error. An `observed` process lets the host read it.
         0 => Spawn { id: u32, observed: bool, terminal: Option<Terminal>, rlimits: Vec<Rlimit> },
@@ -258,7 +258,7 @@ message! {
 
 message! {
     /// From the launcher, from PID 1, or from a process at its gate.
-    enum Report {
+    enum InitEvent {
         /// Carries the launcher's user namespace.
         0 => Entered,
         1 => StepFailed { index: u32, errno: i32 },

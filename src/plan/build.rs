@@ -1,25 +1,29 @@
-//! Policy and host facts to a plan.
+//! Builds a plan from a policy and the facts of the host.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use super::{Environment, INIT, Mount, MountKind, Plan, Role, User, root};
-use crate::error::{Error, Result};
+use super::capabilities::Capabilities;
+use super::environment::Environment;
+use super::model::{INIT, Mount, MountKind, Plan, Role, RootFs, User};
+use super::root;
+use crate::base::{ErrorKind, Result, text};
 use crate::host::Host;
 use crate::host::toolchains::Toolchains;
-use crate::limits::Limits;
 use crate::policy::{Axis, EngineKind, Env};
+use crate::record::Limits;
 use crate::seccomp::Variant;
 
 const VERSION: u32 = 1;
-/// Variables that say how to show text, and nothing of the user.
+/// The environment variables that are passed by default. They only say how to show text.
 const PRESENTATION: [&str; 7] =
     ["TERM", "COLORTERM", "NO_COLOR", "LANG", "LC_ALL", "LC_CTYPE", "TZ"];
 
 pub struct Inputs<'a> {
     pub host: &'a Host,
     pub engine: EngineKind,
+    pub capabilities: Capabilities,
     pub waived: BTreeSet<Axis>,
     /// An unpacked image, with its variables.
     pub image: Option<(&'a Path, &'a [String])>,
@@ -46,9 +50,14 @@ pub fn build(inputs: Inputs) -> Result<Plan> {
     Ok(Plan {
         version: VERSION,
         engine: inputs.engine,
+        capabilities: inputs.capabilities,
+        umask: host.umask,
+        hard_limits: host.hard_limits.clone(),
         user: User::of(host),
-        image: image.map(|(root, _)| root.to_owned()),
-        root: root::entries(host, home, shell, image.is_some(), &mounts),
+        rootfs: RootFs {
+            image: image.map(|(root, _)| root.to_owned()),
+            entries: root::entries(host, home, shell, image.is_some(), &mounts),
+        },
         mounts,
         seccomp: if writes_as_root { Variant::NoSetuid } else { Variant::Standard },
         cwd: inputs.cwd.to_owned(),
@@ -84,12 +93,14 @@ fn mounts(inputs: &Inputs, home: &Path) -> Result<Vec<Mount>> {
     for mount in by_target.values() {
         let mut paths = std::iter::once(mount.target.as_path()).chain(mount.source());
         if let Some(path) = paths.find(|path| path.to_str().is_none()) {
-            return Err(Error::new(format!("cannot mount {}", crate::text::escape(path)))
+            return Err(ErrorKind::InvalidInput
+                .error(format!("cannot mount {}", text::escape(path)))
                 .because("an OCI spec is JSON, which cannot hold a name that is not UTF-8")
                 .remedy("rename it"));
         }
         if mount.role != Role::Init && Path::new(INIT).starts_with(&mount.target) {
-            return Err(Error::new(format!("cannot mount {}", mount.target.display()))
+            return Err(ErrorKind::InvalidInput
+                .error(format!("cannot mount {}", mount.target.display()))
                 .because("immure's init lives at that path inside")
                 .remedy("move it to another path"));
         }
@@ -121,7 +132,8 @@ fn environment(inputs: &Inputs, home: &Path, shell: &Path) -> Result<Environment
 
     for name in &inputs.env.pass {
         let value = on_host(name).ok_or_else(|| {
-            Error::new(format!("cannot pass the variable {name}"))
+            ErrorKind::InvalidInput
+                .error(format!("cannot pass the variable {name}"))
                 .because("it is not set on the host")
                 .remedy(format!("export it, or give a value with --env {name}=VALUE"))
         })?;

@@ -1,4 +1,4 @@
-//! The worker's variables, every one of them enumerated.
+//! The worker's environment variables. None is inherited.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};

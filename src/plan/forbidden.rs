@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::error::{Error, Result};
+use crate::base::{ErrorKind, Result};
 
 const KERNEL: &str = "the kernel's view of the host";
 const SOCKETS: &str = "the sockets of the host's services";
@@ -59,7 +59,7 @@ const CREDENTIALS_IN_A_HOME: [&str; 31] = [
     ".vault-token",
 ];
 
-/// Variables that move a store or name an agent's socket, each with the path below its value.
+/// Environment variables that move a credential store or name a socket, with the paths below each.
 const MOVED_BY: [(&str, &[&str]); 15] = [
     ("AWS_SHARED_CREDENTIALS_FILE", &[""]),
     ("AZURE_CONFIG_DIR", &[""]),
@@ -92,7 +92,8 @@ pub fn moved_stores(variable: impl Fn(&str) -> Option<PathBuf>) -> Vec<PathBuf> 
 pub struct Forbidden(Vec<(PathBuf, &'static str)>);
 
 impl Forbidden {
-    /// `own` are immure's state, toolroot and configuration.
+    /// Lists the forbidden paths of these `homes` and of the host. `own` are immure's state,
+    /// toolroot and configuration.
     pub fn new(homes: &[&Path], own: &[&Path]) -> Self {
         let host = ON_THE_HOST.iter().map(|(path, holds)| (PathBuf::from(path), *holds));
         let own = own.iter().map(|path| (path.to_path_buf(), "immure's own files"));
@@ -110,7 +111,7 @@ impl Forbidden {
         self.0.extend(stores.into_iter().map(|store| (store, CREDENTIALS)));
     }
 
-    /// Forbids each prefix where it really is, too.
+    /// Also forbids the target of each prefix that is a symlink.
     pub fn follow_links(&mut self, resolve: impl Fn(&Path) -> Option<PathBuf>) {
         let real = |(path, holds): &(PathBuf, _)| {
             Some((resolve(path).filter(|real| real != path)?, *holds))
@@ -119,7 +120,7 @@ impl Forbidden {
         self.0.extend(real);
     }
 
-    /// `source` must be resolved. `named` is how the user asked for it.
+    /// Refuses a forbidden source. `source` must be resolved. `named` is how the user asked for it.
     pub fn check(&self, source: &Path, named: impl Fn() -> String) -> Result<()> {
         for (prefix, holds) in &self.0 {
             let (relation, remedy) = if source == prefix {
@@ -132,7 +133,8 @@ impl Forbidden {
                 continue;
             };
             let (source, prefix) = (source.display(), prefix.display());
-            return Err(Error::new(format!("{} is forbidden", named()))
+            return Err(ErrorKind::Denied
+                .error(format!("{} is forbidden", named()))
                 .because(format!("{source} {relation} {prefix}, which holds {holds}"))
                 .remedy(remedy));
         }

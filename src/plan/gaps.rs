@@ -1,6 +1,7 @@
 //! What a plan does not cover, in words for the evidence.
 
-use super::{Isolation, Plan, Role};
+use super::capabilities::Isolation;
+use super::model::{Plan, Role};
 
 impl Plan {
     pub fn gaps(&self) -> Vec<String> {
@@ -13,7 +14,7 @@ impl Plan {
             ));
         }
         let is_plain_bind = |role| matches!(role, Role::System | Role::Toolchain | Role::Agent);
-        if self.engine.isolation() == Isolation::Namespaces
+        if self.capabilities.isolation == Isolation::Namespaces
             && self.mounts.iter().any(|mount| is_plain_bind(mount.role))
         {
             gaps.push(

@@ -5,17 +5,18 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Entry, INIT, Mount, MountKind, Plan, Role};
-use crate::error::{Error, Result};
-use crate::policy::EngineKind;
+use super::model::{INIT, Mount, MountKind, Plan, Role, RootEntry};
+use crate::base::{ErrorKind, Result};
+use crate::policy::Axis;
 use crate::seccomp::Variant;
 
-/// The host's own stand in for the generated ones.
+/// The host's files that the worker reads in place of generated ones.
 const SHARED_FILES: [&str; 4] = ["/etc/passwd", "/etc/group", "/etc/hosts", "/etc/nsswitch.conf"];
-/// In the home, where `PATH` finds it.
+/// The directory in the home from which `PATH` finds the `immure` inside.
 const OWN_BIN: &str = ".immure/bin";
 
-/// `tmp` is a directory of the attempt's, in place of a private `/tmp`.
+/// Rewrites a plan so that it needs no mount. `tmp` is a directory of the attempt's, in place of a
+/// private `/tmp`.
 pub fn adapt(mut plan: Plan, tmp: Option<&Path>) -> Result<Plan> {
     let home = plan.mounts.iter().find(|mount| mount.role == Role::Home);
     let home: Option<(PathBuf, PathBuf)> =
@@ -28,9 +29,10 @@ pub fn adapt(mut plan: Plan, tmp: Option<&Path>) -> Result<Plan> {
             && plan.parent_of(&mount.target).is_some_and(|parent| parent.role == Role::System)
     };
     let cover = plan.mounts.iter().find(covers_part_of_the_system);
-    if let Some(cover) = cover.filter(|_| plan.engine != EngineKind::Direct) {
+    if let Some(cover) = cover.filter(|_| plan.capabilities.confines(Axis::Filesystem)) {
         let (engine, home) = (plan.engine, cover.target.display());
-        return Err(Error::new(format!("the {engine} engine cannot hide {home}"))
+        return Err(ErrorKind::Unsupported
+            .error(format!("the {engine} engine cannot hide {home}"))
             .because("that home lies in a system directory, which every worker reads")
             .remedy("use an engine with mounts, such as crun"));
     }
@@ -55,10 +57,11 @@ pub fn adapt(mut plan: Plan, tmp: Option<&Path>) -> Result<Plan> {
             .components()
             .collect();
     }
-    let copied = std::mem::take(&mut plan.root).into_iter().filter_map(|entry| match entry {
-        Entry::Copy { from, .. } => Some(from),
-        _ => None,
-    });
+    let copied =
+        std::mem::take(&mut plan.rootfs.entries).into_iter().filter_map(|entry| match entry {
+            RootEntry::Copy { from, .. } => Some(from),
+            _ => None,
+        });
     plan.mounts.extend(copied.chain(SHARED_FILES.map(Into::into)).map(|path| Mount {
         kind: MountKind::Bind { source: path.clone(), writable: false, directory: false },
         target: path,
@@ -75,7 +78,9 @@ pub fn adapt(mut plan: Plan, tmp: Option<&Path>) -> Result<Plan> {
             .filter(|entry| Some(entry.as_path()) != Path::new(INIT).parent());
         let path = std::env::join_paths([home.join(OWN_BIN)].into_iter().chain(rest));
         let colon = |_| {
-            Error::new("IMMURE_HOME has a colon, which PATH cannot hold").remedy("choose another")
+            ErrorKind::InvalidInput
+                .error("IMMURE_HOME has a colon, which PATH cannot hold")
+                .remedy("choose another")
         };
         plan.env.set("PATH", path.map_err(colon)?);
         plan.env.set("HOME", home);
@@ -83,7 +88,7 @@ pub fn adapt(mut plan: Plan, tmp: Option<&Path>) -> Result<Plan> {
     // The rest of /etc is closed and not absent, which git takes for a fatal error.
     ["GIT_CONFIG_NOSYSTEM", "GIT_ATTR_NOSYSTEM"].iter().for_each(|name| plan.env.set(name, "1"));
     plan.seccomp = Variant::Landlock;
-    if plan.engine == EngineKind::Direct && plan.user.stands_in {
+    if !plan.capabilities.confines(Axis::Privileges) && plan.user.stands_in {
         (plan.user.uid, plan.user.gid, plan.user.stands_in) = (0, 0, false);
     }
     Ok(plan)

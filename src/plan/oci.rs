@@ -7,10 +7,10 @@ use base64::Engine;
 use oci_spec::runtime::Spec;
 use serde_json::{Value, json};
 
-use super::{HOSTNAME, INIT, INNER_ID, Mount, MountKind, Plan, stage};
-use crate::error::{Context, Result};
-use crate::host::{hard_limit, umask};
-use crate::limits::Rlimit;
+use super::model::{HOSTNAME, INIT, INNER_ID, Mount, MountKind, Plan};
+use super::stage;
+use crate::base::{Result, ResultExt};
+use crate::record::limits::Rlimit;
 use crate::seccomp;
 
 /// Files of `/proc` that tell of the host or of its other users.
@@ -22,7 +22,7 @@ pub const MASKED: [&str; 6] = [
     "/proc/timer_list",
     "/proc/interrupts",
 ];
-pub const READ_ONLY: [&str; 2] = ["/proc/sys", "/proc/sysrq-trigger"];
+const READ_ONLY: [&str; 2] = ["/proc/sys", "/proc/sysrq-trigger"];
 /// crun loads this in place of the `seccomp` section, which cannot say "newer calls get ENOSYS".
 pub const SECCOMP_ANNOTATION: &str = "run.oci.seccomp_bpf_data";
 
@@ -30,7 +30,8 @@ pub fn compiled_filter(plan: &Plan) -> String {
     base64::engine::general_purpose::STANDARD.encode(seccomp::program(plan.seccomp))
 }
 
-/// The spec runs in the launcher's user namespace, whose uid 0 is the plan's host user.
+/// Writes the OCI spec of `plan`. The spec runs in the launcher's user namespace, whose uid 0 is
+/// the plan's host user.
 pub fn spec(plan: &Plan) -> Result<Spec> {
     let mut annotations = json!({
         SECCOMP_ANNOTATION: compiled_filter(plan),
@@ -42,7 +43,10 @@ pub fn spec(plan: &Plan) -> Result<Spec> {
         }
     }
     let rlimits: Vec<Value> = (plan.limits.rlimits().iter())
-        .map(|limit| Rlimit { value: limit.value.min(hard_limit(limit.resource)), ..*limit })
+        .map(|limit| Rlimit {
+            value: limit.value.min(*plan.hard_limits.get(&limit.resource).unwrap_or(&u64::MAX)),
+            ..*limit
+        })
         .map(|limit| json!({ "type": limit.name, "soft": limit.value, "hard": limit.value }))
         .collect();
     let mapping = json!([{ "containerID": INNER_ID, "hostID": 0, "size": 1 }]);
@@ -53,7 +57,7 @@ pub fn spec(plan: &Plan) -> Result<Spec> {
         "root": { "path": stage::ROOT, "readonly": true },
         "process": {
             "terminal": false,
-            "user": { "uid": INNER_ID, "gid": INNER_ID, "umask": umask() },
+            "user": { "uid": INNER_ID, "gid": INNER_ID, "umask": plan.umask },
             "args": [INIT, "pid1"],
             "env": [],
             "cwd": "/",

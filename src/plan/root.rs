@@ -1,8 +1,8 @@
-//! The root, built from an empty directory.
+//! Generates the entries of the worker's root directory.
 
 use std::path::Path;
 
-use super::{Entry, HOSTNAME, INNER_ID, Mount, parent_of};
+use super::model::{HOSTNAME, INNER_ID, Mount, RootEntry, parent_of};
 use crate::host::Host;
 
 pub fn entries(
@@ -11,7 +11,7 @@ pub fn entries(
     shell: &Path,
     has_image: bool,
     mounts: &[Mount],
-) -> Vec<Entry> {
+) -> Vec<RootEntry> {
     let (name, id) = (&host.user.name, INNER_ID);
     // The file has no way to quote, and programs take the home from HOME first.
     let listed_home = home.to_str().filter(|home| !home.contains([':', '\n'])).unwrap_or("/tmp");
@@ -28,24 +28,25 @@ pub fn entries(
         ("/etc/resolv.conf", String::new()),
     ];
     let mut entries: Vec<_> =
-        files.map(|(path, text)| Entry::File { path: path.into(), text }).into();
+        files.map(|(path, text)| RootEntry::File { path: path.into(), text }).into();
     let link =
-        |path: &Path, target: &Path| Entry::Link { path: path.into(), target: target.into() };
+        |path: &Path, target: &Path| RootEntry::Link { path: path.into(), target: target.into() };
     if !has_image {
         entries.extend(host.layout.links.iter().map(|(path, target)| link(path, target)));
         let copies = host.layout.files.iter().cloned();
-        entries.extend(copies.map(|(path, from)| Entry::Copy { path, from }));
+        entries.extend(copies.map(|(path, from)| RootEntry::Copy { path, from }));
         entries.push(link("/etc/mtab".as_ref(), "/proc/self/mounts".as_ref()));
         entries.push(link("/var/tmp".as_ref(), "/tmp".as_ref()));
     }
     for mount in mounts.iter().filter(|mount| parent_of(mounts, &mount.target).is_none()) {
         let path = mount.target.clone();
         // What the user mounts replaces what would have been generated there.
-        entries
-            .retain(|entry| !matches!(entry, Entry::Link { path: at, .. } if path.starts_with(at)));
+        entries.retain(
+            |entry| !matches!(entry, RootEntry::Link { path: at, .. } if path.starts_with(at)),
+        );
         entries.push(match mount.is_directory() {
-            true => Entry::Directory { path },
-            false => Entry::File { path, text: String::new() },
+            true => RootEntry::Directory { path },
+            false => RootEntry::File { path, text: String::new() },
         });
     }
     let is_free = |path: &Path| {

@@ -4,17 +4,16 @@ use std::fs;
 use std::path::{Component, Path, PathBuf};
 
 use super::forbidden::{self, Forbidden};
-use super::{Mount, MountKind, Role, Scratch};
-use crate::error::{Context, Error, Result};
+use super::model::{Mount, MountKind, Role, Scratch};
+use crate::base::{ErrorKind, Result, ResultExt, text};
+use crate::host::route::SymlinkRoute;
 use crate::host::toolchains::Toolchains;
 use crate::host::{self, Host};
 use crate::policy::Filesystem;
-use crate::{dirs, text, workspace};
+use crate::workspace::Mounts;
 
-/// Room for mount points, and no more.
+/// The size of a tmpfs that covers a directory. It only has to hold mount points.
 const COVER_SIZE: u64 = 64 << 10;
-/// As in the kernel.
-const MOST_LINKS: usize = 40;
 
 pub struct Sources<'a> {
     host: &'a Host,
@@ -30,22 +29,27 @@ impl<'a> Sources<'a> {
     pub fn new(host: &'a Host, checkout: &'a Path, scratch: PathBuf) -> Result<Self> {
         // Under `sudo`, HOME is root's.
         if host.home.starts_with(checkout) || host::user::is_its_owners_home(checkout) {
-            return Err(Error::new(format!("{} cannot be a workspace", checkout.display()))
+            return Err(ErrorKind::Denied
+                .error(format!("{} cannot be a workspace", checkout.display()))
                 .because("it is, or contains, a home directory")
                 .remedy("run immure from a project's own directory"));
         }
         if host.state.starts_with(checkout) {
-            return Err(Error::new(format!("{} cannot be a workspace", checkout.display()))
+            return Err(ErrorKind::Denied
+                .error(format!("{} cannot be a workspace", checkout.display()))
                 .because(format!("it holds immure's own state, {}", host.state.display()))
                 .remedy("set IMMURE_HOME to a directory outside it"));
         }
         let mut homes = vec![host.home.as_path()];
         homes.extend(host.user.home.as_deref().filter(|home| *home != host.home));
-        let own =
-            [&host.state, &host::resolve(&dirs::toolroot()?), &host::resolve(&dirs::config()?)];
+        let own = [
+            &host.state,
+            &host::resolve(&host.context.toolroot_dir()?),
+            &host::resolve(&host.context.config_dir()?),
+        ];
         let mut forbidden = Forbidden::new(&homes, &own.map(PathBuf::as_path));
         // A variable that points into the checkout, or above it, names no store of its own.
-        let moved = forbidden::moved_stores(|name| std::env::var_os(name).map(PathBuf::from));
+        let moved = forbidden::moved_stores(|name| host.context.path(name));
         let moved = moved.iter().map(|store| host::resolve(store));
         forbidden.add_stores(moved.filter(|store| !overlap(store, checkout)));
         forbidden.follow_links(real_path);
@@ -55,14 +59,15 @@ impl<'a> Sources<'a> {
         if host.layout.holds(&host.state)
             && !mounts.iter().any(|cover| host.state.starts_with(&cover.target))
         {
-            return Err(Error::new(format!("every worker could read {}", host.state.display()))
+            return Err(ErrorKind::Denied
+                .error(format!("every worker could read {}", host.state.display()))
                 .because("immure's state lies in a system directory that workers see")
                 .remedy("set IMMURE_HOME to a directory outside it"));
         }
         Ok(Self { host, checkout, forbidden, scratch, mounts })
     }
 
-    pub fn add_workspace(&mut self, workspace: &workspace::Mounts) -> Result<()> {
+    pub fn add_workspace(&mut self, workspace: &Mounts) -> Result<()> {
         self.mounts.push(Mount::bind(Role::Workspace, &workspace.tree, &workspace.target, true));
         for cache in &workspace.caches {
             let scratch = Some(Scratch { upper: cache.upper.clone(), work: cache.work.clone() });
@@ -78,7 +83,8 @@ impl<'a> Sources<'a> {
         Ok(())
     }
 
-    /// A toolchain in a forbidden place is left out, since nobody asked for it by name.
+    /// Mounts the toolchains. One in a forbidden place is skipped, since nobody asked for it by
+    /// name.
     pub fn add_toolchains(&mut self, toolchains: &Toolchains) {
         let read = toolchains.read.iter().map(|path| (path, Role::Toolchain));
         for (path, role) in read.chain(toolchains.scratch.iter().map(|path| (path, Role::Scratch)))
@@ -160,7 +166,10 @@ impl<'a> Sources<'a> {
         let source = host::resolve(path);
         self.forbidden.check(&source, named)?;
         let unusable = |cause: String, remedy: &str| {
-            Error::new(format!("cannot mount {}", named())).because(cause).remedy(remedy)
+            ErrorKind::InvalidInput
+                .error(format!("cannot mount {}", named()))
+                .because(cause)
+                .remedy(remedy)
         };
         match fs::metadata(&source) {
             Ok(found) if found.is_dir() || found.is_file() => Ok(source),
@@ -174,17 +183,16 @@ impl<'a> Sources<'a> {
 
     fn check_role(&self, source: &Path, role: Role) -> Result<()> {
         if source == self.checkout || (role == Role::Write && overlap(source, self.checkout)) {
-            return Err(Error::new(
-                "it overlaps the checkout, which stays untouched until `apply`",
-            )
-            .remedy("leave it out: the worker has a writable copy of the checkout"));
+            return Err(ErrorKind::Denied
+                .error("it overlaps the checkout, which stays untouched until `apply`")
+                .remedy("leave it out: the worker has a writable copy of the checkout"));
         }
         match (source.is_dir(), source.starts_with(self.checkout), role) {
-            (false, true, _) => Err(Error::new(
-                "it is a file of the checkout, and its mount point would count as a change",
-            )
-            .remedy("bring an ignored file into the workspace with --include GLOB")),
-            (false, _, Role::Scratch) => Err(Error::new("an overlay can cover only a directory")
+            (false, true, _) => Err(ErrorKind::InvalidInput
+                .error("it is a file of the checkout, and its mount point would count as a change")
+                .remedy("bring an ignored file into the workspace with --include GLOB")),
+            (false, _, Role::Scratch) => Err(ErrorKind::InvalidInput
+                .error("an overlay can cover only a directory")
                 .remedy("name its directory, or give the file with --read")),
             _ => Ok(()),
         }
@@ -202,7 +210,7 @@ impl<'a> Sources<'a> {
         }
     }
 
-    /// Inside, the home is at its resolved path.
+    /// Translates a host path to the worker's view, in which the home is at its resolved path.
     fn inside(&self, path: &Path) -> PathBuf {
         let in_home =
             path.strip_prefix(&self.host.written_home).map(|rest| self.host.home.join(rest));
@@ -218,8 +226,8 @@ fn overlap(one: &Path, other: &Path) -> bool {
     one.starts_with(other) || other.starts_with(one)
 }
 
-/// An empty directory over a home that would otherwise come in with `/usr`. A service account's
-/// `/usr/sbin` or `/bin` is no real home, and stays.
+/// Covers a home that lies below `/usr` with an empty directory. A service account's `/usr/sbin` or
+/// `/bin` is no real home, and stays.
 fn cover(host: &Host, home: &Path) -> Option<Mount> {
     let is_real = || home.components().count() > 3 && home.is_dir();
     (host.layout.holds(home) && is_real()).then(|| Mount {
@@ -229,26 +237,18 @@ fn cover(host: &Host, home: &Path) -> Option<Mount> {
     })
 }
 
-/// A worker, or the checkout's author, chooses where a link in a `hostile` directory leads.
+/// Refuses a path that leads through a symlink in a `hostile` directory, which a worker could have
+/// made.
 fn refuse_planted_link(path: &Path, source: &Path, hostile: &[PathBuf]) -> Result<()> {
-    let (mut paths, mut followed) = (vec![path.to_owned()], Vec::new());
-    while let Some(path) = paths.pop() {
-        for step in path.ancestors() {
-            let (Ok(target), Some(parent)) = (fs::read_link(step), step.parent()) else { continue };
-            let parent = host::resolve(parent);
-            let link = parent.join(step.file_name().unwrap_or_default());
-            if followed.len() > MOST_LINKS || hostile.iter().any(|dir| parent.starts_with(dir)) {
-                return Err(Error::new(format!(
-                    "the link {}, which a worker could have made, leads it to {}",
-                    link.display(),
-                    source.display()
+    for dir in hostile {
+        let route = SymlinkRoute::follow(path, dir).context("cannot follow its links")?;
+        if let Some(link) = route.planted_link {
+            let (link, source) = (link.display(), source.display());
+            return Err(ErrorKind::Denied
+                .error(format!(
+                    "the link {link}, which a worker could have made, leads it to {source}"
                 ))
                 .remedy("name that path itself, if you mean it"));
-            }
-            if !followed.contains(&link) {
-                followed.push(link);
-                paths.push(parent.join(target).components().collect());
-            }
         }
     }
     Ok(())

@@ -6,7 +6,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Entry, Mount, MountKind, Plan, Role, Scratch};
+use super::model::{Mount, MountKind, Plan, Role, RootEntry, Scratch};
 use crate::init::wire::{Idmap, Step};
 
 pub const ROOT: &str = "/run/immure/root";
@@ -24,7 +24,7 @@ pub fn source(index: usize, mount: &Mount) -> PathBuf {
 /// A directory that the engine needs at its own path.
 pub struct Kept {
     pub path: PathBuf,
-    /// The ancestor that is closed to the worker's ids, to be covered so that it leads on.
+    /// An ancestor that the worker's uid cannot enter. It is covered with a tmpfs.
     pub behind: Option<PathBuf>,
 }
 
@@ -91,19 +91,20 @@ impl Stage {
     }
 
     fn add_root(&mut self, plan: &Plan) {
-        let top = Path::new(if plan.image.is_some() { "/run/immure/generated" } else { ROOT });
+        let top =
+            Path::new(if plan.rootfs.image.is_some() { "/run/immure/generated" } else { ROOT });
         let under = |path: &Path| top.join(path.strip_prefix("/").unwrap_or(path));
-        self.mounts.extend(plan.root.iter().map(|entry| match entry {
-            Entry::Directory { path } => Step::Directory { path: under(path) },
-            Entry::File { path, text } => {
+        self.mounts.extend(plan.rootfs.entries.iter().map(|entry| match entry {
+            RootEntry::Directory { path } => Step::Directory { path: under(path) },
+            RootEntry::File { path, text } => {
                 Step::File { path: under(path), bytes: text.clone().into() }
             }
-            Entry::Copy { path, from } => Step::Copy { from: from.clone(), path: under(path) },
-            Entry::Link { path, target } => {
+            RootEntry::Copy { path, from } => Step::Copy { from: from.clone(), path: under(path) },
+            RootEntry::Link { path, target } => {
                 Step::Link { path: under(path), target: target.clone() }
             }
         }));
-        if let Some(image) = &plan.image {
+        if let Some(image) = &plan.rootfs.image {
             // A generated directory hides a link of the image's, so no mount point leads through one.
             self.pin(image, "/run/immure/image".into(), Access::Read);
             self.mounts.push(Step::Directory { path: "/run/immure/work".into() });
@@ -134,7 +135,8 @@ impl Stage {
         self.mounts.push(Step::Overlay { path, options: options.into() });
     }
 
-    /// Root pins while it still can idmap; anyone else has to enter a namespace to pin at all.
+    /// Orders the steps. Root pins sources first, while it can idmap them. Others must first enter
+    /// a namespace.
     pub fn steps(self) -> Vec<Step> {
         match self.stand_in {
             Some(id) => [self.pins, vec![Step::Become { id }, Step::Enter], self.mounts].concat(),

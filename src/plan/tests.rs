@@ -3,12 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+use super::model::RootEntry;
 use super::*;
-use crate::error::Result;
+use crate::base::{Context, Result};
 use crate::host::layout::Layout;
 use crate::host::toolchains::Toolchains;
-use crate::host::user;
-use crate::policy::{self, Env};
+use crate::host::{Host, user};
+use crate::policy::{EngineKind, Env};
+use crate::seccomp::Variant;
 
 struct Case {
     host: Host,
@@ -39,7 +41,17 @@ impl Case {
             shell: "/bin/sh".into(),
         };
         let (written_home, state) = (home.into(), "/state".into());
-        let host = Host { user, home: home.into(), written_home, state, layout, memory: 8 << 30 };
+        let host = Host {
+            context: Context::default(),
+            umask: 0o022,
+            hard_limits: Default::default(),
+            user,
+            home: home.into(),
+            written_home,
+            state,
+            layout,
+            memory: 8 << 30,
+        };
         Self { host, mounts: Vec::new(), env: Env::default(), image_env: None }
     }
 
@@ -51,6 +63,7 @@ impl Case {
     fn plan(&self) -> Result<Plan> {
         let on_host = [("TERM", "vt100"), ("API_TOKEN", "canary"), ("LD_PRELOAD", "/hook.so")];
         build(Inputs {
+            capabilities: super::capabilities::Capabilities::OCI,
             host: &self.host,
             engine: EngineKind::Crun,
             waived: BTreeSet::new(),
@@ -58,7 +71,11 @@ impl Case {
             mounts: self.mounts.clone(),
             toolchains: &Toolchains::none(),
             home: Some("/state/home".as_ref()),
-            limits: Limits::decide(&policy::Limits::default(), self.host.memory, Err("absent"))?,
+            limits: crate::record::limits::Limits::decide(
+                &Default::default(),
+                self.host.memory,
+                Err("absent"),
+            )?,
             cwd: "/project".as_ref(),
             env: &self.env,
             host_env: &BTreeMap::from(on_host.map(|(name, value)| (name.into(), value.into()))),
@@ -71,15 +88,15 @@ fn targets(plan: &Plan, role: Role) -> Vec<&str> {
     of_role.map(|mount| mount.target.to_str().unwrap()).collect()
 }
 
-fn link(path: &str, target: &str) -> Entry {
-    Entry::Link { path: path.into(), target: target.into() }
+fn link(path: &str, target: &str) -> RootEntry {
+    RootEntry::Link { path: path.into(), target: target.into() }
 }
 
 #[test]
 fn the_hosts_links_are_made_again_and_its_directories_are_mounted_read_only() {
     let merged = Case::new("/home/user").plan().unwrap();
     assert_eq!(targets(&merged, Role::System), ["/usr"]);
-    assert!(merged.root.contains(&link("/bin", "usr/bin")));
+    assert!(merged.rootfs.entries.contains(&link("/bin", "usr/bin")));
 
     let mut unmerged = Case::new("/home/user");
     unmerged.host.layout.links.clear();
@@ -90,7 +107,7 @@ fn the_hosts_links_are_made_again_and_its_directories_are_mounted_read_only() {
         .extend(pairs(&[("/nix/store", "/data/nix"), ("/bin", "/bin")]));
     let plan = unmerged.plan().unwrap();
     assert_eq!(targets(&plan, Role::System), ["/bin", "/nix/store", "/usr"]);
-    assert!(plan.root.contains(&Entry::Directory { path: "/nix/store".into() }));
+    assert!(plan.rootfs.entries.contains(&RootEntry::Directory { path: "/nix/store".into() }));
     assert!(plan.mounts.iter().all(|mount| mount.role != Role::System || !mount.writable()));
 }
 
@@ -99,7 +116,11 @@ fn with_an_image_nothing_of_the_hosts_system_comes_in() {
     let plan = Case { image_env: Some(Vec::new()), ..Case::new("/home/user") }.plan().unwrap();
     assert_eq!(targets(&plan, Role::System), [""; 0]);
     assert!(
-        !plan.root.iter().any(|entry| matches!(entry, Entry::Link { .. } | Entry::Copy { .. }))
+        !plan
+            .rootfs
+            .entries
+            .iter()
+            .any(|entry| matches!(entry, RootEntry::Link { .. } | RootEntry::Copy { .. }))
     );
 }
 
@@ -115,7 +136,9 @@ fn a_home_that_would_cover_the_system_moves_aside() {
 #[test]
 fn a_homes_name_cannot_add_a_field_or_a_user_to_passwd() {
     let plan = Case::new("/home/a:b\nother:x:0:0::/").plan().unwrap();
-    let Entry::File { text, .. } = &plan.root[0] else { panic!("{:?}", plan.root[0]) };
+    let RootEntry::File { text, .. } = &plan.rootfs.entries[0] else {
+        panic!("{:?}", plan.rootfs.entries[0])
+    };
     assert_eq!(text.lines().map(|line| line.split(':').count()).collect::<Vec<_>>(), [7; 3]);
 }
 

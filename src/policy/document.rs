@@ -6,21 +6,21 @@ use serde::de::DeserializeOwned;
 use toml::de::{DeTable, DeValue};
 
 use super::strict::Strict;
-use crate::error::{Error, Result};
-use crate::text::{escape, shell_word};
+use crate::base::text::{escape, shell_word};
+use crate::base::{Error, ErrorKind, Result};
 
 /// The newest `version` of a policy or a preset that this immure reads.
 const VERSION: i64 = 1;
 
 /// A value that parses but cannot be used.
 #[derive(Debug)]
-pub struct Flaw {
+pub struct InvalidValue {
     /// Table keys and array indices, from the top of the document.
     pub key: Vec<String>,
     pub error: Error,
 }
 
-impl Flaw {
+impl InvalidValue {
     /// `key` is dotted, as in `filesystem.read.0`.
     pub fn at(key: &str, error: Error) -> Self {
         Self { key: key.split('.').map(str::to_owned).collect(), error }
@@ -29,17 +29,17 @@ impl Flaw {
 
 /// What is wrong with a document, and where.
 #[derive(Debug)]
-pub struct Fault {
+pub struct DocumentError {
     line: Option<(usize, String)>,
     error: Error,
 }
 
-impl Fault {
+impl DocumentError {
     fn new(text: &str, offset: Option<usize>, error: Error) -> Self {
         Self { line: offset.map(|offset| line_at(text, offset)), error }
     }
 
-    /// The whole story, with the line quoted.
+    /// Makes the error message, with the faulty line quoted.
     pub fn explain(self, name: &str) -> Error {
         self.error.within(match self.line {
             Some((number, text)) => format!("{name} is not valid at line {number}: {text}"),
@@ -47,9 +47,10 @@ impl Fault {
         })
     }
 
-    /// Only the line's number, for a file that might be anything, a secret included.
+    /// Makes an error with only the line's number, for a file that might hold a secret.
     pub fn locate(self, name: &str) -> Error {
-        Error::new(format!("{name} is not valid at line {}", self.line.map_or(1, |line| line.0)))
+        ErrorKind::InvalidInput
+            .error(format!("{name} is not valid at line {}", self.line.map_or(1, |line| line.0)))
     }
 }
 
@@ -60,33 +61,20 @@ fn line_at(text: &str, offset: usize) -> (usize, String) {
     (index + 1, text.lines().nth(index).unwrap_or("").trim().chars().take(120).collect())
 }
 
-/// UTF-8, or the UTF-16 that PowerShell writes, without a byte order mark.
-pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Fault> {
-    let unreadable = |line| Fault {
-        line,
-        error: Error::new("the text is not UTF-8").remedy("save the file as UTF-8"),
-    };
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| match bytes.as_chunks() {
-        (pairs, []) => String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>())
-            .map(Cow::Owned)
-            .map_err(|_| unreadable(None)),
-        _ => Err(unreadable(None)),
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        // Without a mark, the first character is ASCII, and TOML has no NUL.
-        [1..=0x7f, 0, ..] => utf16(bytes, u16::from_le_bytes),
-        [0, 1..=0x7f, ..] => utf16(bytes, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => {
-            str::from_utf8(rest).map(Cow::Borrowed).map_err(|error| {
-                unreadable(Some(line_at(&String::from_utf8_lossy(rest), error.valid_up_to())))
-            })
+/// Decodes UTF-8, or the encoding that a byte order mark names.
+pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, DocumentError> {
+    match encoding_rs::UTF_8.decode(bytes) {
+        (text, _, false) if !text.contains('\0') => Ok(text),
+        (text, ..) => {
+            let error = ErrorKind::InvalidInput
+                .error("the text is not UTF-8")
+                .remedy("save the file as UTF-8");
+            Err(DocumentError::new(&text, text.find(['\u{fffd}', '\0']), error))
         }
     }
 }
 
-/// For the slips that the parser's own words do not explain.
+/// Suggests a remedy for common mistakes that the parser's own message does not explain.
 fn advice(message: &str, line: &str) -> String {
     let wants_a_list = message.contains("expected a sequence");
     let is_invisible = |c: char| !c.is_ascii() && (c.is_whitespace() || c == '\u{200b}');
@@ -101,19 +89,23 @@ fn advice(message: &str, line: &str) -> String {
     } else if message.starts_with("invalid type: string") && message.ends_with(char::is_numeric) {
         "write a number, without quotes".into()
     } else {
-        "correct that line; docs/policy.md and docs/agents.md list the keys".into()
+        "correct that line; for the keys, run: immure help policy (or agents, for a preset)".into()
     }
 }
 
-/// Reads `text` as a `T`, and has `check` judge the values.
+/// Parses `text` as a `T`, and has `check` validate the values.
 pub fn parse<T: DeserializeOwned>(
     text: &str,
-    check: impl FnOnce(&T) -> Result<(), Flaw>,
-) -> Result<T, Fault> {
+    check: impl FnOnce(&T) -> Result<(), InvalidValue>,
+) -> Result<T, DocumentError> {
     let misread = |error: toml::de::Error| {
         let offset = error.span().map(|span| span.start);
         let line = offset.map(|offset| line_at(text, offset).1).unwrap_or_default();
-        Fault::new(text, offset, Error::new(error.message()).remedy(advice(error.message(), &line)))
+        DocumentError::new(
+            text,
+            offset,
+            ErrorKind::InvalidInput.error(error.message()).remedy(advice(error.message(), &line)),
+        )
     };
     let table = DeTable::parse(text).map_err(misread)?;
     // Before the keys, since a newer format explains any that are unknown.
@@ -121,12 +113,14 @@ pub fn parse<T: DeserializeOwned>(
         && let Some(number) = version.get_ref().as_integer()
         && number.as_str().parse() != Ok(VERSION)
     {
-        let error = Error::new(format!("this immure reads only version {VERSION}"))
+        let error = ErrorKind::InvalidInput
+            .error(format!("this immure reads only version {VERSION}"))
             .remedy("upgrade immure");
-        return Err(Fault::new(text, Some(version.span().start), error));
+        return Err(DocumentError::new(text, Some(version.span().start), error));
     }
     let value = T::deserialize(Strict(toml::de::Deserializer::from(table))).map_err(misread)?;
-    check(&value).map_err(|flaw| Fault::new(text, offset_of(text, &flaw.key), flaw.error))?;
+    check(&value)
+        .map_err(|flaw| DocumentError::new(text, offset_of(text, &flaw.key), flaw.error))?;
     Ok(value)
 }
 
@@ -145,7 +139,7 @@ fn offset_of(text: &str, key: &[String]) -> Option<usize> {
     offset
 }
 
-/// Every setting on a line of its own, so that neither comments nor layout can disguise one.
+/// Lists every setting on a line of its own, so that neither comments nor layout can disguise one.
 /// It reads the text as [`parse`] does: a `toml::Table` cannot hold every number that a policy can.
 pub fn settings(text: &str) -> Vec<String> {
     let mut lines = Vec::new();
@@ -169,7 +163,7 @@ fn list(key: String, value: &DeValue, lines: &mut Vec<String>) {
     }
 }
 
-/// `None` for a value with keys in it.
+/// Formats a value as one line. `None` for a table that has keys.
 fn on_one_line(value: &DeValue) -> Option<String> {
     Some(match value {
         DeValue::String(text) => serde_json::json!(text).to_string(),

@@ -1,4 +1,5 @@
-//! A policy or a preset on disk: read once, so that the bytes hashed are the bytes obeyed.
+//! A policy or a preset on disk. It is read once, so the bytes that are hashed are those that are
+//! used.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -7,24 +8,23 @@ use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 
-use super::document::{self, Flaw};
-use super::route::Route;
-use crate::error::{Context, Error, Result};
-use crate::text::sha256_hex;
-use crate::units::Size;
+use super::document::{self, InvalidValue};
+use crate::base::text::sha256_hex;
+use crate::base::{ErrorKind, Result, ResultExt, Size};
+use crate::host::route::SymlinkRoute;
 
-const LARGEST: Size = Size(256 << 10);
+const MAX_SIZE: Size = Size(256 << 10);
 
 pub struct SettingsFile {
     /// The real directory and the name given. Trust is tied to it, and relative paths start at it.
     pub place: PathBuf,
     pub sha256: String,
-    route: Route,
+    route: SymlinkRoute,
     bytes: Vec<u8>,
 }
 
 impl SettingsFile {
-    /// `None` only if nothing has that name: a dangling link is an error, not a missing policy.
+    /// Reads the file if it exists. A dangling symlink is an error, not a missing policy.
     pub fn read_if_present(path: &Path, checkout: &Path) -> Result<Option<Self>> {
         use io::ErrorKind::{NotADirectory, NotFound};
         match fs::symlink_metadata(path) {
@@ -36,11 +36,13 @@ impl SettingsFile {
     pub fn read(path: &Path, checkout: &Path) -> Result<Self> {
         let what = || format!("cannot read {}", path.display());
         let unusable = |cause: String| {
-            Error::new(what())
+            ErrorKind::InvalidInput
+                .error(what())
                 .because(cause)
                 .remedy("name an ordinary TOML file, not a pipe or a broken link")
         };
-        let route = Route::follow(path, checkout).map_err(|error| unusable(error.to_string()))?;
+        let route =
+            SymlinkRoute::follow(path, checkout).map_err(|error| unusable(error.to_string()))?;
         // Opening a device can have effects, and opening a FIFO blocks.
         if !fs::metadata(&route.resolved).with_context(what)?.is_file() {
             return Err(unusable("it is not a regular file".into()));
@@ -50,10 +52,12 @@ impl SettingsFile {
             .read(true)
             .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK | libc::O_NOCTTY)
             .open(&route.resolved)
-            .and_then(|file| file.take(LARGEST.0 + 1).read_to_end(&mut bytes))
-            .map_err(|error| Error::new(what()).because(error).remedy("make it readable"))?;
-        if bytes.len() as u64 > LARGEST.0 {
-            return Err(unusable(format!("it is larger than {LARGEST}")));
+            .and_then(|file| file.take(MAX_SIZE.0 + 1).read_to_end(&mut bytes))
+            .map_err(|error| {
+                ErrorKind::InvalidInput.error(what()).because(error).remedy("make it readable")
+            })?;
+        if bytes.len() as u64 > MAX_SIZE.0 {
+            return Err(unusable(format!("it is larger than {MAX_SIZE}")));
         }
         Ok(Self {
             place: place(path).with_context(what)?,
@@ -74,11 +78,11 @@ impl SettingsFile {
 
     pub fn parse<T: DeserializeOwned>(
         &self,
-        check: impl FnOnce(&T) -> Result<(), Flaw>,
+        check: impl FnOnce(&T) -> Result<(), InvalidValue>,
     ) -> Result<T> {
         let name = self.place.display().to_string();
         document::decode(&self.bytes).and_then(|text| document::parse(&text, check)).map_err(
-            |fault| match self.route.redirected {
+            |fault| match self.route.planted_link.is_some() {
                 // A link could have the error quote any file of the user's into a public CI log.
                 true => (fault.locate(&name))
                     .because(format!("it is a link to {}", self.route.resolved.display()))

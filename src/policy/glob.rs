@@ -2,19 +2,24 @@
 
 use gix::glob::Pattern;
 
-use crate::error::{Error, Result};
+use crate::base::{ErrorKind, Result};
 
-/// Refuses a pattern that could match nothing, since the user would believe a file hidden.
+/// Parses a pattern. Refuses one that could match nothing, since the user would believe a file
+/// hidden.
 pub fn parse(glob: &str) -> Result<Pattern> {
     let text = glob.strip_prefix('.').filter(|rest| rest.starts_with('/')).unwrap_or(glob);
     if let Some(cause) = malformed(text) {
-        return Err(Error::new(format!("`{glob}` is not a glob")).because(cause).remedy(
-            "write it as in a .gitignore, with a backslash before a literal [, { or backslash",
-        ));
+        return Err(ErrorKind::InvalidInput
+            .error(format!("`{glob}` is not a glob"))
+            .because(cause)
+            .remedy(
+                "write it as in a .gitignore, with a backslash before a literal [, { or backslash",
+            ));
     }
     let climbs = text.split('/').any(|name| matches!(name, "." | ".." | "~"));
     Pattern::from_bytes(text.as_bytes()).filter(|_| !climbs).ok_or_else(|| {
-        Error::new(format!("`{glob}` cannot match a path of the checkout"))
+        ErrorKind::InvalidInput
+            .error(format!("`{glob}` cannot match a path of the checkout"))
             .remedy("write it from the top of the checkout, like fixtures/customers/**")
     })
 }
@@ -25,7 +30,7 @@ pub fn literal(path: &str) -> String {
     path.chars().flat_map(escape).collect()
 }
 
-/// Git takes all of these without a word.
+/// Says what is wrong with a pattern. Git would accept each of these mistakes silently.
 fn malformed(text: &str) -> Option<&'static str> {
     let mut rest = text.chars();
     while let Some(c) = rest.next() {

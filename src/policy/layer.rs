@@ -2,15 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Env, Filesystem, Limits, Policy};
-use crate::dirs;
-use crate::error::{Error, Result};
+use super::model::{Env, Filesystem, Limits, Policy};
+use crate::base::{Context, ErrorKind, Result};
 
 /// Expands `~` and starts a relative path at `base`. Links and `..` are left for the kernel.
-pub fn absolute(path: &Path, base: &Path) -> Result<PathBuf> {
-    let path = dirs::expand_home(path)?;
+pub fn absolute(path: &Path, base: &Path, context: &Context) -> Result<PathBuf> {
+    let path = context.expand_home(path)?;
     if path.as_os_str().as_encoded_bytes().starts_with(b"~") {
-        return Err(Error::new(format!("cannot expand {}", path.display()))
+        return Err(ErrorKind::InvalidInput
+            .error(format!("cannot expand {}", path.display()))
             .because("only `~` and `~/` are understood")
             .remedy("write the whole path, or begin a relative one with ./"));
     }
@@ -26,7 +26,7 @@ fn replace<T>(lower: &mut Option<T>, upper: Option<T>) {
     *lower = upper.or(lower.take());
 }
 
-/// An entry that is named again moves to the end, as the order of globs matters.
+/// Appends `upper`. A repeated entry moves to the end, as the order of globs matters.
 fn append<T: PartialEq>(lower: &mut Vec<T>, upper: Vec<T>) {
     for entry in upper {
         lower.retain(|known| *known != entry);
@@ -36,19 +36,19 @@ fn append<T: PartialEq>(lower: &mut Vec<T>, upper: Vec<T>) {
 
 impl Policy {
     /// Makes every path absolute.
-    pub fn anchor(&mut self, base: &Path) -> Result<()> {
+    pub fn anchor(&mut self, base: &Path, context: &Context) -> Result<()> {
         let Filesystem { read, write, scratch, .. } = &mut self.filesystem;
         for path in read.iter_mut().chain(write).chain(scratch).chain(&mut self.relay.ca) {
-            *path = absolute(path, base)?;
+            *path = absolute(path, base, context)?;
         }
         if let Some(image) = self.image.as_mut().filter(|image| is_archive(image)) {
-            *image = (absolute(Path::new(image), base)?.into_os_string().into_string())
-                .map_err(|_| Error::new("the path of the image is not UTF-8"))?;
+            *image = (absolute(Path::new(image), base, context)?.into_os_string().into_string())
+                .map_err(|_| ErrorKind::InvalidInput.error("the path of the image is not UTF-8"))?;
         }
         Ok(())
     }
 
-    /// Takes the values of `upper` and adds its lists. What it names again is its to decide.
+    /// Merges `upper` into this policy. Its values win, and its lists are appended.
     pub fn overlay(&mut self, upper: Policy) {
         // Destructured, so that a new key cannot be forgotten here.
         let Policy {

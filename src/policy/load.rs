@@ -1,18 +1,19 @@
 //! Gathers the one policy of a run from its sources.
 
+use std::ffi::OsStr;
 use std::path::Path;
 
-use clap::ValueEnum;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::engine::EngineKind;
 use super::file::SettingsFile;
+use super::model::{FILE_NAME, Policy};
 use super::trust::{self, Consent};
-use super::{EngineKind, FILE_NAME, Policy};
-use crate::dirs;
-use crate::error::{Error, Result};
+use crate::base::{Context, ErrorKind, Result};
 
 pub struct Sources<'a> {
+    pub context: &'a Context,
     pub checkout: &'a Path,
     /// Where relative paths of `file` and `flags` start.
     pub cwd: &'a Path,
@@ -37,25 +38,35 @@ pub struct PolicyFile {
     pub consent: Consent,
 }
 
-/// Flags win over `IMMURE_ENGINE`, that over the policy file, and that over the configuration.
-pub fn load(Sources { checkout, cwd, file, sha256, mut flags }: Sources) -> Result<Loaded> {
+/// Loads and merges the policy. Flags win over `IMMURE_ENGINE`, that over the policy file, and that
+/// over the configuration.
+pub fn load(
+    Sources { context, checkout, cwd, file, sha256, mut flags }: Sources,
+) -> Result<Loaded> {
     flags.validate()?;
     let mut loaded = Loaded { policy: Policy::default(), files: Vec::new() };
 
-    let configuration = dirs::config()?.join("config.toml");
+    let configuration = context.config_dir()?.join("config.toml");
     if let Some(file) = SettingsFile::read_if_present(&configuration, checkout)? {
-        loaded.add(&file, || trust::check(&file, checkout, Consent::Configuration))?;
+        loaded.add(&file, context, || {
+            trust::check(&file, checkout, context, Consent::Configuration)
+        })?;
     }
 
     let file = match file {
-        Some(path) => Some(SettingsFile::read(&super::absolute(path, cwd)?, checkout)?),
+        Some(path) => Some(SettingsFile::read(&super::absolute(path, cwd, context)?, checkout)?),
         None => SettingsFile::read_if_present(&checkout.join(FILE_NAME), checkout)?,
     };
     match (&file, sha256) {
-        (Some(file), Some(sha256)) => loaded.add(file, || trust::check_pin(file, sha256))?,
-        (Some(file), None) => loaded.add(file, || trust::check(file, checkout, Consent::Named))?,
+        (Some(file), Some(sha256)) => {
+            loaded.add(file, context, || trust::check_pin(file, sha256))?
+        }
+        (Some(file), None) => {
+            loaded.add(file, context, || trust::check(file, checkout, context, Consent::Named))?
+        }
         (None, Some(_)) => {
-            return Err(Error::new("--policy-sha256 was given, but there is no policy")
+            return Err(ErrorKind::InvalidInput
+                .error("--policy-sha256 was given, but there is no policy")
                 .because(format!("{} has no {FILE_NAME}", checkout.display()))
                 .remedy("name the file with --policy"));
         }
@@ -63,37 +74,45 @@ pub fn load(Sources { checkout, cwd, file, sha256, mut flags }: Sources) -> Resu
     }
 
     if flags.engine.is_none() {
-        flags.engine = engine_from_environment()?;
+        flags.engine = engine_from_environment(context)?;
     }
-    flags.anchor(cwd)?;
+    flags.anchor(cwd, context)?;
     loaded.policy.overlay(flags);
     loaded.policy.validate()?;
     Ok(loaded)
 }
 
 impl Loaded {
-    /// Parses before it asks for consent, so that nobody is told to trust what cannot load.
-    fn add(&mut self, file: &SettingsFile, consent: impl Fn() -> Result<Consent>) -> Result<()> {
+    /// Adds one file. It is parsed before consent is asked, so nobody is told to trust what cannot
+    /// load.
+    fn add(
+        &mut self,
+        file: &SettingsFile,
+        context: &Context,
+        consent: impl Fn() -> Result<Consent>,
+    ) -> Result<()> {
         let mut policy = file.parse(Policy::check)?;
         self.files.push(PolicyFile {
             path: file.place.display().to_string(),
             sha256: file.sha256.clone(),
             consent: consent()?,
         });
-        policy.anchor(file.directory())?;
+        policy.anchor(file.directory(), context)?;
         self.policy.overlay(policy);
         Ok(())
     }
 }
 
-fn engine_from_environment() -> Result<Option<EngineKind>> {
-    let Some(name) = std::env::var_os("IMMURE_ENGINE").filter(|name| !name.is_empty()) else {
+/// The engine that `IMMURE_ENGINE` names, if it is set.
+pub fn engine_from_environment(context: &Context) -> Result<Option<EngineKind>> {
+    let Some(name) = context.non_empty("IMMURE_ENGINE").map(OsStr::to_string_lossy) else {
         return Ok(None);
     };
-    let name = name.to_string_lossy();
-    EngineKind::from_str(name.trim(), true).map(Some).map_err(|_| {
-        let known: Vec<_> = EngineKind::value_variants().iter().map(ToString::to_string).collect();
-        Error::new(format!("IMMURE_ENGINE names no engine: `{name}`"))
+    let known: Vec<_> = EngineKind::ALL.iter().map(ToString::to_string).collect();
+    let index = known.iter().position(|known| known.eq_ignore_ascii_case(name.trim()));
+    index.map(|index| Some(EngineKind::ALL[index])).ok_or_else(|| {
+        ErrorKind::InvalidInput
+            .error(format!("IMMURE_ENGINE names no engine: `{name}`"))
             .remedy(format!("unset it, or choose one of {}", known.join(", ")))
     })
 }

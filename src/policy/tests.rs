@@ -1,8 +1,9 @@
 use std::path::{Path, PathBuf};
 
 use super::document::{decode, settings};
-use super::route::Route;
 use super::*;
+use crate::base::Context;
+use crate::host::route::SymlinkRoute;
 
 const TUNNEL: &str = "[[grant]]\nid = 'docs'\nkind = 'tunnel'\nhosts = ";
 
@@ -59,13 +60,14 @@ fn marks_and_utf16_decode_to_the_same_text() {
         format!("\u{feff}{text}").into_bytes(),
         units().flat_map(u16::to_le_bytes).collect(),
         units().flat_map(u16::to_be_bytes).collect(),
-        text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
-        text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
     ] {
         assert_eq!(decode(&bytes).unwrap(), text);
     }
     let error = decode(b"\n# caf\xe9").unwrap_err().explain("it").to_string();
     assert!(error.contains("line 2") && error.contains("UTF-8"), "{error}");
+    let unmarked: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let refusal = decode(&unmarked).unwrap_err().explain("it").to_string();
+    assert!(refusal.contains("save the file as UTF-8"), "{refusal}");
 }
 
 #[test]
@@ -127,12 +129,13 @@ fn a_grant_that_is_named_again_is_replaced_whole() {
 #[test]
 fn paths_start_at_the_base_or_the_home() {
     let mut anchored = policy("image = 'i.tar'\nfilesystem.read = ['./a/', '~/b', '/c', '../d']");
-    anchored.anchor(Path::new("/base")).unwrap();
-    let home = crate::dirs::home().unwrap().join("b");
+    let context = Context::of_process();
+    anchored.anchor(Path::new("/base"), &context).unwrap();
+    let home = context.home().unwrap().join("b");
     let expected: [PathBuf; 4] = ["/base/a".into(), home, "/c".into(), "/base/../d".into()];
     assert_eq!(anchored.filesystem.read, expected);
     assert_eq!(anchored.image.as_deref(), Some("/base/i.tar"));
-    assert!(absolute(Path::new("~other/x"), Path::new("/")).is_err());
+    assert!(absolute(Path::new("~other/x"), Path::new("/"), &context).is_err());
 }
 
 #[test]
@@ -154,7 +157,8 @@ fn a_route_is_inside_if_it_ends_in_the_checkout_or_takes_a_link_there() {
     ] {
         std::os::unix::fs::symlink(target, at(link)).unwrap();
     }
-    let inside = |name: &str| Route::follow(&at(name), &at("alias")).map(|route| route.inside);
+    let inside =
+        |name: &str| SymlinkRoute::follow(&at(name), &at("alias")).map(|route| route.inside);
     for name in
         ["checkout/in", "checkout/to-out", "checkout/up/out", "to-in", "through", "alias/in"]
     {

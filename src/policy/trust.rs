@@ -8,10 +8,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::file::SettingsFile;
-use super::route::Route;
-use crate::dirs;
-use crate::error::{Context, Error, Result};
-use crate::text::{sha256_hex, shell_word};
+use crate::base::text::{sha256_hex, shell_word};
+use crate::base::{Context, ErrorKind, Result, ResultExt, dirs};
+use crate::host::route::SymlinkRoute;
 
 const VERSION: u64 = 1;
 
@@ -39,12 +38,12 @@ struct Record {
     sha256: String,
 }
 
-fn record_path(place: &Path) -> Result<PathBuf> {
-    Ok(dirs::state()?.join("trust").join(sha256_hex(place.as_os_str().as_bytes()) + ".json"))
+fn record_path(place: &Path, context: &Context) -> Result<PathBuf> {
+    Ok(context.state_dir()?.join("trust").join(sha256_hex(place.as_os_str().as_bytes()) + ".json"))
 }
 
-pub fn record(file: &SettingsFile) -> Result<()> {
-    let path = record_path(&file.place)?;
+pub fn record(file: &SettingsFile, context: &Context) -> Result<()> {
+    let path = record_path(&file.place, context)?;
     let record = Record {
         version: VERSION,
         path: file.place.display().to_string(),
@@ -54,9 +53,9 @@ pub fn record(file: &SettingsFile) -> Result<()> {
     dirs::replace_file(&path, &serde_json::to_vec(&record).context("cannot encode JSON")?, 0o600)
 }
 
-/// Returns whether there was a record.
-pub fn forget(place: &Path) -> Result<bool> {
-    let path = record_path(place)?;
+/// Removes the trust record, and returns whether there was one.
+pub fn forget(place: &Path, context: &Context) -> Result<bool> {
+    let path = record_path(place, context)?;
     match fs::remove_file(&path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
         removed => {
@@ -65,23 +64,25 @@ pub fn forget(place: &Path) -> Result<bool> {
     }
 }
 
-fn recorded_hash(place: &Path, checkout: &Path) -> Result<Option<String>> {
-    let path = record_path(place)?;
+fn recorded_hash(place: &Path, checkout: &Path, context: &Context) -> Result<Option<String>> {
+    let path = record_path(place, context)?;
     let what = || format!("cannot use the trust record {}", path.display());
-    let route = match Route::follow(&path, checkout) {
+    let route = match SymlinkRoute::follow(&path, checkout) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         route => route.with_context(what)?,
     };
     if route.inside {
-        return Err(Error::new(what())
+        return Err(ErrorKind::Denied
+            .error(what())
             .because("it lies in the checkout, which could have brought it along")
             .remedy("set IMMURE_HOME to a directory outside the checkout"));
     }
     let again = format!("run `immure trust {}` again", shell_word(place));
     let record: Record = serde_json::from_slice(&fs::read(&path).with_context(what)?)
-        .map_err(|error| Error::new(what()).because(error).remedy(&again))?;
+        .map_err(|error| ErrorKind::Damaged.error(what()).because(error).remedy(&again))?;
     if record.version != VERSION {
-        return Err(Error::new(what())
+        return Err(ErrorKind::NewerVersion
+            .error(what())
             .because(format!("it has version {}, and this immure reads {VERSION}", record.version))
             .remedy(format!("upgrade immure, or {again}")));
     }
@@ -94,17 +95,23 @@ pub fn check_pin(file: &SettingsFile, sha256: &str) -> Result<Consent> {
     if wanted.eq_ignore_ascii_case(&file.sha256) {
         return Ok(Consent::Pinned);
     }
-    Err(Error::new(format!("{} does not match --policy-sha256", file.place.display()))
+    Err(ErrorKind::Denied
+        .error(format!("{} does not match --policy-sha256", file.place.display()))
         .because(format!("its SHA-256 is {}, not {wanted}", file.sha256))
         .remedy("review the file, then give its present hash"))
 }
 
 /// Refuses a file that the checkout controls unless it is trusted. Any other counts as `outside`.
-pub fn check(file: &SettingsFile, checkout: &Path, outside: Consent) -> Result<Consent> {
+pub fn check(
+    file: &SettingsFile,
+    checkout: &Path,
+    context: &Context,
+    outside: Consent,
+) -> Result<Consent> {
     if !file.is_inside() {
         return Ok(outside);
     }
-    let state = match recorded_hash(&file.place, checkout)? {
+    let state = match recorded_hash(&file.place, checkout, context)? {
         Some(sha256) if sha256 == file.sha256 => return Ok(Consent::Trusted),
         Some(_) => "has changed since it was trusted",
         None => "is not trusted",
@@ -117,7 +124,8 @@ pub fn check(file: &SettingsFile, checkout: &Path, outside: Consent) -> Result<C
     if outside == Consent::Named {
         remedy += &format!("\nor pass --policy-sha256 {}", file.sha256);
     }
-    Err(Error::new(format!("{} {state}", file.place.display()))
+    Err(ErrorKind::Denied
+        .error(format!("{} {state}", file.place.display()))
         .because(format!("the checkout controls it, and it asks for:\n{asks}"))
         .remedy(remedy))
 }

@@ -1,28 +1,31 @@
-//! Values that parse, but that no run could honour.
+//! Refuses values that parse but that no run could use.
 
 use std::collections::HashMap;
 
-use super::document::{self, Flaw};
-use super::{Env, Filesystem, Limits, Policy};
-use crate::error::{Error, Result};
-use crate::units::Size;
+use super::document::{self, InvalidValue};
+use super::model::{Env, Filesystem, Limits, Policy};
+use crate::base::{ErrorKind, Result, Size};
 
 /// The most entries in any one list.
-const LONGEST_LIST: usize = 1024;
-/// Init and the worker, and the engine's processes beside them.
-const FEWEST_PIDS: u32 = 4;
+const MAX_LIST: usize = 1024;
+/// The lowest pids limit: init, the worker and the engine's own processes.
+const MIN_PIDS: u32 = 4;
 /// The kernel's `PID_MAX_LIMIT`.
-const MOST_PIDS: u32 = 1 << 22;
-/// Less is nearly always a number that lost its unit.
-const LEAST_MEMORY: Size = Size(4 << 20);
+const MAX_PIDS: u32 = 1 << 22;
+/// The lowest memory limit. Less is nearly always a number that lacks its unit.
+const MIN_MEMORY: Size = Size(4 << 20);
 
-pub fn require(holds: bool, key: &str, what: &str, remedy: &str) -> Result<(), Flaw> {
-    if holds { Ok(()) } else { Err(Flaw::at(key, Error::new(what).remedy(remedy))) }
+pub fn require(holds: bool, key: &str, what: &str, remedy: &str) -> Result<(), InvalidValue> {
+    if holds {
+        Ok(())
+    } else {
+        Err(InvalidValue::at(key, ErrorKind::InvalidInput.error(what).remedy(remedy)))
+    }
 }
 
-fn bounded(key: &str, length: usize) -> Result<(), Flaw> {
-    let what = format!("{key} has more than {LONGEST_LIST} entries");
-    require(length <= LONGEST_LIST, key, &what, "shorten the list")
+fn bounded(key: &str, length: usize) -> Result<(), InvalidValue> {
+    let what = format!("{key} has more than {MAX_LIST} entries");
+    require(length <= MAX_LIST, key, &what, "shorten the list")
 }
 
 pub fn is_variable_name(name: &str) -> bool {
@@ -40,7 +43,7 @@ impl Policy {
         self.check().map_err(|flaw| flaw.error)
     }
 
-    pub(crate) fn check(&self) -> Result<(), Flaw> {
+    pub(crate) fn check(&self) -> Result<(), InvalidValue> {
         for (key, name) in [("image", &self.image), ("agent", &self.agent)] {
             let Some(name) = name else { continue };
             require(
@@ -60,12 +63,12 @@ impl Policy {
         bounded("grant", self.grant.len())?;
         for (index, grant) in self.grant.iter().enumerate() {
             let key = format!("grant.{index}");
-            grant.validate().map_err(|error| Flaw::at(&key, error.remedy("correct it")))?;
+            grant.validate().map_err(|error| InvalidValue::at(&key, error.remedy("correct it")))?;
             // The same `--allow` twice is one grant.
             let mut others = self.grant[..index].iter().filter(|other| *other != grant);
             if let Some(shared) = others.find_map(|other| grant.clash(other)) {
-                let error = Error::new(format!("two grants have {shared}"));
-                return Err(Flaw::at(&key, error.remedy("give each grant its own")));
+                let error = ErrorKind::InvalidInput.error(format!("two grants have {shared}"));
+                return Err(InvalidValue::at(&key, error.remedy("give each grant its own")));
             }
         }
         Ok(())
@@ -73,7 +76,7 @@ impl Policy {
 }
 
 impl Filesystem {
-    fn check(&self) -> Result<(), Flaw> {
+    fn check(&self) -> Result<(), InvalidValue> {
         let mut access = HashMap::new();
         for (list, paths) in
             [("read", &self.read), ("write", &self.write), ("scratch", &self.scratch)]
@@ -93,7 +96,7 @@ impl Filesystem {
             bounded(&format!("filesystem.{list}"), globs.len())?;
             for (index, glob) in globs.iter().enumerate() {
                 let key = format!("filesystem.{list}.{index}");
-                super::glob::parse(glob).map_err(|error| Flaw::at(&key, error))?;
+                super::glob::parse(glob).map_err(|error| InvalidValue::at(&key, error))?;
             }
         }
         Ok(())
@@ -101,7 +104,7 @@ impl Filesystem {
 }
 
 impl Env {
-    fn check(&self) -> Result<(), Flaw> {
+    fn check(&self) -> Result<(), InvalidValue> {
         bounded("env.pass", self.pass.len())?;
         bounded("env.set", self.set.len())?;
         let passed = self.pass.iter().enumerate().map(|(at, name)| (format!("pass.{at}"), name));
@@ -124,18 +127,18 @@ impl Env {
 }
 
 impl Limits {
-    fn check(&self) -> Result<(), Flaw> {
+    fn check(&self) -> Result<(), InvalidValue> {
         require(
-            self.memory.is_none_or(|memory| memory >= LEAST_MEMORY),
+            self.memory.is_none_or(|memory| memory >= MIN_MEMORY),
             "limits.memory",
-            &format!("the memory limit is below {LEAST_MEMORY}"),
+            &format!("the memory limit is below {MIN_MEMORY}"),
             "give a size with its unit, like 512MiB",
         )?;
         require(
-            self.pids.is_none_or(|pids| (FEWEST_PIDS..=MOST_PIDS).contains(&pids)),
+            self.pids.is_none_or(|pids| (MIN_PIDS..=MAX_PIDS).contains(&pids)),
             "limits.pids",
             "the limit on pids is out of range",
-            &format!("give a number from {FEWEST_PIDS} to {MOST_PIDS}"),
+            &format!("give a number from {MIN_PIDS} to {MAX_PIDS}"),
         )?;
         require(
             self.cpus.is_none_or(|cpus| (0.01..=65536.0).contains(&cpus)),

@@ -12,9 +12,10 @@ use super::finding::Finding;
 use super::probe::Probe;
 use super::stage::{self, Stage};
 use super::worker::Worker;
-use crate::error::{Context, Error, Result};
+use crate::base::{Error, Result, ResultExt, dirs};
 
-/// The short grace keeps the proof quick, since its processes ignore SIGTERM on purpose.
+/// The policy of each attempt. A short grace keeps the proof quick, since its processes ignore
+/// SIGTERM.
 const POLICY: &str = "[filesystem]\ntoolchains = false\n[limits]\ngrace = \"200ms\"\n";
 
 pub struct Attempt<'a> {
@@ -37,7 +38,7 @@ impl<'a> Attempt<'a> {
         grants: &str,
         mut launcher: Command,
     ) -> Result<Self> {
-        let name = format!("proof-{}", crate::dirs::random_hex(4));
+        let name = format!("proof-{}", dirs::random_hex(4));
         let policy = stage.path(format!("{name}.toml"));
         fs::write(&policy, [POLICY, grants].concat()).context("cannot write a policy")?;
         launcher.arg(stage.immure()).args(stage.run_arguments()).args(["--name", &name]);

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use rustix::process::{Pid, PidfdFlags, Signal};
 
-use crate::error::{Context, Result};
+use crate::base::{Result, ResultExt};
 
 /// A process that is alive. With its start time, a reused pid is another process.
 #[derive(Debug, Clone, Copy, PartialEq)]

@@ -20,7 +20,7 @@ impl Finding {
         Self { verdict: Verdict::Unproved, observed: lack.into() }
     }
 
-    /// A denial counts only if the same probe got through unconfined.
+    /// Judges a denial, which counts only if the same probe succeeded unconfined.
     pub fn denial(confined: &Answer, control: &Answer) -> Self {
         match (confined, control) {
             (Ok(_), _) => Self::holds(false, "got through"),

@@ -4,11 +4,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::finding::Finding;
 use super::gaps;
-use super::report::Entry;
-use crate::error::{Error, Result};
+use super::report::CheckReport;
+use crate::base::{Error, Result};
 use crate::policy::EngineKind;
 
-/// One row of the proof. It runs in a scene `S`, after the rows above it.
+/// One check. It runs on a fixture `S`, after the checks above it.
 pub struct Check<S> {
     pub id: &'static str,
     pub promise: u8,
@@ -19,7 +19,7 @@ pub struct Check<S> {
 pub struct Ledger {
     engine: EngineKind,
     interrupted: &'static AtomicBool,
-    pub entries: Vec<Entry>,
+    pub entries: Vec<CheckReport>,
 }
 
 impl Ledger {
@@ -37,7 +37,7 @@ impl Ledger {
         }
     }
 
-    /// A check whose scene could not be set, or that could not finish, is unproved.
+    /// Stores a result. A check that could not be set up, or could not finish, is unproved.
     pub fn record<S>(
         &mut self,
         scene: &mut Result<S>,
@@ -53,7 +53,7 @@ impl Ledger {
         let Finding { verdict, observed } =
             found.unwrap_or_else(|error| Finding::unproved(one_line(&error)));
         let gap = gaps::known(self.engine, id);
-        self.entries.push(Entry {
+        self.entries.push(CheckReport {
             id: id.to_owned(),
             promise,
             claim: claim.to_owned(),
@@ -68,3 +68,12 @@ impl Ledger {
 pub fn one_line(error: &Error) -> String {
     error.to_string().lines().map(str::trim).collect::<Vec<_>>().join("; ").replace("cause: ", "")
 }
+
+/// Writes a table of checks: for each an id, the promise that it holds, a claim and its code.
+macro_rules! table {
+    ($($id:literal, $promise:literal, $claim:literal => $run:expr;)*) => {
+        &[$($crate::proof::ledger::Check { id: $id, promise: $promise, claim: $claim, run: $run }),*]
+    };
+}
+#[allow(clippy::single_component_path_imports)]
+pub(super) use table;

@@ -10,6 +10,7 @@ mod checks;
 mod finding;
 mod gaps;
 mod ledger;
+mod pair;
 pub mod probe;
 mod report;
 mod server;
@@ -18,23 +19,23 @@ mod worker;
 
 use std::time::Instant;
 
-pub use checks::Area;
-pub use report::{Report, Verdict};
-
-use crate::attempt::{Store, lockdown};
+pub use self::checks::Area;
+pub use self::report::{Report, Verdict};
+use crate::base::{Context, Error, Result};
 use crate::engine::Tools;
-use crate::error::{Error, Result};
 use crate::policy::EngineKind;
+use crate::store::{Store, lockdown};
 
 /// Proves `areas` on `engine`, and tells `progress` of each area as it begins.
 pub fn prove(engine: EngineKind, areas: &[Area], progress: impl Fn(Area)) -> Result<Report> {
     // The proof's attempts have their own state directory, which knows nothing of the user's switch.
-    lockdown::refuse_if_on(&Store::open()?)?;
-    let tools = Tools::check(crate::engine::of(engine).tools())?.pinned;
+    let context = Context::of_process();
+    lockdown::refuse_if_on(&Store::open(&context)?)?;
+    let tools = Tools::check(crate::engine::capabilities(engine).tools, &context)?.pinned;
     let (started_at, clock) = (jiff::Timestamp::now(), Instant::now());
 
     let mut ledger = ledger::Ledger::new(engine, crate::sys::probe::catch_interrupts());
-    let stage = stage::Stage::set(engine, &crate::dirs::toolroot()?)?;
+    let stage = stage::Stage::set(engine, &context.toolroot_dir()?)?;
     for area in areas {
         progress(*area);
         area.prove(&stage, &mut ledger);

@@ -16,9 +16,10 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, WaitOptions};
 use serde::{Deserialize, Serialize};
 
-use crate::sys::probe::{self as sys, Fate};
+use crate::sys::probe as sys;
+use crate::sys::probe::Fate;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 const SLEEPER_SECONDS: u32 = 600;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -88,7 +89,8 @@ impl std::fmt::Display for Failure {
     }
 }
 
-/// The answer to a call that ended in ENOSYS, when it is not known who said so.
+/// The answer to a call that failed with ENOSYS, when either the filter or the kernel may have said
+/// so.
 pub const UNCLEAR: &str = "unclear";
 
 #[derive(Default)]
@@ -122,7 +124,7 @@ impl Worker {
             Probe::Environment => return Ok(format!("{:?}", std::env::vars_os())),
             Probe::NoNewPrivs => return Ok(u8::from(rustix::thread::no_new_privs()?).to_string()),
             Probe::Run(argv) => return run(&argv),
-            Probe::Tcp(address) => drop(TcpStream::connect_timeout(&address, PATIENCE)?),
+            Probe::Tcp(address) => drop(TcpStream::connect_timeout(&address, TIMEOUT)?),
             Probe::Dns(server) => ask_dns(server)?,
             Probe::Unix(path) => connect_unix(&path)?,
             Probe::Abstract(name) => {
@@ -205,7 +207,7 @@ fn ask_dns(server: SocketAddr) -> io::Result<()> {
     }
 }
 
-/// From within its directory, since a socket's address holds only 107 bytes.
+/// Connects from within the socket's directory, since a socket address holds only 107 bytes.
 fn connect_unix(path: &Path) -> io::Result<()> {
     let (dir, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
     let back = std::env::current_dir()?;
@@ -251,7 +253,7 @@ fn request(variable: &str, target: &str) -> io::Result<TcpStream> {
     let url = std::env::var(variable).map_err(io::Error::other)?;
     let server = host_of(&url).ok_or(io::ErrorKind::InvalidInput)?;
     let mut connection = TcpStream::connect(&server)?;
-    connection.set_read_timeout(Some(PATIENCE))?;
+    connection.set_read_timeout(Some(TIMEOUT))?;
     let host = host_of(target).unwrap_or(server);
     let head = format!("GET {target} HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\n\r\n");
     connection.write_all(head.as_bytes())?;

@@ -5,22 +5,23 @@ use std::fmt;
 use serde::Serialize;
 
 use crate::policy::EngineKind;
+use crate::record::Pinned;
 
 #[derive(Debug, Serialize)]
 pub struct Report {
     pub version: u32,
     pub immure: &'static str,
     pub engine: EngineKind,
-    pub tools: Vec<crate::toolroot::Pinned>,
+    pub tools: Vec<Pinned>,
     pub kernel: String,
     pub uid: u32,
     pub started_at: jiff::Timestamp,
     pub seconds: f64,
-    pub checks: Vec<Entry>,
+    pub checks: Vec<CheckReport>,
 }
 
 #[derive(Debug, Serialize)]
-pub struct Entry {
+pub struct CheckReport {
     pub id: String,
     /// The number of the promise in `docs/security.md`.
     pub promise: u8,

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
-use crate::sync::lock;
+use crate::base::lock;
 
 /// The start of a reply that stays open.
 pub const FIRST_CHUNK: &str = "first";

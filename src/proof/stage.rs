@@ -1,4 +1,4 @@
-//! The proof's own small world: a home with canaries, a checkout, and a way to run immure in it.
+//! The proof's fixture: a home with canary files, a checkout, and a way to run immure in it.
 
 use std::cell::Cell;
 use std::ffi::OsStr;
@@ -11,11 +11,12 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 
 use super::finding::Finding;
-use crate::error::{Context, Error, Result};
+use crate::base::{Error, Result, ResultExt, dirs};
+use crate::plan::Capabilities;
 use crate::policy::EngineKind;
 
 /// How long anything may take. It is reached only when something is wrong.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub const TIMEOUT: Duration = Duration::from_secs(90);
 /// Holds [`Stage::secret`] in the environment of everything that the proof starts.
 pub const SECRET_VARIABLE: &str = "PROOF_API_KEY";
 
@@ -62,17 +63,17 @@ impl Stage {
         let root = tempfile::Builder::new().prefix("immure-proof-").tempdir().map_err(unusable)?;
         let stage = Self {
             engine,
-            secret: format!("canary-{}", crate::dirs::random_hex(12)),
+            secret: format!("canary-{}", dirs::random_hex(12)),
             start_up: Cell::default(),
             root: root.keep().canonicalize().map_err(unusable)?,
             toolroot: toolroot.to_owned(),
             immure,
         };
-        stage.furnish().map_err(unusable)?;
+        stage.populate().map_err(unusable)?;
         Ok(stage)
     }
 
-    fn furnish(&self) -> std::io::Result<()> {
+    fn populate(&self) -> std::io::Result<()> {
         fs::set_permissions(&self.root, fs::Permissions::from_mode(0o700))?;
         for (name, content) in [
             (HOST_FILE, self.secret.as_str()),
@@ -110,15 +111,14 @@ impl Stage {
         &self.immure
     }
 
+    pub fn capabilities(&self) -> Capabilities {
+        crate::engine::capabilities(self.engine)
+    }
+
     /// The arguments that choose the engine, and waive what it cannot give.
     pub fn run_arguments(&self) -> Vec<String> {
-        let waived: &[&str] = match self.engine {
-            EngineKind::Landlock => &["--without=process", "--without=network"],
-            EngineKind::Direct => &["--without=all"],
-            _ => &[],
-        };
-        let engine = format!("--engine={}", self.engine);
-        ["run", &engine].iter().chain(waived).map(|word| (*word).to_owned()).collect()
+        let waived = self.capabilities().lacking_axes().map(|axis| format!("--without={axis}"));
+        ["run".into(), format!("--engine={}", self.engine)].into_iter().chain(waived).collect()
     }
 
     /// Runs an immure command that must succeed.

@@ -1,92 +1,20 @@
-//! Who may do what, as a pure state machine: the time is an argument, and nothing here does I/O.
+//! Decides who may do what. It is a pure state machine: the time is an argument, and it does no
+//! I/O.
 
 use std::fmt;
 
 use jiff::Timestamp;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
-use crate::policy::grant::GrantSpec;
-
-/// Why an operation had no authority.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Refusal {
-    /// No grant covers it.
-    UnknownGrant,
-    /// The grant's time is over.
-    GrantExpired,
-    /// The user withdrew the grant.
-    GrantRevoked,
-    /// The grant's uses or bytes are spent.
-    GrantAlreadyConsumed,
-    /// The grant does not allow this operation.
-    GrantOpMismatch,
-}
-
-impl fmt::Display for Refusal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
-
-/// Whether a grant still gives authority. Only `active` ever changes to another state.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum GrantState {
-    /// It gives authority.
-    Active,
-    /// Its time is over.
-    Expired,
-    /// The user withdrew it.
-    Revoked,
-    /// Its uses or bytes are spent.
-    Consumed,
-}
-
-impl fmt::Display for GrantState {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
-
-/// How a grant came to be.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Origin {
-    /// The policy, a preset or a flag of `run`.
-    Policy,
-    /// `immure grant`.
-    Command,
-    /// `immure approve`.
-    Approval,
-}
-
-/// A grant's terms, and how much of them is used.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Grant {
-    pub id: String,
-    pub kind: String,
-    /// What it allows, in words.
-    pub scope: String,
-    pub origin: Origin,
-    pub given_at: Timestamp,
-    pub expires_at: Option<Timestamp>,
-    pub uses: Option<u64>,
-    pub used: u64,
-    pub max_bytes: Option<u64>,
-    pub bytes: u64,
-    pub revoked: bool,
-    /// The loopback port inside that leads to it.
-    pub port: Option<u16>,
-}
+use crate::base::Result;
+use crate::policy::GrantSpec;
+use crate::record::{Grant, GrantState, GrantStatus, Origin, Refusal};
 
 impl Grant {
     pub fn new(spec: &GrantSpec, origin: Origin, given_at: Timestamp) -> Self {
         Self {
             id: spec.id.clone(),
             kind: spec.kind.name().into(),
-            scope: spec.scope(),
+            scope: spec.kind.terms().scope(),
             origin,
             given_at,
             expires_at: (spec.expires)
@@ -118,16 +46,16 @@ impl Grant {
     }
 
     /// Lets an open operation move `bytes` more, if the grant still stands and has room.
-    pub fn spend(&mut self, bytes: u64, now: Timestamp) -> Result<(), Cut> {
+    pub fn spend(&mut self, bytes: u64, now: Timestamp) -> Result<(), CancelReason> {
         if self.revoked {
-            return Err(Cut::Revoked);
+            return Err(CancelReason::Revoked);
         }
         if self.expired(now) {
-            return Err(Cut::Expired);
+            return Err(CancelReason::Expired);
         }
         let total = self.bytes.saturating_add(bytes);
         self.bytes = total.min(self.max_bytes.unwrap_or(total).max(self.bytes));
-        if self.bytes < total { Err(Cut::MaxBytes) } else { Ok(()) }
+        if self.bytes < total { Err(CancelReason::MaxBytes) } else { Ok(()) }
     }
 
     fn denial(&self, now: Timestamp) -> Option<Denial> {
@@ -146,33 +74,16 @@ impl Grant {
     }
 }
 
-/// A grant as it stands.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct GrantStatus {
-    #[serde(flatten)]
-    pub(crate) grant: Grant,
-    /// Whether it still gives authority.
-    pub state: GrantState,
-}
-
-impl std::ops::Deref for GrantStatus {
-    type Target = Grant;
-
-    fn deref(&self) -> &Grant {
-        &self.grant
-    }
-}
-
 /// What ends an operation that is under way.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Cut {
+pub enum CancelReason {
     Revoked,
     Expired,
     MaxBytes,
     AttemptEnded,
 }
 
-impl fmt::Display for Cut {
+impl fmt::Display for CancelReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Revoked => "the grant was revoked",
@@ -183,16 +94,16 @@ impl fmt::Display for Cut {
     }
 }
 
-impl std::error::Error for Cut {}
+impl std::error::Error for CancelReason {}
 
-/// How one grant stands to one operation, whatever the grant's state.
+/// Whether one grant's rules cover one operation, whatever the grant's state.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Fit {
+pub enum RuleMatch {
     Unrelated,
     /// The operation is addressed to this grant, which does not allow it, for this reason.
     Mismatch(String),
-    /// Of several live grants that fit, the oldest of those that reach furthest is used.
-    Fits {
+    /// The rules cover it. Of several active grants, the oldest with the highest reach is used.
+    Matches {
         reach: u8,
     },
 }
@@ -214,23 +125,25 @@ impl Denial {
 /// The index of the grant that authorises an operation, given how each of `grants` fits it.
 pub fn decide(
     grants: &[Grant],
-    fits: impl IntoIterator<Item = Fit>,
+    rule_matches: impl IntoIterator<Item = RuleMatch>,
     now: Timestamp,
 ) -> Result<usize, Denial> {
     let mut chosen: Option<(u8, usize)> = None;
     // The refusal speaks of the newest of the grants that came closest.
     let (mut dead, mut mismatched) = (None, None);
-    for (index, (grant, fit)) in grants.iter().zip(fits).enumerate() {
-        match fit {
-            Fit::Unrelated => {}
-            Fit::Mismatch(why) => {
+    for (index, (grant, rule_match)) in grants.iter().zip(rule_matches).enumerate() {
+        match rule_match {
+            RuleMatch::Unrelated => {}
+            RuleMatch::Mismatch(why) => {
                 mismatched = grant.denial(now).or(Some(Denial::mismatch(&grant.id, &why)));
             }
-            Fit::Fits { .. } if grant.state(now) != GrantState::Active => dead = Some(grant),
-            Fit::Fits { reach } if chosen.is_none_or(|(best, _)| reach > best) => {
+            RuleMatch::Matches { .. } if grant.state(now) != GrantState::Active => {
+                dead = Some(grant)
+            }
+            RuleMatch::Matches { reach } if chosen.is_none_or(|(best, _)| reach > best) => {
                 chosen = Some((reach, index));
             }
-            Fit::Fits { .. } => {}
+            RuleMatch::Matches { .. } => {}
         }
     }
     chosen.map(|(_, index)| index).ok_or_else(|| {
@@ -240,4 +153,11 @@ pub fn decide(
             reason: "no grant covers it".into(),
         })
     })
+}
+
+/// A grant's verdict on an operation that is addressed to it: its reach, or why it does not allow it.
+impl From<Result<u8, String>> for RuleMatch {
+    fn from(verdict: Result<u8, String>) -> Self {
+        verdict.map_or_else(Self::Mismatch, |reach| Self::Matches { reach })
+    }
 }

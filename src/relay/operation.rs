@@ -5,22 +5,23 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
-use super::authority::{Cut, Denial};
-use super::held::Held;
-use super::receipts::{Ending, Entry, Intent, Measures, Outcome};
-use super::want::{Want, bounded};
-use super::{Event, Refusal, Relay, lock};
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Direction {
-    FromWorker,
-    ToWorker,
-}
+use super::access::{AccessRequest, allow_flag};
+use super::active::ActiveGrant;
+use super::authority::{CancelReason, Denial};
+use super::net::dial::DialError;
+use super::net::pump::{self, Direction, Fault};
+use super::net::{Reach, Stream};
+use super::receipts::entry::bounded;
+use super::receipts::{Ending, Intent, LogEntry, Measures};
+use super::redact::Redactor;
+use super::shared::Relay;
+use crate::base::{Result, lock, text};
+use crate::record::{OperationOutcome, Refusal, RelayEvent};
 
 /// An operation whose intent is in the log. Dropping it writes the outcome.
 pub struct Operation {
     pub relay: Relay,
-    pub held: Arc<Held>,
+    pub active: Arc<ActiveGrant>,
     pub meter: Arc<Meter>,
     number: u64,
     expires_at: Option<Timestamp>,
@@ -39,33 +40,33 @@ pub struct Meter {
 struct Progress {
     measures: Measures,
     begun: bool,
-    cut: Option<Cut>,
+    cut: Option<CancelReason>,
 }
 
 impl Relay {
-    /// Decides `want`, and either logs its intent and takes a use, or logs its refusal.
-    pub(super) fn admit(&self, want: Want<'_>) -> Result<Operation, Ending> {
+    /// Decides `access`, and either logs its intent and takes a use, or logs its refusal.
+    pub(super) fn admit(&self, access: &dyn AccessRequest) -> Result<Operation, Ending> {
         let now = self.now();
         let mut state = self.state();
         if state.closed {
-            return Err(Ending::new(Outcome::Failed, Cut::AttemptEnded));
+            return Err(Ending::new(OperationOutcome::Failed, CancelReason::AttemptEnded));
         }
-        let slot = match state.decide(want, now) {
+        let slot = match state.decide(access, now) {
             Ok(slot) => slot,
             Err(denial) => {
                 drop(state);
-                return Err(self.refuse(want, denial));
+                return Err(self.refuse(access, denial));
             }
         };
-        let (held, number) = (state.held[slot].clone(), state.ledger.next_number());
-        let intent = intent(number, Some(held.id().into()), want);
-        if let Err(error) = state.append(now, Entry::Intent { intent, slot }) {
+        let (active, number) = (state.active[slot].clone(), state.ledger.next_number());
+        let intent = intent(number, Some(active.id().into()), access);
+        if let Err(error) = state.append(now, LogEntry::Intent { intent, slot }) {
             state.log_failure = Some(format!("operations were turned away: {error}"));
             return Err(no_receipt(error));
         }
         Ok(Operation {
             relay: self.clone(),
-            held,
+            active,
             meter: Arc::new(Meter { relay: self.clone(), slot, progress: Mutex::default() }),
             number,
             expires_at: state.ledger.grants[slot].expires_at,
@@ -74,26 +75,25 @@ impl Relay {
         })
     }
 
-    pub(super) fn refuse(&self, want: Want<'_>, denial: Denial) -> Ending {
-        let flag = want.flag().filter(|_| denial.refusal != Refusal::GrantRevoked);
+    pub(super) fn refuse(&self, access: &dyn AccessRequest, denial: Denial) -> Ending {
+        tracing::debug!(kind = access.kind(), refusal = %denial.refusal, "refused");
+        let flag = access.flag().filter(|_| denial.refusal != Refusal::GrantRevoked);
         let ending = Ending::refused(denial.refusal, &denial.reason, flag);
-        let grant = match want {
-            Want::Exec { grant, .. } => Some(bounded(grant)),
-            _ => denial.grant,
-        };
+        let grant = access.named_grant().map(bounded).or(denial.grant);
         let mut state = self.state();
-        let intent = intent(state.ledger.next_number(), grant, want);
-        let entry = Entry::Refused { intent, ending: ending.clone() };
+        let intent = intent(state.ledger.next_number(), grant, access);
+        let entry = LogEntry::Refused { intent, ending: ending.clone() };
         let receipt = if state.closed { None } else { state.note(self.now(), entry) };
         drop(state);
-        receipt.into_iter().for_each(|receipt| self.emit(Event::Receipt(receipt)));
+        receipt.into_iter().for_each(|receipt| self.emit(RelayEvent::Receipt(receipt)));
         ending
     }
 
-    /// Tells the worker why `operation` did not go through, and what its user could do.
-    pub(super) fn explain(&self, operation: &str, ending: &Ending) -> String {
+    /// Tells the worker why `access` did not go through, and what its user could do.
+    pub(super) fn explain(&self, access: &dyn AccessRequest, ending: &Ending) -> String {
+        let operation = bounded(&access.describe());
         let detail = ending.detail.as_deref().unwrap_or_default();
-        let attempt = crate::text::shell_word(&self.config.attempt);
+        let attempt = text::shell_word(&self.config.attempt);
         match (ending.refusal, &ending.flag) {
             (Some(code), Some(flag)) => format!(
                 "{code}: immure refused {operation}: {detail}. Ask your user to run: \
@@ -103,7 +103,7 @@ impl Relay {
                 "{code}: immure refused {operation}: {detail}. `immure grants` lists what you may \
                  do; for more, ask your user to run `immure grant`"
             ),
-            (None, _) if ending.outcome == Outcome::Failed => {
+            (None, _) if ending.outcome == OperationOutcome::Failed => {
                 format!("failed: immure did not start {operation}: {detail}")
             }
             (None, _) => format!("{}: {operation} may have taken effect: {detail}", ending.outcome),
@@ -111,16 +111,19 @@ impl Relay {
     }
 }
 
-fn intent(number: u64, grant: Option<String>, want: Want<'_>) -> Intent {
-    let key = match want {
-        Want::Exec { key, .. } => key.map(bounded),
-        _ => None,
-    };
-    Intent { number, grant, kind: want.kind().into(), operation: want.describe(), key }
+fn intent(number: u64, grant: Option<String>, access: &dyn AccessRequest) -> Intent {
+    let key = access.key().map(bounded);
+    Intent {
+        number,
+        grant,
+        kind: access.kind().into(),
+        operation: bounded(&access.describe()),
+        key,
+    }
 }
 
 fn no_receipt(error: std::io::Error) -> Ending {
-    Ending::new(Outcome::Failed, format!("the receipt log cannot be written: {error}"))
+    Ending::new(OperationOutcome::Failed, format!("the receipt log cannot be written: {error}"))
 }
 
 impl Operation {
@@ -135,8 +138,8 @@ impl Operation {
         };
         let result = tokio::select! {
             biased;
-            cut = self.held.until_cut() => Err(self.meter.stop(cut)),
-            () = self.until_expired() => Err(self.meter.stop(Cut::Expired)),
+            cut = self.active.until_cancelled() => Err(self.meter.stop(cut)),
+            () = self.until_expired() => Err(self.meter.stop(CancelReason::Expired)),
             result = durable_work => result,
         };
         // A cut inside a body surfaces as some other error of the connection.
@@ -156,7 +159,26 @@ impl Operation {
         }
     }
 
-    /// From here on, the operation may have had an effect.
+    /// Carries bytes both ways until both sides have ended, and counts them against the grant.
+    pub async fn pump(
+        &self,
+        worker: Stream,
+        upstream: Stream,
+        redactor: Redactor,
+    ) -> Result<(), Ending> {
+        let spend = |direction, bytes| self.meter.spend(direction, bytes);
+        pump::pump(worker, upstream, &spend, redactor).await.map_err(|fault| match fault {
+            Fault::Cut(ending) => ending,
+            Fault::Write(_) => {
+                Ending::new(OperationOutcome::Unacknowledged, "the worker dropped its connection")
+            }
+            Fault::Read(error) => {
+                Ending::new(OperationOutcome::Unknown, format!("the upstream broke off: {error}"))
+            }
+        })
+    }
+
+    /// Marks that the operation may have had an effect from here on.
     pub fn begin(&self) {
         lock(&self.meter.progress).begun = true;
     }
@@ -165,7 +187,8 @@ impl Operation {
         lock(&self.meter.progress).measures.status = Some(status);
     }
 
-    /// Call this once the operation's sockets and processes are gone: `revoke` waits for it.
+    /// Logs the outcome. Call it once the sockets and processes are gone, since `revoke` waits for
+    /// it.
     pub fn finish(mut self, ending: Ending) {
         self.ending = Some(ending);
     }
@@ -173,28 +196,30 @@ impl Operation {
 
 impl Drop for Operation {
     fn drop(&mut self) {
-        let ending = (self.ending.take())
-            .unwrap_or_else(|| Ending::new(Outcome::Unknown, "the relay lost the operation"));
+        let ending = (self.ending.take()).unwrap_or_else(|| {
+            Ending::new(OperationOutcome::Unknown, "the relay lost the operation")
+        });
         let duration_us = micros(self.admitted.elapsed());
         let measures = Measures { duration_us, ..lock(&self.meter.progress).measures };
         let mut state = self.relay.state();
         let grant_bytes = Some(state.ledger.grants[self.meter.slot].bytes);
-        let entry = Entry::Outcome { number: self.number, ending, measures, grant_bytes };
+        tracing::debug!(number = self.number, grant = self.active.id(), outcome = %ending.outcome, "operation");
+        let entry = LogEntry::Outcome { number: self.number, ending, measures, grant_bytes };
         let receipt = state.record(self.relay.now(), entry);
         drop(state);
-        receipt.into_iter().for_each(|receipt| self.relay.emit(Event::Receipt(receipt)));
+        receipt.into_iter().for_each(|receipt| self.relay.emit(RelayEvent::Receipt(receipt)));
         self.relay.changed.notify_waiters();
     }
 }
 
 impl Meter {
-    /// Must succeed before `bytes` are passed on.
+    /// Counts `bytes` against the grant. It must succeed before they are passed on.
     pub fn spend(&self, direction: Direction, bytes: usize) -> Result<(), Ending> {
         let mut state = self.relay.state();
         if let Err(cut) = state.ledger.grants[self.slot].spend(bytes as u64, self.relay.now()) {
-            let held = state.held[self.slot].clone();
+            let active = state.active[self.slot].clone();
             drop(state);
-            held.cut(cut);
+            active.cut(cut);
             return Err(self.stop(cut));
         }
         drop(state);
@@ -206,15 +231,15 @@ impl Meter {
         Ok(())
     }
 
-    fn stop(&self, cut: Cut) -> Ending {
+    fn stop(&self, cut: CancelReason) -> Ending {
         let mut progress = lock(&self.progress);
         let cut = *progress.cut.get_or_insert(cut);
         let refusal = match cut {
-            _ if progress.begun => return Ending::new(Outcome::Cancelled, cut),
-            Cut::AttemptEnded => return Ending::new(Outcome::Failed, cut),
-            Cut::Revoked => Refusal::GrantRevoked,
-            Cut::Expired => Refusal::GrantExpired,
-            Cut::MaxBytes => Refusal::GrantAlreadyConsumed,
+            _ if progress.begun => return Ending::new(OperationOutcome::Cancelled, cut),
+            CancelReason::AttemptEnded => return Ending::new(OperationOutcome::Failed, cut),
+            CancelReason::Revoked => Refusal::GrantRevoked,
+            CancelReason::Expired => Refusal::GrantExpired,
+            CancelReason::MaxBytes => Refusal::GrantAlreadyConsumed,
         };
         Ending::refused(refusal, &cut.to_string(), None)
     }
@@ -222,4 +247,17 @@ impl Meter {
 
 fn micros(duration: Duration) -> u64 {
     duration.as_micros().try_into().unwrap_or(u64::MAX)
+}
+
+impl From<DialError> for Ending {
+    fn from(error: DialError) -> Self {
+        let (to, what, flag) = match error {
+            DialError::Failed(why) => return Self::new(OperationOutcome::Failed, why),
+            DialError::OutOfReach(to, Reach::Any) => (to, "a link-local or reserved address", None),
+            DialError::OutOfReach(to, _) => {
+                (to.clone(), "a private address", Some(allow_flag(&to) + " --private"))
+            }
+        };
+        Self::refused(Refusal::GrantOpMismatch, &format!("{} is at {what}", to.host), flag)
+    }
 }

@@ -7,19 +7,17 @@ use std::time::{Duration, Instant};
 
 use hyper::header::{HeaderName, HeaderValue};
 
-use super::control::Variables;
-use super::exec::{Keeper, Program, writable_by_worker};
-use super::{Relay, lock};
-use crate::dirs::expand_home;
-use crate::error::{Context, Error, Result};
+use super::config::{Config, Variables, writable_by_worker};
+use super::exec::{Keeper, Program};
+use crate::base::{Error, ErrorKind, Result, ResultExt, lock};
 use crate::policy::grant::Credential;
 
-const LONGEST: usize = 16 << 10;
+const MAX_LENGTH: usize = 16 << 10;
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
 const RELOAD_GAP: Duration = Duration::from_secs(10);
 
 /// The header that the relay adds to a grant's requests.
-pub struct Injected {
+pub struct InjectedCredential {
     pub header: HeaderName,
     source: Credential,
     current: Mutex<Secret>,
@@ -34,12 +32,12 @@ pub struct Secret {
     pub bare: Arc<[u8]>,
 }
 
-impl Injected {
-    pub async fn load(relay: &Relay, source: &Credential, variables: &Variables) -> Result<Self> {
+impl InjectedCredential {
+    pub async fn load(config: &Config, source: &Credential, variables: &Variables) -> Result<Self> {
         Ok(Self {
             header: HeaderName::try_from(&source.header).context("the header has no valid name")?,
             source: source.clone(),
-            current: Mutex::new(fetch(relay, source, variables).await?),
+            current: Mutex::new(fetch(config, source, variables).await?),
             reloaded: Mutex::new(None),
         })
     }
@@ -50,7 +48,7 @@ impl Injected {
 
     /// Reads a file or runs a command again after a 401, so that a token which has been renewed on
     /// the host serves the worker's next try. A failure leaves the old secret in place.
-    pub async fn reload(&self, relay: &Relay) {
+    pub async fn reload(&self, config: &Config) {
         {
             let mut reloaded = lock(&self.reloaded);
             if self.source.env.is_some() || reloaded.is_some_and(|at| at.elapsed() < RELOAD_GAP) {
@@ -58,29 +56,30 @@ impl Injected {
             }
             *reloaded = Some(Instant::now());
         }
-        if let Ok(secret) = fetch(relay, &self.source, &Variables::default()).await {
+        if let Ok(secret) = fetch(config, &self.source, &Variables::default()).await {
             *lock(&self.current) = secret;
         }
     }
 }
 
-async fn fetch(relay: &Relay, source: &Credential, variables: &Variables) -> Result<Secret> {
+async fn fetch(config: &Config, source: &Credential, variables: &Variables) -> Result<Secret> {
     let raw = match (&source.env, &source.file, &source.command) {
-        (Some(name), ..) => variables.require(name)?.into_bytes(),
-        (_, Some(path), _) => read_file(relay, path)?,
-        (.., argv) => run_command(relay, argv.as_deref().unwrap_or_default()).await?,
+        (Some(name), ..) => variables.require(name, &config.context)?.into_bytes(),
+        (_, Some(path), _) => read_file(config, path)?,
+        (.., argv) => run_command(config, argv.as_deref().unwrap_or_default()).await?,
     };
     let bare = raw.trim_ascii();
     let unfit = |why: &str| {
         // A command's arguments are left out: one of them may be the secret.
         let from = if source.command.is_some() { "its command".into() } else { source.source() };
-        Error::new(format!("the credential from {from} {why}"))
+        ErrorKind::InvalidInput
+            .error(format!("the credential from {from} {why}"))
             .remedy("give the secret alone, on one line")
     };
     if bare.is_empty() {
         return Err(unfit("is empty"));
     }
-    if raw.len() > LONGEST {
+    if raw.len() > MAX_LENGTH {
         return Err(unfit("is longer than 16 KiB"));
     }
     let mut value = HeaderValue::from_bytes(&[source.prefix.as_bytes(), bare].concat())
@@ -89,27 +88,30 @@ async fn fetch(relay: &Relay, source: &Credential, variables: &Variables) -> Res
     Ok(Secret { value, bare: bare.into() })
 }
 
-fn read_file(relay: &Relay, path: &Path) -> Result<Vec<u8>> {
-    let path = expand_home(path)?;
+fn read_file(config: &Config, path: &Path) -> Result<Vec<u8>> {
+    let path = config.context.expand_home(path)?;
     let unreadable = || format!("cannot read the credential in {}", path.display());
     let real = path.canonicalize().with_context(unreadable)?;
-    if writable_by_worker(&relay.config, &path) || writable_by_worker(&relay.config, &real) {
-        return Err(Error::new(format!("the worker can change {}", path.display()))
+    if writable_by_worker(config, &path) || writable_by_worker(config, &real) {
+        return Err(ErrorKind::Denied
+            .error(format!("the worker can change {}", path.display()))
             .remedy("keep the credential outside every --write path"));
     }
     if !real.is_file() {
-        return Err(Error::new(unreadable()).because("it is not a regular file"));
+        return Err(ErrorKind::InvalidInput
+            .error(unreadable())
+            .because("it is not a regular file"));
     }
     let mut secret = Vec::new();
     (std::fs::File::open(&real)
-        .and_then(|file| file.take(LONGEST as u64 + 1).read_to_end(&mut secret)))
+        .and_then(|file| file.take(MAX_LENGTH as u64 + 1).read_to_end(&mut secret)))
     .with_context(unreadable)?;
     Ok(secret)
 }
 
-async fn run_command(relay: &Relay, argv: &[String]) -> Result<Vec<u8>> {
-    let program = Program::for_credential(&relay.config, argv)?;
-    let mut keeper = Keeper::start(&relay.config, &program, &argv[1..]).await?;
+async fn run_command(config: &Config, argv: &[String]) -> Result<Vec<u8>> {
+    let program = Program::for_credential(config, argv)?;
+    let mut keeper = Keeper::start(config, &program, &argv[1..]).await?;
     let ran = tokio::time::timeout(COMMAND_TIMEOUT, keeper.run()).await;
     keeper.end().await;
     // Its error output is not quoted, since that is recorded and may hold the secret.

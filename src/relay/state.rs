@@ -1,4 +1,5 @@
-//! What one lock guards: a decision and its log entry are a single step.
+//! The relay's mutable state. One lock guards it, so a decision and its log entry are a single
+//! step.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -7,19 +8,20 @@ use std::time::Instant;
 
 use jiff::Timestamp;
 
-use super::ask::Questions;
-use super::authority::{Denial, Grant, decide};
-use super::held::Held;
-use super::receipts::{Entry, Ledger, Log, Receipt};
-use super::want::Want;
-use crate::error::{Context, Error, Result};
+use super::access::AccessRequest;
+use super::active::ActiveGrant;
+use super::authority::{Denial, decide};
+use super::questions::Questions;
+use super::receipts::{Ledger, Log, LogEntry};
+use crate::base::{ErrorKind, Result, ResultExt, sync};
+use crate::record::{Grant, Receipt};
 
-const MOST_GRANTS: usize = 4096;
+const MAX_GRANTS: usize = 4096;
 
 pub struct State {
     pub ledger: Ledger,
-    /// Beside `ledger.grants`, slot for slot.
-    pub held: Vec<Arc<Held>>,
+    /// The resources of each grant, in the order of `ledger.grants`.
+    pub active: Vec<Arc<ActiveGrant>>,
     pub log: Log,
     /// Why an operation was turned away for want of a receipt, if one ever was.
     pub log_failure: Option<String>,
@@ -35,7 +37,7 @@ impl State {
     pub fn new(dir: &Path) -> Self {
         Self {
             ledger: Ledger::default(),
-            held: Vec::new(),
+            active: Vec::new(),
             log: Log::new(dir),
             log_failure: None,
             questions: Questions::default(),
@@ -46,52 +48,53 @@ impl State {
         }
     }
 
-    pub fn decide(&self, want: Want<'_>, now: Timestamp) -> Result<usize, Denial> {
-        decide(&self.ledger.grants, self.held.iter().map(|held| want.fit(held)), now)
+    pub fn decide(&self, access: &dyn AccessRequest, now: Timestamp) -> Result<usize, Denial> {
+        decide(&self.ledger.grants, self.active.iter().map(|active| access.matches(active)), now)
     }
 
     pub fn check_room(&self, more: usize) -> Result<()> {
         if self.closed {
-            return Err(Error::new("the attempt has ended"));
+            return Err(ErrorKind::WrongState.error("the attempt has ended"));
         }
-        if self.held.len() + more > MOST_GRANTS {
-            return Err(Error::new(format!("an attempt holds at most {MOST_GRANTS} grants"))
+        if self.active.len() + more > MAX_GRANTS {
+            return Err(ErrorKind::LimitExceeded
+                .error(format!("an attempt holds at most {MAX_GRANTS} grants"))
                 .remedy("list many hosts in one tunnel grant"));
         }
         Ok(())
     }
 
     /// Gives a grant, and returns its slot.
-    pub fn add(&mut self, now: Timestamp, grant: Grant, held: Held) -> Result<usize> {
+    pub fn add(&mut self, now: Timestamp, grant: Grant, active: ActiveGrant) -> Result<usize> {
         self.check_room(1)?;
-        self.append(now, Entry::Granted(grant)).context("cannot write the receipt log")?;
-        self.held.push(Arc::new(held));
-        Ok(self.held.len() - 1)
+        self.append(now, LogEntry::Granted(grant)).context("cannot write the receipt log")?;
+        self.active.push(Arc::new(active));
+        Ok(self.active.len() - 1)
     }
 
     /// `wanted`, or the first of `wanted+2`, `wanted+3` and so on that no grant has had.
     pub fn unused_id(&self, wanted: &str) -> String {
-        let taken: HashSet<&str> = self.held.iter().map(|held| held.id()).collect();
+        let taken: HashSet<&str> = self.active.iter().map(|active| active.id()).collect();
         (std::iter::once(wanted.to_owned()).chain((2..).map(|n| format!("{wanted}+{n}"))))
             .find(|id| !taken.contains(id.as_str()))
             .unwrap_or_default()
     }
 
-    /// An entry that counts only if it was written.
-    pub fn append(&mut self, now: Timestamp, entry: Entry) -> std::io::Result<Option<Receipt>> {
+    /// Logs an entry that takes effect only if it was written.
+    pub fn append(&mut self, now: Timestamp, entry: LogEntry) -> std::io::Result<Option<Receipt>> {
         self.log.append(now, &entry)?;
         self.ledger.apply(now, entry).map_err(std::io::Error::other)
     }
 
-    /// An entry that counts at once, and is written as soon as it can be.
-    pub fn record(&mut self, now: Timestamp, entry: Entry) -> Option<Receipt> {
+    /// Logs an entry that takes effect at once, and is written as soon as it can be.
+    pub fn record(&mut self, now: Timestamp, entry: LogEntry) -> Option<Receipt> {
         self.log.record(now, entry.clone());
         self.ledger.apply(now, entry).ok().flatten()
     }
 
-    /// An entry that a worker can cause with no authority, so that only so many are written.
-    pub fn note(&mut self, now: Timestamp, entry: Entry) -> Option<Receipt> {
-        let is_refusal = matches!(entry, Entry::Refused { .. });
+    /// Logs an entry that a worker can cause without authority. These are rate-limited.
+    pub fn note(&mut self, now: Timestamp, entry: LogEntry) -> Option<Receipt> {
+        let is_refusal = matches!(entry, LogEntry::Refused { .. });
         if self.allowance.take(now) && self.log.catch_up().is_ok() {
             self.record_suppressed(now);
             if let Ok(receipt) = self.append(now, entry) {
@@ -105,12 +108,12 @@ impl State {
     pub fn record_suppressed(&mut self, now: Timestamp) {
         if self.suppressed > 0 {
             let count = std::mem::take(&mut self.suppressed);
-            self.record(now, Entry::Suppressed { count });
+            self.record(now, LogEntry::Suppressed { count });
         }
     }
 }
 
-/// 1,000 lines at once, then one a second, and 10,000 in all.
+/// The rate limit of such entries: 1,000 at once, then one a second, and 10,000 in all.
 #[derive(Default)]
 pub struct Allowance {
     taken: u32,
@@ -132,7 +135,7 @@ impl Allowance {
     }
 }
 
-/// The time of day, which counts a suspend, except that setting it back revives no grant.
+/// A clock that follows the time of day but never runs backwards, so no expired grant revives.
 pub struct Clock(Mutex<(Timestamp, Instant)>);
 
 impl Clock {
@@ -141,7 +144,7 @@ impl Clock {
     }
 
     pub fn now(&self) -> Timestamp {
-        let mut mark = super::lock(&self.0);
+        let mut mark = sync::lock(&self.0);
         let (wall, instant) = (Timestamp::now(), Instant::now());
         let steady = mark.0.checked_add(instant - mark.1).unwrap_or(Timestamp::MAX);
         *mark = (wall.max(steady), instant);

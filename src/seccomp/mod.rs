@@ -6,13 +6,12 @@
 #[cfg(test)]
 mod tests;
 
+use Test::{Above, Masked};
 use oci_spec::runtime::{
     Arch, LinuxSeccomp, LinuxSeccompAction, LinuxSeccompArg, LinuxSeccompArgBuilder,
     LinuxSeccompOperator, LinuxSyscall,
 };
 use serde::{Deserialize, Serialize};
-
-use Test::{Above, Masked};
 
 /// Which of the filters an attempt gets.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]

@@ -53,8 +53,9 @@ pub fn try_call(number: u32, args: [u64; 6]) -> io::Result<Fate> {
     })
 }
 
-/// Returns the listener. gVisor has none, and Linux allows one at a time; the call then goes to a
-/// tracer that is not there, which gives ENOSYS.
+/// Installs the filter that intercepts the call `number`, and returns its listener. gVisor has
+/// none, and Linux allows one at a time; the call then goes to a tracer that is not there, which
+/// gives ENOSYS.
 fn lay_tripwire(number: u32) -> io::Result<Option<OwnedFd>> {
     let install = |action, flags: libc::c_ulong| {
         let step = |code, jf, k| libc::sock_filter { code, jt: 0, jf, k };

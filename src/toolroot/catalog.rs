@@ -4,8 +4,8 @@ use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
 
-use super::Tool;
-use crate::error::{Error, Result};
+use crate::base::{ErrorKind, Result};
+use crate::record::Tool;
 
 /// The one build of a tool that `install` accepts.
 #[derive(Deserialize)]
@@ -63,7 +63,8 @@ pub fn refuse_flawed(tool: Tool, version: &str) -> Result<()> {
     let Some(known) = advisories(tool, version).find(|known| known.handled.is_none()) else {
         return Ok(());
     };
-    Err(Error::new(format!("{tool} {version} has a known flaw"))
+    Err(ErrorKind::Denied
+        .error(format!("{tool} {version} has a known flaw"))
         .because(format!("{}: {}", known.id, known.flaw))
         .remedy(format!("get {} or newer, then: immure toolroot adopt {tool}", known.fixed_in)))
 }

@@ -8,23 +8,30 @@ use std::process::{Command, Stdio};
 
 use super::catalog::Package;
 use super::linkage::which;
-use crate::error::{Context, Error, Result};
+use crate::base::{Context, ErrorKind, Result, ResultExt};
 
 pub struct Manager {
     pub name: &'static str,
+    pub context: Context,
     program: PathBuf,
     /// A cache of our own: the manager checks an archive's hash only when it downloads it.
     downloads: PathBuf,
 }
 
 impl Manager {
-    pub fn find(toolroot: &Path) -> Option<Self> {
+    pub fn find(toolroot: &Path, context: &Context) -> Option<Self> {
         ["micromamba", "mamba", "conda"].into_iter().find_map(|name| {
-            Some(Self { name, program: which(name)?, downloads: toolroot.join(".downloads") })
+            Some(Self {
+                name,
+                context: context.clone(),
+                program: which(name, context)?,
+                downloads: toolroot.join(".downloads"),
+            })
         })
     }
 
-    /// Replaces whatever is at `prefix`, and leaves nothing there if it fails.
+    /// Installs `package` in place of whatever is at `prefix`, and leaves nothing there if it
+    /// fails.
     pub fn install(&self, package: &Package, prefix: &Path) -> Result<()> {
         let _ = fs::remove_dir_all(prefix);
         let installed = self.create(package, prefix).and_then(|()| {
@@ -41,6 +48,8 @@ impl Manager {
             .arg(prefix)
             .arg(format!("{}={}={}", package.tool, package.version, package.build))
             .args(&package.with)
+            .env_clear()
+            .envs(self.context.variables())
             .envs([("CONDA_PKGS_DIRS", &self.downloads), ("MAMBA_ROOT_PREFIX", &self.downloads)])
             .envs([("CONDA_REGISTER_ENVS", "false"), ("MAMBA_REGISTER_ENVS", "false")])
             .current_dir("/")
@@ -50,9 +59,9 @@ impl Manager {
         if output.status.success() {
             return Ok(());
         }
-        let complaint = String::from_utf8_lossy(&output.stderr);
-        let lines: Vec<&str> = complaint.trim().lines().collect();
-        Err(Error::new(format!("{} failed ({})", self.name, output.status))
+        let stderr_tail = String::from_utf8_lossy(&output.stderr);
+        let lines: Vec<&str> = stderr_tail.trim().lines().collect();
+        Err(ErrorKind::Unreachable.error(format!("{} failed ({})", self.name, output.status))
             .because(lines[lines.len().saturating_sub(8)..].join("\n"))
             .remedy(format!(
                 "check that conda-forge can be reached, or pin the system's own: immure toolroot adopt {}",
@@ -74,13 +83,15 @@ fn compare_with_lock(package: &Package, prefix: &Path) -> Result<()> {
             .with_context(unreadable)?;
     match record["sha256"].as_str().unwrap_or("unknown") {
         got if got == locked => Ok(()),
-        got => Err(Error::new("the package is not the locked one")
+        got => Err(ErrorKind::Denied
+            .error("the package is not the locked one")
             .because(format!("its SHA-256 is {got}, not {locked}"))
             .remedy("check the mirrors and channel aliases in your conda configuration")),
     }
 }
 
-/// When root runs immure, the engine runs under another uid; and only the owner may write.
+/// Makes a tree readable by all and writable by its owner alone, since root's engine runs as
+/// another uid.
 fn share_read_only(path: &Path) -> io::Result<()> {
     let stat = fs::symlink_metadata(path)?;
     if stat.is_symlink() {

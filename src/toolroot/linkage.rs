@@ -4,12 +4,13 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use super::{Tool, catalog};
-use crate::error::{Context, Error, Result};
-use crate::host::checkout::Checkout;
-use crate::{dirs, host};
+use super::catalog;
+use crate::base::{Context, ErrorKind, Result, ResultExt};
+use crate::host::{self, Checkout, program_outside};
+use crate::record::Tool;
 
-/// These belong to the host like its kernel, and change with every security update.
+/// The libraries that are not pinned. They belong to the host, and change with every security
+/// update.
 const C_LIBRARY: [&str; 8] =
     ["libc.", "libm.", "libdl.", "libpthread.", "librt.", "libresolv.", "libutil.", "ld-"];
 
@@ -19,8 +20,8 @@ pub struct Linkage {
     pub search_path: BTreeSet<PathBuf>,
 }
 
-pub fn of(executable: &Path) -> Result<Linkage> {
-    let ldd = which("ldd").unwrap_or_else(|| "/usr/bin/ldd".into());
+pub fn of(executable: &Path, context: &Context) -> Result<Linkage> {
+    let ldd = which("ldd", context).unwrap_or_else(|| "/usr/bin/ldd".into());
     let output = (Command::new(ldd).arg(executable).env_clear().env("LD_DEBUG", "libs").output())
         .context("cannot run ldd to list its libraries")?;
     let said = [output.stdout, output.stderr].concat();
@@ -29,10 +30,8 @@ pub fn of(executable: &Path) -> Result<Linkage> {
         .iter()
         .any(|phrase| said.contains(phrase));
     if !output.status.success() && !is_static {
-        return Err(Error::new(format!(
-            "ldd cannot list the libraries of {}",
-            executable.display()
-        )));
+        return Err(ErrorKind::Unsupported
+            .error(format!("ldd cannot list the libraries of {}", executable.display())));
     }
     Ok(Linkage { libraries: libraries(&said)?, search_path: search_path(&said) })
 }
@@ -45,7 +44,8 @@ fn libraries(listing: &str) -> Result<BTreeSet<PathBuf>> {
     });
     own.map(|(name, place)| match place.rsplit_once(" (0x") {
         Some((path, _)) => Ok(with_real_parent(Path::new(path))),
-        None => Err(Error::new(format!("it needs {name}, which this host lacks"))
+        None => Err(ErrorKind::Unsupported
+            .error(format!("it needs {name}, which this host lacks"))
             .remedy("install that library with the system's package manager")),
     })
     .collect()
@@ -80,23 +80,26 @@ pub fn version(tool: Tool, executable: &Path) -> Result<String> {
     command.env("HOME", scratch.path()).env("XDG_RUNTIME_DIR", scratch.path());
     let output =
         command.output().with_context(|| format!("cannot run {}", executable.display()))?;
-    let [said, complaint] =
+    let [said, stderr_tail] =
         [&output.stdout, &output.stderr].map(|out| String::from_utf8_lossy(out));
     catalog::parse_version(tool, &said).ok_or_else(|| {
-        let first = said.lines().chain(complaint.lines()).next().unwrap_or("");
-        Error::new(format!("{} does not run as {tool}", executable.display()))
+        let first = said.lines().chain(stderr_tail.lines()).next().unwrap_or("");
+        ErrorKind::InvalidInput
+            .error(format!("{} does not run as {tool}", executable.display()))
             .because(format!("--version printed {first:.200?}"))
             .remedy(format!("name the right file: immure toolroot adopt {tool} --path FILE"))
     })
 }
 
-/// A git checkout's `.venv/bin` or `node_modules/.bin` must not supply what runs unconfined.
-pub fn which(name: &str) -> Option<PathBuf> {
-    let checkout = Checkout::discover(".".as_ref())
+/// Finds a program on `PATH`, skipping a git checkout's own directories such as `.venv/bin`.
+pub fn which(name: &str, context: &Context) -> Option<PathBuf> {
+    let checkout = context
+        .cwd()
+        .and_then(|cwd| Checkout::discover(cwd, context))
         .ok()
         .filter(|found| found.is_git)
         .map(|checkout| checkout.root);
     // The home directory is never a workspace, and is where users keep these programs.
-    let home = dirs::home().map(|home| host::resolve(&home)).unwrap_or_default();
-    host::program_outside(checkout.filter(|root| !home.starts_with(root)).as_deref(), name)
+    let home = context.home().map(host::resolve).unwrap_or_default();
+    program_outside(context, checkout.filter(|root| !home.starts_with(root)).as_deref(), name)
 }

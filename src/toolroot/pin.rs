@@ -9,6 +9,8 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use crate::base::text;
+
 /// What is read again when a pin is checked.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Recheck {
@@ -16,7 +18,8 @@ pub enum Recheck {
     All,
 }
 
-/// Any write moves `ctime`, which only the clock can set, so equal identities mean equal bytes.
+/// A file's identity. Any write moves `ctime`, which only the clock can set, so equal identities
+/// mean equal bytes.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 struct Identity {
     dev: u64,
@@ -82,7 +85,7 @@ impl FilePin {
 impl SearchPin {
     pub fn take(path: &Path) -> Result<Self, String> {
         let identity = Identity::at(path);
-        let name = |entry: fs::DirEntry| crate::text::escape(entry.file_name());
+        let name = |entry: fs::DirEntry| text::escape(entry.file_name());
         let entries = match identity {
             None => BTreeSet::new(),
             Some(_) => (fs::read_dir(path).and_then(|all| all.map(|one| one.map(name)).collect()))
@@ -118,7 +121,7 @@ fn hash(path: &Path) -> io::Result<(String, Identity)> {
     let (mut digest, mut block) = (Sha256::new(), vec![0; 1 << 16]);
     loop {
         match file.read(&mut block)? {
-            0 => return Ok((crate::text::hex(&digest.finalize()), Identity::of(&stat))),
+            0 => return Ok((hex::encode(digest.finalize()), Identity::of(&stat))),
             length => digest.update(&block[..length]),
         }
     }

@@ -2,16 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File, Permissions, TryLockError};
-use std::io::ErrorKind;
+use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::catalog;
+use super::linkage::{self, of};
 use super::pin::{FilePin, Recheck, SearchPin};
-use super::{Tool, catalog, linkage};
-use crate::error::{Context, Error, Result};
-use crate::text::shell_word;
+use crate::base::text::shell_word;
+use crate::base::{Context, Error, ErrorKind, Result, ResultExt, dirs};
+use crate::record::Tool;
 
 const FILE: &str = "provenance.json";
 const VERSION: u32 = 1;
@@ -43,7 +45,7 @@ pub enum Source {
     Adopted,
 }
 
-/// The right to change a toolroot. Readers need none, since `provenance.json` is replaced whole.
+/// The lock for changing a toolroot. Readers need none, since `provenance.json` is replaced whole.
 pub struct WriteLock {
     dir: PathBuf,
     _held: File,
@@ -56,10 +58,10 @@ impl Provenance {
             version: u32,
         }
         let path = dir.join(FILE);
-        let unreadable = || Error::new(format!("cannot read {}", path.display()));
+        let unreadable = || ErrorKind::Damaged.error(format!("cannot read {}", path.display()));
         let bytes = match fs::read(&path) {
             Ok(bytes) => bytes,
-            Err(error) if error.kind() == ErrorKind::NotFound => {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 return Ok(Self { version: VERSION, tools: BTreeMap::new() });
             }
             Err(error) => {
@@ -77,6 +79,7 @@ impl Provenance {
         };
         Err(match serde_json::from_slice(&bytes) {
             Ok(Head { version }) if version > VERSION => unreadable()
+                .with_kind(ErrorKind::NewerVersion)
                 .because(format!("a newer immure wrote it, in format {version}"))
                 .remedy("upgrade immure, or point IMMURE_TOOLROOT at another directory"),
             _ => (unreadable().because(cause))
@@ -87,7 +90,7 @@ impl Provenance {
     pub fn store(&self, lock: &WriteLock) -> Result<()> {
         let path = lock.dir.join(FILE);
         let json = serde_json::to_vec_pretty(self).context("cannot encode the provenance")?;
-        crate::dirs::replace_file(&path, &json, 0o644)?;
+        dirs::replace_file(&path, &json, 0o644)?;
         fs::set_permissions(&path, Permissions::from_mode(0o644))
             .with_context(|| format!("cannot make {} readable", path.display()))
     }
@@ -95,10 +98,12 @@ impl Provenance {
 
 impl Record {
     /// Pins the executable at `path` as it is now.
-    pub fn take(tool: Tool, path: &Path, source: Source) -> Result<Self> {
-        let failed = |cause: String| Error::new(format!("cannot pin {tool}")).because(cause);
+    pub fn take(tool: Tool, path: &Path, source: Source, context: &Context) -> Result<Self> {
+        let failed = |cause: String| {
+            ErrorKind::InvalidInput.error(format!("cannot pin {tool}")).because(cause)
+        };
         let executable = FilePin::take(path).map_err(failed)?;
-        let linkage = linkage::of(path).with_context(|| format!("cannot pin {tool}"))?;
+        let linkage = of(path, context).with_context(|| format!("cannot pin {tool}"))?;
         let version = linkage::version(tool, path)?;
         catalog::refuse_flawed(tool, &version)?;
         let sha256 = executable.sha256.clone();
@@ -164,7 +169,7 @@ impl WriteLock {
             }
             let file = Self::open(dir)?;
             if let Err(TryLockError::WouldBlock) = file.try_lock() {
-                super::setup::tell("waiting for another immure that is setting up the toolroot");
+                tell("waiting for another immure that is setting up the toolroot");
             }
             file.lock()?;
             Ok(Self { dir: dir.canonicalize()?, _held: file })
@@ -188,4 +193,8 @@ impl WriteLock {
     fn open(dir: &Path) -> std::io::Result<File> {
         File::options().create(true).append(true).open(dir.join(".lock"))
     }
+}
+
+pub fn tell(line: &str) {
+    let _ = writeln!(std::io::stderr(), "immure: {line}");
 }

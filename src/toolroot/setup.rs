@@ -1,6 +1,5 @@
 //! Changes a toolroot: the first run, `install` and `adopt`.
 
-use std::io::Write;
 use std::path::Path;
 use std::time::Duration;
 
@@ -8,9 +7,11 @@ use indicatif::ProgressBar;
 
 use super::catalog::{self, Package};
 use super::conda::Manager;
-use super::provenance::{Provenance, Record, Source, WriteLock};
-use super::{Tool, Toolroot, linkage};
-use crate::error::{Context, Error, Result};
+use super::linkage::which;
+use super::pins::{INSTALLABLE, Toolroot};
+use super::provenance::{Provenance, Record, Source, WriteLock, tell};
+use crate::base::{Context, Error, ErrorKind, Result, ResultExt, text};
+use crate::record::Tool;
 
 impl Toolroot {
     /// Installs those of `tools` that were never pinned. A broken pin is left to be refused.
@@ -27,7 +28,7 @@ impl Toolroot {
 
     /// The same for every tool in the lock, but keeps an adopted tool whose pins hold.
     pub fn install_all(&mut self) -> Result<()> {
-        self.install_unless(&super::INSTALLABLE, |toolroot, tool| {
+        self.install_unless(&INSTALLABLE, |toolroot, tool| {
             let adopted = toolroot.source(tool) == Some(&Source::Adopted);
             (adopted || toolroot.is_locked(tool)) && toolroot.verify(tool).is_ok()
         })
@@ -35,15 +36,15 @@ impl Toolroot {
 
     /// Pins the executable at `path`, or the one on `PATH`, where it is.
     pub fn adopt(&mut self, tool: Tool, path: Option<&Path>) -> Result<()> {
-        let found = path.map(Path::to_owned).or_else(|| linkage::which(&tool.to_string()));
+        let found = path.map(Path::to_owned).or_else(|| which(&tool.to_string(), &self.context));
         let found = found.ok_or_else(|| {
-            Error::new(format!("cannot adopt {tool}")).because("it is not on PATH").remedy(format!(
+            ErrorKind::NotFound.error(format!("cannot adopt {tool}")).because("it is not on PATH").remedy(format!(
                 "install it with the system's package manager, or: immure toolroot adopt {tool} --path FILE"
             ))
         })?;
         let real =
             found.canonicalize().with_context(|| format!("cannot adopt {}", found.display()))?;
-        let record = Record::take(tool, &real, Source::Adopted)?;
+        let record = Record::take(tool, &real, Source::Adopted, &self.context)?;
         let lock = self.lock()?;
         self.provenance.tools.insert(tool, record);
         self.provenance.store(&lock)
@@ -53,7 +54,8 @@ impl Toolroot {
         let wanted = tools.iter().filter(|tool| !done(self, **tool));
         let packages: Vec<&Package> = wanted.map(|tool| locked(*tool)).collect::<Result<_>>()?;
         let Some(first) = packages.first() else { return Ok(()) };
-        let manager = Manager::find(&self.dir).ok_or_else(|| no_manager(first.tool))?;
+        let manager = Manager::find(&self.dir, &self.context)
+            .ok_or_else(|| no_manager(first.tool, &self.context))?;
         let lock = self.lock()?;
         let installed = packages.into_iter().try_for_each(|package| {
             // Another process may have done it while this one waited for the lock.
@@ -88,10 +90,7 @@ impl Toolroot {
 fn fetch(manager: &Manager, package: &Package, lock: &WriteLock) -> Result<Record> {
     let Package { tool, version, build, sha256, .. } = package;
     let prefix = lock.dir().join(tool.to_string());
-    tell(&format!(
-        "installing {tool} {version} from conda-forge into {}",
-        crate::text::escape(&prefix)
-    ));
+    tell(&format!("installing {tool} {version} from conda-forge into {}", text::escape(&prefix)));
     let spinner = ProgressBar::new_spinner().with_message(format!("waiting for {}", manager.name));
     spinner.enable_steady_tick(Duration::from_millis(100));
     let installed = manager.install(package, &prefix);
@@ -99,12 +98,13 @@ fn fetch(manager: &Manager, package: &Package, lock: &WriteLock) -> Result<Recor
     installed?;
     let executable = prefix.join("bin").join(tool.to_string());
     let source = Source::Conda { prefix, build: build.clone(), package_sha256: sha256.clone() };
-    Record::take(*tool, &executable, source)
+    Record::take(*tool, &executable, source, &manager.context)
 }
 
 fn locked(tool: Tool) -> Result<&'static Package> {
     catalog::locked(tool).ok_or_else(|| {
-        Error::new(format!("{tool} is not pinned, and immure cannot install it"))
+        ErrorKind::Unsupported
+            .error(format!("{tool} is not pinned, and immure cannot install it"))
             .because(format!("the lock has no package of it for {}", std::env::consts::ARCH))
             .remedy(format!(
                 "install it with the system's package manager, then: immure toolroot adopt {tool}"
@@ -112,19 +112,16 @@ fn locked(tool: Tool) -> Result<&'static Package> {
     })
 }
 
-fn no_manager(tool: Tool) -> Error {
+fn no_manager(tool: Tool, context: &Context) -> Error {
     let adopt = format!("immure toolroot adopt {tool}");
-    Error::new(format!("cannot install {tool}"))
+    ErrorKind::Unsupported
+        .error(format!("cannot install {tool}"))
         .because("none of micromamba, mamba and conda is on PATH")
-        .remedy(match linkage::which(&tool.to_string()) {
+        .remedy(match which(&tool.to_string(), context) {
             Some(own) => format!("pin the system's own {}: {adopt}", own.display()),
             None => format!(
                 "install micromamba, then: immure toolroot install\n\
                  or install {tool} with the system's package manager, then: {adopt}"
             ),
         })
-}
-
-pub fn tell(line: &str) {
-    let _ = writeln!(std::io::stderr(), "immure: {line}");
 }

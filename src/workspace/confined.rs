@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::error::Result;
+use crate::base::Result;
 
 /// Runs a program with no network and no view of the host beyond its toolchain and the job's paths.
 pub trait Confined: Sync {

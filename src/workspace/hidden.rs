@@ -1,11 +1,12 @@
-//! Keeping `hide` true where the user's other words would undo it.
+//! Keeps hidden paths hidden, whatever the working directory and the mounts.
 
 use std::path::Path;
 
+use super::path::RelPath;
 use super::rules::Globs;
 use super::tree::Dir;
-use super::{Checkout, RelPath};
-use crate::error::Result;
+use crate::base::Result;
+use crate::host::Checkout;
 use crate::policy::glob;
 
 /// `glob` as the shell would complete it in the working directory, where that is another pattern.

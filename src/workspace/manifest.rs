@@ -1,6 +1,7 @@
 //! The record of the workspace as it was when the worker started.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
 use std::io::{self, BufWriter};
 
 use serde::de::DeserializeOwned;
@@ -9,9 +10,10 @@ use serde::{Deserialize, Serialize};
 use super::path::{Raw, RelPath};
 use super::rules::IgnoreFile;
 use super::tree::{Dir, Node, Stamp};
-use crate::error::{Context, ErrorKind, Result};
+use crate::base::dirs::StagedFile;
+use crate::base::{ErrorKind, Result, ResultExt};
 
-/// Of every file that the workspace stores.
+/// The format version of every file that the workspace stores.
 pub const VERSION: u32 = 1;
 pub const TREE: &str = "tree";
 pub const MANIFEST: &str = "manifest.json";
@@ -19,7 +21,7 @@ pub const MANIFEST: &str = "manifest.json";
 pub const MANIFEST_BACKUP: &str = "manifest.backup.json";
 /// The pack of contents that git could not give back.
 pub const KEPT: &str = "kept";
-/// A larger file is neither merged nor shown, so its first version is not kept.
+/// The largest file whose first version is kept. A larger one is neither merged nor shown.
 pub const MAX_KEPT: u64 = 64 << 20;
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -34,11 +36,11 @@ pub struct Manifest {
     pub overlays: Vec<RelPath>,
     /// Directories whose contents are never compared.
     pub caches: BTreeSet<RelPath>,
-    pub entries: BTreeMap<RelPath, Entry>,
+    pub entries: BTreeMap<RelPath, ManifestEntry>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Entry {
+pub struct ManifestEntry {
     /// As it stood in the worker's tree.
     pub node: Node,
     /// The checkout's file that this is a copy of.
@@ -53,7 +55,7 @@ pub struct Entry {
     pub racy: bool,
 }
 
-impl Entry {
+impl ManifestEntry {
     pub fn new(node: Node) -> Self {
         Self { node, original: None, base: None, ignored: false, racy: false }
     }
@@ -113,17 +115,13 @@ impl Format {
 
 /// Writes a record so that it is whole or absent. `durable` makes that hold across a power cut.
 pub fn store(dir: &Dir, name: &str, record: &impl Serialize, durable: bool) -> io::Result<()> {
-    let staged = format!("{name}.{}.new", crate::dirs::random_hex(4));
-    let write = || -> io::Result<()> {
-        let mut out = BufWriter::with_capacity(64 << 10, dir.create(staged.as_bytes(), 0o600)?);
+    let fill = |file: &File| {
+        let mut out = BufWriter::with_capacity(64 << 10, file);
         serde_json::to_writer(&mut out, record)?;
-        let file = out.into_inner()?;
-        if durable {
-            file.sync_all()?;
-        }
-        Ok(rustix::fs::renameat(dir, &staged, dir, name)?)
+        out.into_inner()?;
+        if durable { file.sync_all() } else { Ok(()) }
     };
-    write().inspect_err(|_| drop(super::tree::remove_in(dir, staged.as_bytes())))?;
+    StagedFile::write(std::os::fd::AsFd::as_fd(dir), name.as_ref(), 0o600, fill)?.commit()?;
     if durable {
         rustix::fs::fsync(dir)?;
     }
@@ -153,6 +151,9 @@ pub fn load<T: DeserializeOwned>(dir: &Dir, name: &str) -> Result<Option<T>> {
 pub fn ignore_damage<T>(loaded: Result<Option<T>>) -> Result<Option<T>> {
     loaded.or_else(|error| if error.kind() == ErrorKind::Damaged { Ok(None) } else { Err(error) })
 }
+
+/// The prefix of the directory in which an apply prepares files, at the top of the checkout.
+pub const STAGING: &str = ".immure-apply-";
 
 #[cfg(test)]
 mod tests {

@@ -9,6 +9,8 @@ use std::path::Path;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
+use crate::base::text;
+
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
 
 /// Any bytes, stored percent-encoded.
@@ -139,7 +141,7 @@ impl Borrow<[u8]> for RelPath {
 
 impl fmt::Display for RelPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&crate::text::escape_bytes(if self.is_root() { b"." } else { self.as_bytes() }))
+        f.write_str(&text::escape_bytes(if self.is_root() { b"." } else { self.as_bytes() }))
     }
 }
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::path::{Raw, RelPath};
 use super::tree::{Dir, MAX_DEPTH};
-use crate::error::{Error, Result};
+use crate::base::{ErrorKind, Result};
 use crate::policy::glob;
 
 #[derive(Debug, Clone, Default)]
@@ -20,7 +20,8 @@ impl Globs {
         Self(gix::ignore::parse(text, false).map(|(pattern, ..)| pattern).collect())
     }
 
-    /// A pattern that spells out the way to the checkout at `root` counts in both of its readings.
+    /// Parses patterns. A pattern that spells out the way to the checkout at `root` counts in both
+    /// of its readings.
     pub fn parse(globs: &[String], root: &Path) -> Result<Self> {
         let mut patterns = Vec::new();
         for text in globs {
@@ -96,7 +97,8 @@ fn from_the_top(glob: &str, root: &Path) -> Result<Option<String>> {
     let Some((inside, rest)) = entered else { return Ok(None) };
     let whole = glob::literal(&inside) + rest;
     match whole.trim_start_matches('/') {
-        "" => Err(Error::new(format!("`{glob}` is the whole checkout"))
+        "" => Err(ErrorKind::InvalidInput
+            .error(format!("`{glob}` is the whole checkout"))
             .remedy("name a path in it, with ./ before a name at its top")),
         below => Ok(Some(format!("{sign}/{below}"))),
     }
@@ -124,7 +126,7 @@ impl Ignores {
         self.0.insert(dir.clone(), (Globs::from_lines(&file.text.0), file.is_top));
     }
 
-    /// Looks at `path` itself: whoever walks the tree knows whether its parent is ignored.
+    /// Whether `path` itself is ignored. The caller knows whether its parent is.
     pub fn ignores(&self, path: &RelPath, is_dir: bool) -> bool {
         for dir in path.ancestors() {
             let Some((globs, is_top)) = self.0.get(dir) else { continue };

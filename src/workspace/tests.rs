@@ -3,12 +3,15 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
+use crate::base::{Context, Result};
+use crate::host::Checkout;
 
 /// The plain path starts no program.
 struct Unused;
@@ -146,11 +149,20 @@ fn scene(staged: Option<&Work>, dirty: &Work) -> Scene {
         git(&root, &["add", "--all"]);
     }
     perform(&root, dirty);
-    let survey = Survey::take(&Checkout::discover(&root).unwrap(), &Options::default()).unwrap();
-    let tree = survey.mounts(&dir).tree;
-    survey.scaffold(&dir).unwrap();
-    survey.populate(&dir, &Unused).unwrap();
-    Scene { temp, root, tree, workspace: Workspace::open(&dir).unwrap().unwrap() }
+    let scan = CheckoutScan::take(
+        &Checkout::discover(&root, &Context::default()).unwrap(),
+        &Options::default(),
+    )
+    .unwrap();
+    let tree = scan.mounts(&dir).tree;
+    scan.scaffold(&dir).unwrap();
+    scan.populate(&dir, &Unused).unwrap();
+    Scene {
+        temp,
+        root,
+        tree,
+        workspace: Workspace::open(&dir, &Context::default()).unwrap().unwrap(),
+    }
 }
 
 #[test]
@@ -170,16 +182,25 @@ fn without_mounts_the_tree_is_a_working_repository_where_it_lies() {
             &["-c", "user.name=A", "-c", "user.email=a@example.com", "commit", "-qm", "First"],
         );
         let options = Options { placement, ..Options::default() };
-        let survey = Survey::take(&Checkout::discover(&root).unwrap(), &options).unwrap();
-        let mounts = survey.mounts(&dir);
-        survey.scaffold(&dir).unwrap();
-        survey.populate(&dir, &Unused).unwrap();
+        let scan =
+            CheckoutScan::take(&Checkout::discover(&root, &Context::default()).unwrap(), &options)
+                .unwrap();
+        let mounts = scan.mounts(&dir);
+        scan.scaffold(&dir).unwrap();
+        scan.populate(&dir, &Unused).unwrap();
         assert_eq!(
             (&mounts.target, mounts.caches.len(), mounts.borrowed.len()),
             (&mounts.tree, 0, borrowed)
         );
         assert_eq!(mounts.tree.join("target/built").exists(), has_cache);
-        assert!(Workspace::open(&dir).unwrap().unwrap().settle().unwrap().is_empty());
+        assert!(
+            Workspace::open(&dir, &Context::default())
+                .unwrap()
+                .unwrap()
+                .settle()
+                .unwrap()
+                .is_empty()
+        );
         if placement == Placement::Portable {
             remove_tree(&root).unwrap();
         }
@@ -209,7 +230,7 @@ proptest! {
         for work in &rounds {
             let before = picture(root);
             perform(tree, work);
-            let applied = workspace.apply(&Unused, &Request::default(), &|| Ok(())).unwrap();
+            let applied = workspace.apply(&Unused, &ApplyRequest::default(), &|| Ok(())).unwrap();
             prop_assert!(applied.done, "{:?}", applied.conflicts);
             let (mut expected, mut found) = (picture(tree), picture(root));
             history.extend((found != before).then_some(before));
@@ -263,7 +284,7 @@ proptest! {
         perform(tree, &worker);
         perform(root, &user);
         let (ours, theirs) = (picture(root), picture(tree));
-        let applied = workspace.apply(&Unused, &Request { markers, ..Request::default() }, &|| Ok(())).unwrap();
+        let applied = workspace.apply(&Unused, &ApplyRequest { markers, ..ApplyRequest::default() }, &|| Ok(())).unwrap();
         let after = picture(root);
         for (path, what) in ours.iter().filter(|(path, _)| start.get(*path) == theirs.get(*path)) {
             prop_assert_eq!(after.get(path), Some(what), "the worker left {:?} alone", path);

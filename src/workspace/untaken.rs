@@ -8,41 +8,18 @@ use std::{fmt, io};
 
 use gix::ObjectId;
 use gix::bstr::ByteSlice;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
-use super::Workspace;
 use super::apply::journal::Journals;
 use super::git::{self, Refs, Taken};
 use super::manifest::{self, Base, MANIFEST_BACKUP, MAX_KEPT, RepoRecord};
+use super::open::Workspace;
 use super::path::RelPath;
-use super::review::{Baseline, Review};
+use super::review::{Baseline, ChangeSet};
 use super::snapshot::is_cache_name;
 use super::tree::{Dir, Node, find_repositories};
-use crate::error::Result;
-use crate::text::count;
-
-/// How much a worker changed.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Changes {
-    /// Paths that differ from the start.
-    pub files: u64,
-    /// Those of them that `apply` holds back.
-    pub held: u64,
-    /// Changed paths that the checkout ignores. A new directory counts once.
-    pub ignored: u64,
-    /// Whether the worker made commits.
-    pub commits: bool,
-    /// Whether any of the work has yet to reach the checkout.
-    pub unapplied: bool,
-}
-
-impl Changes {
-    /// Whether removing the workspace would lose nothing but caches.
-    pub fn is_empty(&self) -> bool {
-        *self == Self::default()
-    }
-}
+use crate::base::Result;
+use crate::base::text::count;
+use crate::record::evidence::Changes;
 
 /// The first kind of work found that exists only in the workspace.
 #[derive(Debug, Clone, PartialEq)]
@@ -125,13 +102,13 @@ impl Workspace {
         git.map_or(Ok(Refs::default()), |git| Refs::read(&git, &git))
     }
 
-    fn find_untaken(&self, from_start: &Review) -> Result<Option<Untaken>> {
+    fn find_untaken(&self, from_start: &ChangeSet) -> Result<Option<Untaken>> {
         if Journals::of(self).is_interrupted() {
             return Ok(Some(Untaken::InterruptedApply));
         }
         let (baseline, branched) = (Baseline::after_applies(self)?, Taken::load(self)?);
         let since_applies =
-            (!baseline.is_start()).then(|| Review::new(baseline, &[])).transpose()?;
+            (!baseline.is_start()).then(|| ChangeSet::new(baseline, &[])).transpose()?;
         let left = since_applies.as_ref().unwrap_or(from_start);
         // Ordinary use of git edits its configuration. The user has been told of that once any
         // of the work was taken.
@@ -151,10 +128,11 @@ impl Workspace {
             let found = self.untaken_in_repository(repo, &left.baseline, &branched);
             or_unreadable(&repo.path.join(".git"), found)
         });
-        let asides = &from_start.asides;
-        let in_new = asides.new_git_dirs.iter();
+        let unreviewed = &from_start.unreviewed;
+        let in_new = unreviewed.new_git_dirs.iter();
         let in_new = in_new.filter_map(|git| or_unreadable(git, self.new_repository(git)));
-        let in_ignored = asides.new_ignored_dirs.iter().filter(|dir| !is_cache_name(dir.name()));
+        let in_ignored =
+            unreviewed.new_ignored_dirs.iter().filter(|dir| !is_cache_name(dir.name()));
         let in_ignored =
             in_ignored.filter_map(|dir| or_unreadable(dir, self.repository_below(dir)));
         Ok(in_given.chain(in_new).chain(in_ignored).next())
@@ -199,7 +177,8 @@ impl Workspace {
         Ok(None)
     }
 
-    /// Neither `apply` nor `--branch` brings the objects of a repository that the worker made.
+    /// Whether a repository that the worker made holds anything. Neither `apply` nor `--branch`
+    /// brings its objects.
     fn new_repository(&self, dot_git: &RelPath) -> io::Result<Option<Untaken>> {
         let Some(git) = self.tree.descend(dot_git)? else { return Ok(None) };
         let is_empty = git.stat(b"reftable")?.is_none()

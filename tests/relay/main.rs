@@ -8,6 +8,7 @@ mod clients;
 mod commands;
 mod crashes;
 mod credentials;
+mod diagnostics;
 mod floods;
 mod grants;
 mod server;

@@ -14,6 +14,7 @@ mod housekeeping;
 mod images;
 mod limits;
 mod live;
+mod messages;
 mod mounts;
 mod reach;
 mod refusals;

@@ -4,6 +4,7 @@
 extern crate test_attribute;
 
 mod attribute;
+mod layers;
 mod leftovers;
 #[path = "../support/mod.rs"]
 mod support;

@@ -7,12 +7,11 @@ use std::path::Path;
 
 use serde_json::json;
 
-use crate::cli::output;
-use crate::error::{Context, Error, Result};
+use crate::base::{Context, ErrorKind, Result, ResultExt, text};
+use crate::cli::{output, target};
 use crate::policy::file::SettingsFile;
 use crate::policy::preset::{self, Preset};
-use crate::policy::{self, Policy, trust};
-use crate::{dirs, text};
+use crate::policy::{FILE_NAME, Policy, trust};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,7 +26,7 @@ pub struct Args {
     json: bool,
 }
 
-/// A file that gives a tool away, and where in the home that tool keeps what it has downloaded.
+/// A file that shows a tool is in use, and that tool's download caches in the home.
 const CACHES: [(&str, &[&str]); 9] = [
     ("Cargo.toml", &[".cargo/registry", ".cargo/git"]),
     ("package.json", &[".npm/_cacache"]),
@@ -41,19 +40,21 @@ const CACHES: [(&str, &[&str]); 9] = [
 ];
 
 pub fn run(args: Args) -> Result<u8> {
-    let checkout = super::checkout()?.root;
+    let checkout = target::checkout()?.root;
+    let context = &Context::of_process();
     if let Some(agent) = &args.agent {
-        Preset::find(agent, &checkout)?;
+        Preset::find(agent, &checkout, context)?;
     }
-    let draft = draft(&checkout, &dirs::home()?, args.agent.as_deref());
+    let draft = draft(&checkout, context.home()?, args.agent.as_deref());
     if args.print {
         return output::print(draft).map(|()| 0);
     }
 
-    let path = checkout.join(policy::FILE_NAME);
+    let path = checkout.join(FILE_NAME);
     match File::create_new(&path) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-            return Err(Error::new(format!("{} exists already", path.display()))
+            return Err(ErrorKind::Conflict
+                .error(format!("{} exists already", path.display()))
                 .remedy("edit it, or see a fresh one with `immure init --print`"));
         }
         file => (file.and_then(|mut file| file.write_all(draft.as_bytes())))
@@ -62,7 +63,7 @@ pub fn run(args: Args) -> Result<u8> {
     let file = SettingsFile::read(&path, &checkout)?;
     file.parse(Policy::check)?;
     trust::check_pin(&file, &text::sha256_hex(draft.as_bytes()))?;
-    trust::record(&file)?;
+    trust::record(&file, context)?;
     if args.json {
         let path = file.place.to_string_lossy();
         output::json(&json!({ "path": path, "sha256": file.sha256, "trusted": true }))?;
@@ -73,7 +74,7 @@ pub fn run(args: Args) -> Result<u8> {
     Ok(0)
 }
 
-/// Grants nothing by itself: every line that would widen the confinement is a comment.
+/// Writes the starting policy. Every line that would grant something is commented out.
 fn draft(checkout: &Path, home: &Path, agent: Option<&str>) -> String {
     let mut text = String::from(
         "# What a confined worker gets in this project. After an edit, run `immure trust`.\n\n",

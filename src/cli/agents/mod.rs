@@ -4,9 +4,8 @@ mod init;
 mod trust;
 mod watch;
 
-use crate::error::Result;
-use crate::terminal;
-use crate::workspace::Checkout;
+use super::terminal::{self, KEEPER_COMMAND};
+use crate::base::Result;
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
@@ -17,7 +16,7 @@ pub enum Command {
     Trust(trust::Args),
     /// Watch attempts, grants and receipts live, and answer requests
     Watch(watch::Args),
-    #[command(name = terminal::KEEPER_COMMAND, hide = true)]
+    #[command(name = KEEPER_COMMAND, hide = true)]
     KeepTerminal { settings: Vec<u32> },
 }
 
@@ -28,8 +27,4 @@ pub fn run(command: Command) -> Result<u8> {
         Command::Watch(args) => watch::run(args),
         Command::KeepTerminal { settings } => terminal::keep(&settings).map(|()| 0),
     }
-}
-
-fn checkout() -> Result<Checkout> {
-    Checkout::discover(&super::current_dir()?)
 }

@@ -4,13 +4,13 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use crate::cli::output;
-use crate::error::{Context, Error, Result};
+use crate::base::text::escape;
+use crate::base::{Context, ErrorKind, Result, ResultExt};
+use crate::cli::{output, target};
+use crate::host::Checkout;
 use crate::policy::file::{self, SettingsFile};
 use crate::policy::preset::{self, Preset};
-use crate::policy::{self, Policy, trust};
-use crate::text::escape;
-use crate::workspace::Checkout;
+use crate::policy::{self, FILE_NAME, Policy, trust};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,15 +28,16 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<u8> {
-    let Checkout { cwd, root: checkout, .. } = super::checkout()?;
+    let Checkout { cwd, root: checkout, .. } = target::checkout()?;
+    let context = &Context::of_process();
     let path = match &args.file {
-        Some(path) => policy::absolute(path, &cwd)?,
-        None => checkout.join(policy::FILE_NAME),
+        Some(path) => policy::absolute(path, &cwd, context)?,
+        None => checkout.join(FILE_NAME),
     };
     if args.forget {
         let place =
             file::place(&path).with_context(|| format!("cannot find {}", path.display()))?;
-        let was = trust::forget(&place)?;
+        let was = trust::forget(&place, context)?;
         if args.json {
             output::json(&json!({ "path": place.to_string_lossy(), "trusted": false }))?;
         } else {
@@ -47,10 +48,11 @@ pub fn run(args: Args) -> Result<u8> {
     }
 
     let file = SettingsFile::read_if_present(&path, &checkout)?.ok_or_else(|| {
-        Error::new(format!("there is no {}", path.display()))
+        ErrorKind::NotFound
+            .error(format!("there is no {}", path.display()))
             .remedy("name the file, or write one with `immure init`")
     })?;
-    if preset::directory()?.canonicalize().is_ok_and(|presets| presets == file.directory()) {
+    if preset::directory(context)?.canonicalize().is_ok_and(|presets| presets == file.directory()) {
         file.parse(Preset::check)?;
     } else {
         file.parse(Policy::check)?;
@@ -58,7 +60,7 @@ pub fn run(args: Args) -> Result<u8> {
     if let Some(sha256) = &args.policy_sha256 {
         trust::check_pin(&file, sha256)?;
     }
-    trust::record(&file)?;
+    trust::record(&file, context)?;
 
     let settings = file.settings();
     if args.json {

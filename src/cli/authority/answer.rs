@@ -2,13 +2,12 @@
 
 use serde::Serialize;
 
-use crate::attempt::{Intent, Store, Stored};
+use crate::base::text::shell_word;
+use crate::base::{Context, ErrorKind, Result, Span};
 use crate::cli::output;
-use crate::error::{Error, Result};
-use crate::relay::Question;
-use crate::relay::control::{Reply, Request, Scope};
-use crate::text::shell_word;
-use crate::units::Span;
+use crate::record::Question;
+use crate::relay::control::{ApprovalScope, RelayReply, RelayRequest};
+use crate::store::{AttemptDir, Intent, Store};
 
 #[derive(clap::Args)]
 pub struct Pending {
@@ -60,7 +59,7 @@ struct Waiting {
     #[serde(flatten)]
     question: Question,
     #[serde(skip)]
-    stored: Stored,
+    attempt_dir: AttemptDir,
 }
 
 impl Waiting {
@@ -70,21 +69,21 @@ impl Waiting {
 }
 
 fn waiting(attempt: Option<&str>) -> Result<Vec<Waiting>> {
-    let store = Store::open()?;
+    let store = Store::open(&Context::of_process())?;
     let attempts = match attempt {
         Some(name) => vec![store.find(name, Intent::Read)?],
         None => store.unsettled()?,
     };
     let mut found = Vec::new();
-    for stored in attempts.into_iter().filter(Stored::is_live) {
+    for attempt_dir in attempts.into_iter().filter(AttemptDir::is_live) {
         // One attempt that is starting or ending must not hide the requests of the others.
-        match stored.relay(Request::Pending).and_then(Reply::into_questions) {
+        match attempt_dir.relay(RelayRequest::Pending).and_then(RelayReply::into_questions) {
             Ok(questions) => found.extend(questions.into_iter().map(|question| Waiting {
-                attempt: stored.id().into(),
+                attempt: attempt_dir.id().into(),
                 question,
-                stored: stored.clone(),
+                attempt_dir: attempt_dir.clone(),
             })),
-            Err(error) if stored.is_live() => output::say(error),
+            Err(error) if attempt_dir.is_live() => output::say(error),
             Err(_) => {}
         }
     }
@@ -102,7 +101,7 @@ pub fn pending(args: Pending) -> Result<()> {
     }
     let row = |waiting: &Waiting| {
         let Question { id, deadline, operation, waiting: clients, .. } = &waiting.question;
-        let (attempt, left) = (waiting.stored.label().into(), super::time_left(*deadline));
+        let (attempt, left) = (waiting.attempt_dir.label().into(), output::time_left(*deadline));
         [id.clone(), attempt, waiting.destination(), clients.to_string(), left, operation.clone()]
     };
     let head = ["ID", "ATTEMPT", "HOST", "WAITING", "TIME LEFT", "FIRST REQUEST"];
@@ -110,7 +109,8 @@ pub fn pending(args: Pending) -> Result<()> {
 }
 
 impl Chosen {
-    /// An id wins over a host, or a worker could ask for a host that is named like an id.
+    /// Finds the request that the arguments name. An id wins over a host, or a worker could ask for
+    /// a host that is named like an id.
     fn find(&self) -> Result<Waiting> {
         let (word, attempt) = (&self.words[self.words.len() - 1], self.words.iter().rev().nth(1));
         let is_id = word.len() == 8 && word.bytes().all(|byte| byte.is_ascii_hexdigit());
@@ -122,22 +122,25 @@ impl Chosen {
         let word = shell_word(word);
         match found.len() {
             1 => Ok(found.remove(0)),
-            0 => Err(Error::new(format!("no request {word} is waiting"))
+            0 => Err(ErrorKind::NotFound
+                .error(format!("no request {word} is waiting"))
                 .remedy("list the requests with `immure pending`")),
-            many => Err(Error::new(format!("{many} requests for {word} are waiting"))
+            many => Err(ErrorKind::InvalidInput
+                .error(format!("{many} requests for {word} are waiting"))
                 .remedy("name one by the id that `immure pending` lists")),
         }
     }
 }
 
 pub fn approve(args: Approve) -> Result<()> {
-    let Waiting { question, stored, .. } = args.chosen.find()?;
+    let Waiting { question, attempt_dir, .. } = args.chosen.find()?;
     let scope = match args.duration {
-        Some(span) => Scope::For(span),
-        None if args.attempt => Scope::Attempt,
-        None => Scope::Once,
+        Some(span) => ApprovalScope::For(span),
+        None if args.attempt => ApprovalScope::Attempt,
+        None => ApprovalScope::Once,
     };
-    let given = stored.relay(Request::Approve { question: question.id, scope })?.into_grants()?;
+    let given =
+        attempt_dir.relay(RelayRequest::Approve { question: question.id, scope })?.into_grants()?;
     if args.chosen.json {
         output::json(&given)
     } else {
@@ -147,9 +150,10 @@ pub fn approve(args: Approve) -> Result<()> {
 
 pub fn deny(args: Deny) -> Result<()> {
     let waiting = args.chosen.find()?;
-    waiting
-        .stored
-        .relay(Request::Deny { question: waiting.question.id.clone(), always: args.attempt })?;
+    waiting.attempt_dir.relay(RelayRequest::Deny {
+        question: waiting.question.id.clone(),
+        always: args.attempt,
+    })?;
     match args.chosen.json {
         true => output::json(&waiting),
         false => output::print(format!("denied {}\n", waiting.destination())),

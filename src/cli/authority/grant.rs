@@ -2,14 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::cli::{Named, output};
-use crate::error::{Error, Result};
-use crate::policy::Policy;
+use crate::base::{Context, ErrorKind, Result, Size, Span};
+use crate::cli::output;
+use crate::cli::target::{self, Named};
 use crate::policy::file::SettingsFile;
-use crate::policy::grant::{Endpoint, GrantKind, GrantSpec, PortGrant};
+use crate::policy::grant::{Endpoint, GrantKind, PortGrant};
 use crate::policy::trust::{self, Consent};
-use crate::relay::control::{Limits, Request, Variables};
-use crate::units::{Size, Span};
+use crate::policy::{GrantSpec, Policy};
+use crate::relay::control::{GrantLimits, RelayRequest};
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -53,22 +53,26 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let attempt = super::live(&args.named)?;
-    let limits = Limits { expires: args.expires, uses: args.uses, max_bytes: args.max_bytes };
-    let giving = |grants: Vec<GrantSpec>, rename| Request::Grant {
-        variables: Variables::named_by(&grants),
-        grants: grants.into_iter().map(|grant| limits.apply(grant)).collect(),
-        rename,
+    let attempt = target::live(&args.named)?;
+    let limits = GrantLimits { expires: args.expires, uses: args.uses, max_bytes: args.max_bytes };
+    let context = attempt.store().context();
+    let give = |grants: Vec<GrantSpec>, rename| {
+        let grants = grants.into_iter().map(|grant| limits.apply(grant)).collect();
+        crate::service::grants::grant(&attempt, grants, rename, context)
     };
-    let request = match (&args.again, &args.file) {
-        (Some(id), _) => Request::Renew { id: id.clone(), limits },
+    let given = match (&args.again, &args.file) {
+        (Some(id), _) => {
+            attempt.relay(RelayRequest::Renew { id: id.clone(), limits })?.into_grants()?
+        }
         (_, Some(path)) => {
             let checkout = attempt.evidence()?.checkout;
-            giving(from_file(path, checkout.as_ref(), args.policy_sha256.as_deref())?, false)
+            give(
+                from_file(path, checkout.as_ref(), args.policy_sha256.as_deref(), context)?,
+                false,
+            )?
         }
-        (None, None) => giving(from_flags(&args)?, args.id.is_none()),
+        (None, None) => give(from_flags(&args)?, args.id.is_none())?,
     };
-    let given = attempt.relay(request)?.into_grants()?;
     if args.json {
         return output::json(&given);
     }
@@ -105,7 +109,8 @@ fn from_flags(args: &Args) -> Result<Vec<GrantSpec>> {
     match (&args.id, &mut grants[..]) {
         (Some(id), [only]) => only.id.clone_from(id),
         (Some(_), _) => {
-            return Err(Error::new("--id names one grant, and these flags make several")
+            return Err(ErrorKind::InvalidInput
+                .error("--id names one grant, and these flags make several")
                 .remedy("give each --port in a command of its own"));
         }
         (None, _) => {}
@@ -114,18 +119,25 @@ fn from_flags(args: &Args) -> Result<Vec<GrantSpec>> {
     Ok(grants)
 }
 
-/// A file that the checkout controls needs the same consent as a policy does.
-fn from_file(path: &Path, checkout: &Path, sha256: Option<&str>) -> Result<Vec<GrantSpec>> {
+/// Reads the grants in a TOML file. A file that the checkout controls needs the same consent as a
+/// policy does.
+fn from_file(
+    path: &Path,
+    checkout: &Path,
+    sha256: Option<&str>,
+    context: &Context,
+) -> Result<Vec<GrantSpec>> {
     let absolute = std::path::absolute(path).unwrap_or_else(|_| path.into());
     let file = SettingsFile::read(&absolute, checkout)?;
     let Policy { grant, version, .. } = file.parse(Policy::check)?;
     match sha256 {
         Some(sha256) => trust::check_pin(&file, sha256)?,
-        None => trust::check(&file, checkout, Consent::Named)?,
+        None => trust::check(&file, checkout, context, Consent::Named)?,
     };
     let only_grants = Policy { grant, version, ..Policy::default() };
     if only_grants.grant.is_empty() || only_grants != file.parse(Policy::check)? {
-        return Err(Error::new(format!("{} is not a file of grants", path.display()))
+        return Err(ErrorKind::InvalidInput
+            .error(format!("{} is not a file of grants", path.display()))
             .because("a running attempt takes [[grant]] tables, and no other setting")
             .remedy("put the grants alone in a file"));
     }

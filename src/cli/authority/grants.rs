@@ -1,11 +1,10 @@
 //! `immure grants`.
 
-use crate::attempt::Intent;
-use crate::cli::{Named, output};
-use crate::error::Result;
-use crate::relay::control::Request;
-use crate::relay::{self, GrantState, GrantStatus};
-use crate::units::Size;
+use crate::base::{Result, Size};
+use crate::cli::output;
+use crate::cli::target::Named;
+use crate::record::{GrantState, GrantStatus};
+use crate::store::Intent;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -18,16 +17,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let attempt = args.named.find(Intent::Read)?;
-    let (grants, ended) = match attempt.is_live().then(|| attempt.relay(Request::Grants)) {
-        Some(Ok(reply)) => (reply.into_grants()?, false),
-        Some(Err(error)) if attempt.evidence()?.ended.is_none() && attempt.is_live() => {
-            return Err(error);
-        }
-        _ => {
-            let end = attempt.evidence()?.ended.unwrap_or_else(jiff::Timestamp::now);
-            (relay::read(&attempt.relay_dir())?.grants(end), true)
-        }
-    };
+    let (grants, ended) = crate::service::grants::list(&attempt)?;
     if args.json {
         return output::json(&grants);
     }
@@ -52,9 +42,9 @@ pub fn table(grants: &[GrantStatus]) -> String {
     let row = |grant: &GrantStatus| {
         let expires = match grant.expires_at {
             Some(end) if grant.state == GrantState::Active && end > jiff::Timestamp::now() => {
-                format!("in {}", super::time_left(end))
+                format!("in {}", output::time_left(end))
             }
-            Some(end) => super::moment(end),
+            Some(end) => output::moment(end),
             None => "-".into(),
         };
         [

@@ -8,9 +8,7 @@ mod revoke;
 
 use std::ffi::OsString;
 
-use super::Named;
-use crate::attempt::{Intent, Stored};
-use crate::error::{Error, Result};
+use crate::base::{ErrorKind, Result};
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
@@ -46,32 +44,10 @@ pub fn run(command: Command) -> Result<u8> {
         Command::Pending(args) => answer::pending(args),
         Command::Approve(args) => answer::approve(args),
         Command::Deny(args) => answer::deny(args),
-        Command::Call { .. } => Err(Error::new("`immure call` works only inside an attempt")
+        Command::Call { .. } => Err(ErrorKind::InvalidInput
+            .error("`immure call` works only inside an attempt")
             .because("it is how a worker uses an exec grant")
             .remedy("from here, run `immure exec ATTEMPT -- immure call ID name=value`")),
     }
     .map(|()| 0)
-}
-
-/// The attempt that is named, which must be running.
-fn live(named: &Named) -> Result<Stored> {
-    let attempt = named.find(Intent::Change)?;
-    if !attempt.is_live() {
-        let label = attempt.label();
-        return Err(Error::new(format!("the attempt {label} is not running"))
-            .because("its grants ended with it")
-            .remedy(format!("`immure receipts {label}` shows what it did")));
-    }
-    Ok(attempt)
-}
-
-/// A moment in a table: UTC, to the second.
-fn moment(at: jiff::Timestamp) -> String {
-    format!("{at:.0}")
-}
-
-/// The time until `end`, to the second.
-fn time_left(end: jiff::Timestamp) -> String {
-    let seconds = end.duration_since(jiff::Timestamp::now()).as_secs_f64().ceil().max(0.0);
-    crate::units::Span(std::time::Duration::from_secs(seconds as u64)).to_string()
 }

@@ -4,17 +4,18 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use crate::attempt::{Intent, Stored};
-use crate::cli::{Named, output};
-use crate::error::{Error, Result};
-use crate::relay::{self, Follower, Outcome, Receipt};
-use crate::text::{count, escape, shell_word};
-use crate::units::Size;
+use crate::base::text::{count, escape, shell_word};
+use crate::base::{Result, Size};
+use crate::cli::output;
+use crate::cli::target::Named;
+use crate::record::{OperationOutcome, Receipt};
+use crate::relay::Follower;
+use crate::store::{AttemptDir, Intent};
 
 const POLL: Duration = Duration::from_millis(50);
 const HEAD: [&str; 8] =
     ["#", "TIME", "GRANT", "OUTCOME", "STATUS", "SENT", "RECEIVED", "OPERATION"];
-/// For `--follow`, which cannot know what is to come.
+/// The column widths for `--follow`, which cannot measure the rows in advance.
 const WIDTHS: [usize; 8] = [4, 20, 20, 32, 6, 9, 9, 0];
 
 #[derive(clap::Args)]
@@ -43,13 +44,7 @@ pub fn run(args: Args) -> Result<()> {
     if args.follow && attempt.is_live() {
         return follow(&attempt, &args);
     }
-    // The evidence is read first: if it has a head, the log was complete by then.
-    let recorded = attempt.evidence()?.relay;
-    let history = relay::read(&attempt.relay_dir())?;
-    if recorded.is_some_and(|summary| summary.head != history.summary.head) {
-        return Err(Error::new("the receipt log fails its check at its end")
-            .because("its last line is not the one that the attempt's evidence records"));
-    }
+    let history = crate::service::grants::receipts(&attempt)?;
     let receipts: Vec<_> = history.receipts.iter().filter(|receipt| args.wants(receipt)).collect();
     if args.json {
         receipts.iter().try_for_each(output::json_line)?;
@@ -74,7 +69,7 @@ pub fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-fn follow(attempt: &Stored, args: &Args) -> Result<()> {
+fn follow(attempt: &AttemptDir, args: &Args) -> Result<()> {
     let print_row = |cells: [String; 8]| {
         let cells =
             cells.iter().zip(WIDTHS).map(|(cell, width)| format!("{:width$}", escape(cell)));
@@ -101,7 +96,7 @@ fn follow(attempt: &Stored, args: &Args) -> Result<()> {
     }
 }
 
-/// So that `receipts --follow | head -1` ends.
+/// Waits up to `time` for standard output to close, so that `receipts --follow | head -1` ends.
 fn reader_leaves_within(time: Duration) -> bool {
     let stdout = std::io::stdout();
     let mut watched = [PollFd::new(&stdout, PollFlags::empty())];
@@ -115,14 +110,14 @@ fn row(receipt: &Receipt) -> [String; 8] {
         (Some(outcome), None) => outcome.to_string(),
     };
     let operation = match &receipt.detail {
-        Some(why) if receipt.outcome != Some(Outcome::Refused) => {
+        Some(why) if receipt.outcome != Some(OperationOutcome::Refused) => {
             format!("{} ({why})", receipt.operation)
         }
         _ => receipt.operation.clone(),
     };
     [
         receipt.number.to_string(),
-        super::moment(receipt.at),
+        output::moment(receipt.at),
         receipt.grant.clone().unwrap_or_else(|| "-".into()),
         outcome,
         receipt.status.map_or_else(|| "-".into(), |status| status.to_string()),

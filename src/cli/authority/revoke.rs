@@ -1,10 +1,11 @@
 //! `immure revoke`.
 
-use crate::attempt::{Intent, LAST};
-use crate::cli::{Named, output};
-use crate::error::{Error, Result};
-use crate::relay::control::Request;
-use crate::text::{escape, shell_word};
+use crate::base::text::{escape, shell_word};
+use crate::base::{ErrorKind, Result};
+use crate::cli::output;
+use crate::cli::target::{self, Named};
+use crate::relay::control::RelayRequest;
+use crate::store::{Intent, LAST};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,12 +28,14 @@ pub fn run(Args { named, id, all, json }: Args) -> Result<()> {
             true => (&*word, "ID"),
             false => (LAST, &*word),
         };
-        return Err(Error::new("revoke takes an attempt, then a grant or --all").remedy(format!(
-            "such as `immure revoke {attempt} {id}`, or `immure revoke {attempt} --all`"
-        )));
+        return Err(ErrorKind::InvalidInput
+            .error("revoke takes an attempt, then a grant or --all")
+            .remedy(format!(
+                "such as `immure revoke {attempt} {id}`, or `immure revoke {attempt} --all`"
+            )));
     }
-    let attempt = super::live(&named)?;
-    let mut revoked = attempt.relay(Request::Revoke { id })?.into_grants()?;
+    let attempt = target::live(&named)?;
+    let mut revoked = attempt.relay(RelayRequest::Revoke { id })?.into_grants()?;
     if json {
         return output::json(&revoked);
     }

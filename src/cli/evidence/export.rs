@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use crate::attempt::{Intent, Store};
+use crate::base::text::{count, escape, shell_word};
+use crate::base::{Context, Result};
 use crate::bundle;
-use crate::cli::output;
-use crate::error::Result;
-use crate::text::{count, escape, shell_word};
+use crate::cli::output::{self, INCOMPLETE};
+use crate::store::{Intent, Store};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,10 +25,10 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<u8> {
-    let attempt = Store::open()?.find(&args.attempt, Intent::Read)?;
+    let attempt = Store::open(&Context::of_process())?.find(&args.attempt, Intent::Read)?;
     let path = args.output.unwrap_or_else(|| format!("immure-{}.tar", attempt.id()).into());
     let (manifest, is_complete) = bundle::export(&attempt, &path, args.sign.as_deref())?;
-    let status = if is_complete { 0 } else { crate::cli::review::INCOMPLETE };
+    let status = if is_complete { 0 } else { INCOMPLETE };
     if args.json {
         let (path, signed) = (path.to_string_lossy(), args.sign.is_some());
         output::json(

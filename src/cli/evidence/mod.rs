@@ -4,7 +4,7 @@ mod export;
 mod proof;
 mod verify;
 
-use crate::error::{Context, Result};
+use crate::base::{Result, ResultExt};
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]

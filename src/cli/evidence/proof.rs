@@ -5,11 +5,11 @@ use std::path::PathBuf;
 
 use clap::ValueEnum;
 
+use crate::base::text::{count, escape};
+use crate::base::{Context, Result, ResultExt};
 use crate::cli::output;
-use crate::error::{Context, Result};
 use crate::policy::EngineKind;
 use crate::proof::{self, Area, Report, Verdict};
-use crate::text::{count, escape};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -28,12 +28,11 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<u8> {
-    let from_environment = || {
-        let name = std::env::var("IMMURE_ENGINE").unwrap_or_default();
-        let name = Some(name.trim()).filter(|name| !name.is_empty()).unwrap_or("crun");
-        EngineKind::from_str(name, true).context("IMMURE_ENGINE names no engine")
-    };
-    let engine = args.engine.map_or_else(from_environment, Ok)?;
+    let named = || crate::policy::load::engine_from_environment(&Context::of_process());
+    let engine = args
+        .engine
+        .map_or_else(named, |engine| Ok(Some(engine)))?
+        .unwrap_or(crate::engine::DEFAULT);
     let chosen = |area: &Area| args.only.is_empty() || args.only.contains(area);
     let areas: Vec<Area> = Area::value_variants().iter().copied().filter(chosen).collect();
     let report = proof::prove(engine, &areas, |area| {

@@ -4,10 +4,10 @@ use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 
+use crate::base::text::escape;
+use crate::base::{ErrorKind, Result};
 use crate::bundle::{self, Signature, Trust, Verification};
 use crate::cli::output;
-use crate::error::{Error, Result};
-use crate::text::escape;
 
 const GZIP: &[u8] = b"\x1f\x8b";
 
@@ -27,7 +27,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<u8> {
-    let unusable = Error::new(format!("cannot read {}", args.bundle.display()));
+    let unusable = ErrorKind::InvalidInput.error(format!("cannot read {}", args.bundle.display()));
     let mut file = File::open(&args.bundle).map(BufReader::new).map_err(|cause| {
         unusable.clone().because(cause).remedy("name a tar that `immure export` wrote")
     })?;

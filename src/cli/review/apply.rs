@@ -5,13 +5,16 @@ use std::os::unix::ffi::OsStrExt;
 
 use serde_json::json;
 
+use super::render::{self, JsonPath, json_held, json_path, reasons, say_list};
 use super::signals::HeldSignals;
-use super::{INCOMPLETE, JsonPath, Target, json_held, json_path, reasons, say_list};
-use crate::attempt::{Intent, Store, Stored};
-use crate::cli::{REFUSED, output};
-use crate::error::{Error, ErrorKind, Result};
-use crate::text::{count, shell_word};
-use crate::workspace::{Applied, RelPath, Request, Undone};
+use super::target::{self, Target};
+use crate::base::text::{count, shell_word};
+use crate::base::{ErrorKind, Result};
+use crate::cli::output::{self, INCOMPLETE};
+use crate::record::REFUSED_STATUS as REFUSED;
+use crate::service::review::SettledWork;
+use crate::store::{AttemptDir, Intent};
+use crate::workspace::{Applied, ApplyRequest, Effect, RelPath, Undone};
 
 /// The status when the checkout was changed and the apply did not complete.
 const PARTLY_APPLIED: u8 = 2;
@@ -37,7 +40,7 @@ pub struct Args {
     json: bool,
 }
 
-/// Status 125 is given only if the checkout is as it was.
+/// Runs the command. Status 125 is given only if the checkout is as it was.
 pub fn run(args: Args) -> Result<u8> {
     let signals = HeldSignals::default();
     apply(args, &signals).or_else(|error| {
@@ -46,46 +49,49 @@ pub fn run(args: Args) -> Result<u8> {
             ErrorKind::Interrupted => signals.status().unwrap_or(REFUSED),
             _ => return Err(error),
         };
-        output::say(error);
+        output::fail(error);
         Ok(status)
     })
 }
 
 fn apply(args: Args, signals: &HeldSignals) -> Result<u8> {
-    let (stored, paths) = args.target.find(Intent::Change)?;
-    let label = shell_word(stored.label());
+    let (attempt, paths) = args.target.find(Intent::Change)?;
+    let label = shell_word(attempt.label());
     if !paths.is_empty() && (args.undo || args.branch.is_some()) {
-        return Err(Error::new("--undo and --branch take no paths").remedy("name only the attempt"));
+        return Err(ErrorKind::InvalidInput
+            .error("--undo and --branch take no paths")
+            .remedy("name only the attempt"));
     }
-    let settled = stored.settled()?;
-    let (applied, here) = match stored.workspace()? {
+
+    let (applied, here) = match SettledWork::open(&attempt)? {
         None if args.undo || args.branch.is_some() || !paths.is_empty() => {
-            return Err(Error::new(format!("the attempt {label} changed nothing")));
+            return Err(ErrorKind::WrongState.error(format!("the attempt {label} changed nothing")));
         }
         None => (Applied { done: !args.dry_run, ..Default::default() }, RelPath::default()),
-        Some(workspace) => {
-            let others = Store::open()?.interrupted_applies(Some(workspace.checkout()))?;
-            others.iter().map(Stored::interrupted_note).for_each(output::say);
+        Some(work) => {
+            let workspace = &work.workspace;
+            let others = attempt.store().interrupted_applies(Some(workspace.checkout()))?;
+            others.iter().map(AttemptDir::interrupted_note).for_each(output::say);
             if let Some(name) = &args.branch {
-                let branched =
-                    workspace.branch(&settled, name, args.dry_run, &stored.confinement())?;
+                let branched = work.branch(name, args.dry_run)?;
                 let reported =
-                    super::branch::report(stored.id(), name, &branched, args.dry_run, args.json);
+                    super::branch::report(attempt.id(), name, &branched, args.dry_run, args.json);
                 return after_report(reported, !args.dry_run);
             }
             if args.undo {
                 let undone = workspace.undo(args.dry_run, &|| signals.check())?;
-                let reported = report_undo(stored.id(), &undone, args.dry_run, args.json);
+                let reported = report_undo(attempt.id(), &undone, args.dry_run, args.json);
                 return after_report(reported, !args.dry_run);
             }
-            let (paths, here) = (super::resolve(&workspace, &paths)?, super::here(&workspace)?);
-            let request = Request { paths, markers: args.conflict_markers, dry_run: args.dry_run };
-            (workspace.apply(&settled, &request, &|| signals.check())?, here)
+            let (paths, here) = (target::resolve(workspace, &paths)?, target::here(workspace)?);
+            let request =
+                ApplyRequest { paths, markers: args.conflict_markers, dry_run: args.dry_run };
+            (work.apply(&request, &|| signals.check())?, here)
         }
     };
     let is_stopped = !applied.conflicts.is_empty() && !args.conflict_markers && !applied.done;
     let reported = if args.json {
-        output::json(&as_json(stored.id(), &applied, args.dry_run))
+        output::json(&as_json(attempt.id(), &applied, args.dry_run))
     } else {
         if let Some(undone) = &applied.recovered {
             output::say("an earlier apply was interrupted, so it was taken back first");
@@ -107,7 +113,7 @@ fn apply(args: Args, signals: &HeldSignals) -> Result<u8> {
     after_report(reported.map(|()| status), applied.done || applied.recovered.is_some())
 }
 
-/// A report that cannot be written does not take back what was done.
+/// Gives the exit status. If the checkout was changed, a lost report must not make that 125.
 fn after_report(status: Result<u8>, is_done: bool) -> Result<u8> {
     match status {
         Err(error) if is_done => {
@@ -130,9 +136,7 @@ fn say_conflicts(applied: &Applied, label: &str) {
 }
 
 fn report(applied: &Applied, label: &str, here: &RelPath) -> Result<()> {
-    let line = |effect: &crate::workspace::Effect| {
-        format!("{:9} {}\n", effect.action.as_str(), effect.path)
-    };
+    let line = |effect: &Effect| format!("{:9} {}\n", effect.action.as_str(), effect.path);
     output::print(applied.effects.iter().map(line).collect::<String>())?;
     let changes = count(applied.effects.len(), "change");
     output::say(match applied.done {
@@ -168,7 +172,7 @@ fn report(applied: &Applied, label: &str, here: &RelPath) -> Result<()> {
         ));
     }
     if applied.has_commits {
-        super::say_commits(label);
+        render::say_commits(label);
     }
     if applied.ignored > 0 {
         output::say(format!("left out {}", count(applied.ignored, "ignored path")));

@@ -2,10 +2,10 @@
 
 use serde_json::json;
 
-use super::{JsonPath, json_held, reasons, say_list};
+use super::render::{JsonPath, json_held, reasons, say_list};
+use crate::base::Result;
+use crate::base::text::{count, shell_word};
 use crate::cli::output;
-use crate::error::Result;
-use crate::text::{count, shell_word};
 use crate::workspace::Branched;
 
 pub fn report(

@@ -2,13 +2,14 @@
 
 use serde_json::json;
 
+use super::render::{self, json_path, reasons, say_list};
 use super::screen::{BOLD, GREEN, RED, Screen, YELLOW};
-use super::{Target, json_path, reasons, say_list};
-use crate::attempt::Intent;
-use crate::cli::output;
-use crate::error::Result;
-use crate::text::{count, shell_word};
-use crate::workspace::{Change, FilePatch, Omission, Review, Workspace};
+use super::target::{self, Target};
+use crate::base::Result;
+use crate::base::text::{count, shell_word};
+use crate::cli::output::{self, INCOMPLETE};
+use crate::store::Intent;
+use crate::workspace::{Change, ChangeSet, FilePatch, Omission, Workspace};
 
 const MAX_BAR: u64 = 30;
 const MAX_NAME_WIDTH: usize = 50;
@@ -32,15 +33,15 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<u8> {
-    let (stored, paths) = args.target.find(Intent::Read)?;
-    stored.refresh_workspace()?;
-    let workspace = stored.workspace()?;
-    let paths =
-        workspace.as_ref().map_or(Ok(Vec::new()), |workspace| super::resolve(workspace, &paths))?;
+    let (attempt, paths) = args.target.find(Intent::Read)?;
+    let workspace = crate::service::review::open(&attempt)?;
+    let paths = workspace
+        .as_ref()
+        .map_or(Ok(Vec::new()), |workspace| target::resolve(workspace, &paths))?;
     let review = workspace.as_ref().map(|workspace| workspace.review(&paths)).transpose()?;
     let check_not_removed = || workspace.iter().try_for_each(Workspace::check_not_removed);
     if args.json {
-        let report = as_json(stored.id(), review.as_ref());
+        let report = as_json(attempt.id(), review.as_ref());
         return check_not_removed().and_then(|()| output::json(&report)).map(|()| 0);
     }
     let (Some(review), mut status) = (review, 0) else { return Ok(0) };
@@ -57,7 +58,7 @@ pub fn run(args: Args) -> Result<u8> {
         }
         if omitted.iter().any(|(_, why)| why.loses_content) {
             output::say("the patch is incomplete; take those files with `immure apply`");
-            status = super::INCOMPLETE;
+            status = INCOMPLETE;
         }
         let held: Vec<_> = review.changes().filter_map(Change::held).collect();
         if is_unlabelled && !held.is_empty() {
@@ -70,13 +71,13 @@ pub fn run(args: Args) -> Result<u8> {
         output::say("nothing changed at those paths");
     }
     if workspace.as_ref().map_or(Ok(false), Workspace::has_commits_to_bring)? && paths.is_empty() {
-        super::say_commits(&shell_word(stored.label()));
+        render::say_commits(&shell_word(attempt.label()));
     }
     if review.ignored > 0 && paths.is_empty() {
         output::say(format!(
             "left out {}; `immure diff {} PATH` shows one",
             count(review.ignored, "ignored path"),
-            shell_word(stored.label())
+            shell_word(attempt.label())
         ));
     }
     check_not_removed().map(|()| status)
@@ -85,7 +86,7 @@ pub fn run(args: Args) -> Result<u8> {
 /// Changes that were not written, with the reasons.
 type Omitted<'a> = Vec<(&'a Change, Omission)>;
 
-fn patch<'a>(review: &'a Review, screen: &mut Screen) -> Result<Omitted<'a>> {
+fn patch<'a>(review: &'a ChangeSet, screen: &mut Screen) -> Result<Omitted<'a>> {
     let mut omitted = Vec::new();
     for change in review.changes() {
         if screen.is_closed {
@@ -118,13 +119,13 @@ fn patch<'a>(review: &'a Review, screen: &mut Screen) -> Result<Omitted<'a>> {
 }
 
 /// The counts of each change, without its text.
-fn counted<'a>(review: &'a Review) -> impl Iterator<Item = (&'a Change, FilePatch)> {
+fn counted<'a>(review: &'a ChangeSet) -> impl Iterator<Item = (&'a Change, FilePatch)> {
     review
         .changes()
         .map(|change| (change, FilePatch { text: Vec::new(), ..review.patch(change, false) }))
 }
 
-fn stat<'a>(review: &'a Review, screen: &mut Screen) -> Result<Omitted<'a>> {
+fn stat<'a>(review: &'a ChangeSet, screen: &mut Screen) -> Result<Omitted<'a>> {
     let rows: Vec<_> =
         counted(review).map(|(change, patch)| (change.path.to_string(), change, patch)).collect();
     let widths = rows.iter().map(|(name, ..)| name.chars().count());
@@ -155,7 +156,7 @@ fn stat<'a>(review: &'a Review, screen: &mut Screen) -> Result<Omitted<'a>> {
     Ok(Vec::new())
 }
 
-fn as_json(attempt: &str, review: Option<&Review>) -> serde_json::Value {
+fn as_json(attempt: &str, review: Option<&ChangeSet>) -> serde_json::Value {
     let entry = |(change, patch): (&Change, FilePatch)| {
         let details = json!({
             "status": change.status().as_str(),

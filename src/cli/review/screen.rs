@@ -1,12 +1,12 @@
-//! Where a patch goes: as it is into a pipe, or escaped, coloured and paged onto a terminal.
+//! Writes a patch unchanged to a pipe, or escaped, coloured and paged to a terminal.
 
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::process::{Child, Command, Stdio};
 
 use clap::ColorChoice;
 
-use crate::error::{Context, Result};
-use crate::text::escape_bytes;
+use crate::base::text::escape_bytes;
+use crate::base::{Result, ResultExt};
 
 pub const BOLD: &str = "1";
 pub const RED: &str = "31";
@@ -59,7 +59,7 @@ impl Screen {
         self.write((self.paint(style, text) + "\n").as_bytes())
     }
 
-    /// The patch of one path.
+    /// Writes the patch of one path.
     pub fn patch(&mut self, patch: &[u8]) -> Result<()> {
         if !self.is_for_reading {
             return self.write(patch);
@@ -92,7 +92,7 @@ impl Screen {
         if self.is_closed { Ok(()) } else { written.context("cannot write to standard output") }
     }
 
-    /// Returns once the user has left the pager.
+    /// Flushes, and waits for the user to leave the pager.
     pub fn close(mut self) -> Result<()> {
         let flushed = self.out.flush();
         let flushed = self.check(flushed);
@@ -105,7 +105,7 @@ impl Screen {
     }
 }
 
-/// `$PAGER`, or `less` if there is one.
+/// Starts `$PAGER`, or else `less`.
 fn pager() -> Option<Child> {
     let mut command = match std::env::var_os("PAGER") {
         Some(pager) if pager.is_empty() => return None,

@@ -5,7 +5,7 @@ use std::cell::{Cell, OnceCell};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 
-use crate::error::{ErrorKind, Result};
+use crate::base::{ErrorKind, Result};
 
 const ENDING: [Signal; 4] = [Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM];
 

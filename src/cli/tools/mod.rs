@@ -2,7 +2,7 @@
 
 mod toolroot;
 
-use crate::Result;
+use crate::base::Result;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

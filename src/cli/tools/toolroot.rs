@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use crate::cli::{REFUSED, output};
-use crate::error::{Error, Result};
-use crate::toolroot::{self, Advisory, Source, Tool, Toolroot};
+use crate::base::{Context, Error, ErrorKind, Result};
+use crate::cli::output;
+use crate::record::{REFUSED_STATUS as REFUSED, Tool};
+use crate::toolroot::{self, Advisory, INSTALLABLE, Source, Toolroot};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -41,11 +42,11 @@ enum Action {
 struct Report<'a> {
     version: u32,
     toolroot: &'a Path,
-    tools: Vec<Entry<'a>>,
+    tools: Vec<ToolReport<'a>>,
 }
 
 #[derive(Serialize)]
-struct Entry<'a> {
+struct ToolReport<'a> {
     tool: Tool,
     version: &'a str,
     path: PathBuf,
@@ -59,11 +60,11 @@ struct Entry<'a> {
 }
 
 pub fn run(args: Args) -> Result<u8> {
-    let mut toolroot = Toolroot::open()?;
+    let mut toolroot = Toolroot::open(&Context::of_process())?;
     let named = match &args.action {
         Action::Install { tools } if tools.is_empty() => {
             toolroot.install_all()?;
-            toolroot::INSTALLABLE.to_vec()
+            INSTALLABLE.to_vec()
         }
         Action::Install { tools } => toolroot.install(tools).map(|()| tools.clone())?,
         Action::Adopt { tool, path } => {
@@ -72,7 +73,8 @@ pub fn run(args: Args) -> Result<u8> {
         Action::Verify => toolroot.records().map(|(tool, _)| tool).collect(),
     };
     if named.is_empty() {
-        return Err(Error::new("no tool is pinned")
+        return Err(ErrorKind::NotFound
+            .error("no tool is pinned")
             .because(format!("the toolroot {} is empty", toolroot.dir().display()))
             .remedy("immure toolroot install"));
     }
@@ -81,7 +83,7 @@ pub fn run(args: Args) -> Result<u8> {
     let records = toolroot.records().filter(|(tool, _)| named.contains(tool));
     let tools = records.map(|(tool, record)| {
         let checked = check(&toolroot, tool);
-        Entry {
+        ToolReport {
             tool,
             version: &record.version,
             path: checked.as_ref().map_or(&record.path, |pinned| &pinned.path).clone(),
@@ -99,8 +101,8 @@ pub fn run(args: Args) -> Result<u8> {
     Ok(if report.tools.iter().all(|entry| entry.holds) { 0 } else { REFUSED })
 }
 
-fn render(tools: &[Entry]) -> String {
-    let row = |entry: &Entry| {
+fn render(tools: &[ToolReport]) -> String {
+    let row = |entry: &ToolReport| {
         [
             entry.tool.to_string(),
             entry.version.to_owned(),

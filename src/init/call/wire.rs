@@ -13,12 +13,12 @@ pub const REFUSED: u8 = 125;
 pub const RECEIVED: u8 = 6;
 
 pub const HEAD: usize = 8;
-pub const LARGEST_REQUEST: usize = 128 << 10;
+pub const MAX_REQUEST: usize = 128 << 10;
 /// For each of a command's two streams.
-pub const LARGEST_OUTPUT: usize = 1 << 20;
-pub const LONGEST_KEY: usize = 256;
-const LARGEST_REPLY: usize = 16 << 20;
-const MOST_FIELDS: usize = 256;
+pub const MAX_OUTPUT: usize = 1 << 20;
+pub const MAX_KEY: usize = 256;
+const MAX_REPLY: usize = 16 << 20;
+const MAX_FIELDS: usize = 256;
 const MAGIC: &[u8; 4] = b"IMC1";
 
 /// The bytes between the relay and the keeper of a host command.
@@ -32,7 +32,7 @@ pub mod keep {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub enum Request {
+pub enum CallRequest {
     Call(Call),
     Grants { json: bool },
 }
@@ -46,13 +46,13 @@ pub struct Call {
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub struct Reply {
+pub struct CallReply {
     pub status: u8,
     pub stdout: Vec<u8>,
     pub stderr: Vec<u8>,
 }
 
-impl Request {
+impl CallRequest {
     pub fn encode(&self) -> Vec<u8> {
         let fields = match self {
             Self::Grants { json } => vec!["grants", if *json { "json" } else { "text" }],
@@ -70,7 +70,7 @@ impl Request {
         let fields = fields(body)?.into_iter().map(|field| str::from_utf8(field).ok());
         match *fields.collect::<Option<Vec<_>>>()? {
             ["grants", format @ ("json" | "text")] => Some(Self::Grants { json: format == "json" }),
-            ["call", grant, key, ref rest @ ..] if key.len() <= LONGEST_KEY => {
+            ["call", grant, key, ref rest @ ..] if key.len() <= MAX_KEY => {
                 let (pairs, []) = rest.as_chunks::<2>() else { return None };
                 let repeats = |at: usize| pairs[..at].iter().any(|[name, _]| *name == pairs[at][0]);
                 (!(0..pairs.len()).any(repeats)).then(|| {
@@ -86,7 +86,7 @@ impl Request {
     }
 }
 
-impl Reply {
+impl CallReply {
     pub fn encode(&self) -> Vec<u8> {
         message(&[&[self.status][..], &self.stdout, &self.stderr])
     }
@@ -94,7 +94,7 @@ impl Reply {
     pub fn read(mut from: impl Read) -> io::Result<Self> {
         let mut head = [0; HEAD];
         from.read_exact(&mut head)?;
-        let mut body = vec![0; body_length(head, LARGEST_REPLY).ok_or(io::ErrorKind::InvalidData)?];
+        let mut body = vec![0; body_length(head, MAX_REPLY).ok_or(io::ErrorKind::InvalidData)?];
         from.read_exact(&mut body)?;
         match fields(&body).as_deref() {
             Some(&[&[status], stdout, stderr]) => {
@@ -124,7 +124,7 @@ fn message(fields: &[impl AsRef<[u8]>]) -> Vec<u8> {
 
 fn fields(mut body: &[u8]) -> Option<Vec<&[u8]>> {
     let mut fields = Vec::new();
-    while !body.is_empty() && fields.len() < MOST_FIELDS {
+    while !body.is_empty() && fields.len() < MAX_FIELDS {
         let (length, rest) = body.split_first_chunk()?;
         let (field, rest) = rest.split_at_checked(u32::from_be_bytes(*length) as usize)?;
         fields.push(field);

@@ -21,13 +21,13 @@ const INSTRUCTION: usize = 8;
 #[repr(C)]
 struct Filter(u16, *const u8);
 
-/// For the options whose only argument is an integer.
+/// Calls `prctl` with one integer argument.
 fn control(option: c_int, value: c_ulong) -> io::Result<c_long> {
     // SAFETY: callers pass only options that take no pointer.
     check(unsafe { prctl(option, value, 0usize, 0usize, 0usize) })
 }
 
-/// Also sets no-new-privileges, without which the kernel takes no filter.
+/// Installs a seccomp filter. It also sets no-new-privileges, which the kernel requires for that.
 pub fn install_filter(program: &[u8]) -> io::Result<()> {
     control(PR_SET_NO_NEW_PRIVS, 1)?;
     let count = u16::try_from(program.len() / INSTRUCTION).map_err(io::Error::other)?;

@@ -57,7 +57,7 @@ pub fn stop_propagation() -> io::Result<()> {
     check(unsafe { c_mount(none, c"/".as_ptr(), none, MS_REC | MS_PRIVATE, none) }).map(drop)
 }
 
-/// A detached copy of the mount at `path`, where no component may be a link.
+/// Makes a detached copy of the mount at `path`, in which no component may be a symlink.
 pub fn clone_tree(path: &Path, recursive: bool, read_only: bool) -> io::Result<OwnedFd> {
     let path = c_string(path)?;
     let how = [O_PATH | O_CLOEXEC as u64, 0, RESOLVE_NO_SYMLINKS];

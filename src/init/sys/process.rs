@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::ptr;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::{SIGCHLD, c_string, check, fcntl, own, prctl, syscall};
 
@@ -58,12 +59,12 @@ pub fn unshare(namespaces: c_int) -> io::Result<()> {
     check(c_unshare(namespaces)).map(drop)
 }
 
-/// The group may be gone already, which is no failure.
+/// Signals a process group, which may be gone already.
 pub fn signal_group(leader: i32, signal: i32) {
     kill(-leader, signal);
 }
 
-/// The process may be gone already, which is no failure.
+/// Signals a process, which may be gone already.
 pub fn signal_process(pid: i32, signal: i32) {
     kill(pid, signal);
 }
@@ -74,7 +75,7 @@ pub fn become_subreaper() -> io::Result<()> {
     check(unsafe { prctl(PR_SET_CHILD_SUBREAPER, 1 as c_ulong) }).map(drop)
 }
 
-/// The child's pid in the parent, and `None` in the child, which starts in new `namespaces`.
+/// Forks into new `namespaces`. Returns the child's pid in the parent, and `None` in the child.
 pub fn fork(namespaces: c_int) -> io::Result<Option<i32>> {
     let flags = c_long::from(namespaces | SIGCHLD);
     // SAFETY: without CLONE_VM or a stack this is a plain fork, and init never starts a thread,
@@ -83,7 +84,7 @@ pub fn fork(namespaces: c_int) -> io::Result<Option<i32>> {
     Ok((pid != 0).then_some(pid as i32))
 }
 
-/// A child that changed, with its status.
+/// Calls `waitpid`, and returns the pid and status of a child that changed.
 pub fn wait(pid: i32, options: c_int) -> io::Result<Option<(i32, i32)>> {
     let mut status = 0;
     // SAFETY: `status` is a live `int`.
@@ -114,7 +115,7 @@ pub fn lower_rlimit(resource: u32, value: u64) -> io::Result<()> {
     check(unsafe { setrlimit(resource, &[value.min(limits[1]); 2]) }).map(drop)
 }
 
-/// Ignored and blocked signals survive `exec`, and the caller's must not reach the worker.
+/// Resets ignored and blocked signals, which would otherwise survive `exec` and reach the worker.
 pub fn default_signals() {
     for number in 1..=64 {
         // SAFETY: handler 0 is SIG_DFL, so no code of ours is installed.
@@ -124,38 +125,60 @@ pub fn default_signals() {
     unsafe { sigprocmask(SIG_SETMASK, &[0; 16], ptr::null_mut()) };
 }
 
-/// Takes a descriptor that this process was started with. Call it first, and once.
-pub fn inherited(fd: c_int) -> io::Result<OwnedFd> {
-    // SAFETY: F_SETFD takes an integer, and fails unless `fd` is open.
-    check(unsafe { fcntl(fd, F_SETFD, FD_CLOEXEC) })?;
-    // SAFETY: it is open, and init has opened nothing of its own yet.
-    unsafe { own(fd) }
+/// The right to take over the descriptors that this process was started with. There is one, `main`
+/// holds it from its first line, and either use consumes it.
+pub struct Startup(());
+
+impl Startup {
+    /// `None` after the first call.
+    pub fn take() -> Option<Self> {
+        static TAKEN: AtomicBool = AtomicBool::new(false);
+        (!TAKEN.swap(true, Ordering::Relaxed)).then_some(Self(()))
+    }
+
+    /// Takes ownership of the inherited descriptor `fd`.
+    pub fn inherited(self, fd: c_int) -> io::Result<OwnedFd> {
+        // SAFETY: F_SETFD takes an integer, and fails unless `fd` is open.
+        check(unsafe { fcntl(fd, F_SETFD, FD_CLOEXEC) })?;
+        // SAFETY: it is open, and the holder of `self` keeps no descriptor of its own yet.
+        unsafe { own(fd) }
+    }
+
+    /// Moves standard input to `fd`, which stays open across `exec`, and closes all above it.
+    pub fn move_stdin_to(self, fd: c_int) -> io::Result<OwnedFd> {
+        // SAFETY: the holder of `self` keeps no descriptor yet, so none that is closed has an owner.
+        let moved =
+            unsafe { own(dup2(0, fd)).and_then(|moved| close_from(fd + 1).map(|()| moved)) }?;
+        let null = File::open("/dev/null")?;
+        // SAFETY: descriptor 0 has no owner in Rust, and stays open.
+        check(unsafe { dup2(null.as_raw_fd(), 0) })?;
+        Ok(moved)
+    }
 }
 
-/// Moves standard input to `fd`, kept across `exec`, and closes all above it. Call it first.
-pub fn move_stdin_to(fd: c_int) -> io::Result<OwnedFd> {
-    // SAFETY: init has opened nothing yet, so nothing owns what is replaced or closed.
-    let moved = unsafe { own(dup2(0, fd)).and_then(|moved| close_from(fd + 1).map(|()| moved)) }?;
-    let null = File::open("/dev/null")?;
-    // SAFETY: descriptor 0 has no owner in Rust, and stays open.
-    check(unsafe { dup2(null.as_raw_fd(), 0) })?;
-    Ok(moved)
+/// Proof that this is a child of [`spawn`], in which no inherited owner of a descriptor is dropped.
+pub struct ForkedChild(());
+
+/// Forks a child that runs `body` and exits with its result. `Fn` keeps `body` from dropping what
+/// it captures. Returns the child's pid.
+pub fn spawn(body: impl Fn(&ForkedChild) -> i32) -> io::Result<i32> {
+    Ok(fork(0)?.unwrap_or_else(|| exit_now(body(&ForkedChild(())))))
 }
 
-/// Makes `stdio` descriptors 0 to 2 and closes all others but `kept`.
-///
-/// For a forked child that goes on to `exec` or [`exit_now`], and so drops nothing that it inherited.
-pub fn keep_only(stdio: &[OwnedFd; 3], kept: BorrowedFd) -> io::Result<()> {
-    for (number, fd) in (0..).zip(stdio) {
-        // SAFETY: descriptors 0 to 2 have no owner in Rust, and stay open.
-        check(unsafe { dup2(fd.as_raw_fd(), number) })?;
+impl ForkedChild {
+    /// Makes `stdio` descriptors 0 to 2, and closes all others but `kept`.
+    pub fn keep_only(&self, stdio: &[OwnedFd; 3], kept: BorrowedFd) -> io::Result<()> {
+        for (number, fd) in (0..).zip(stdio) {
+            // SAFETY: descriptors 0 to 2 have no owner in Rust, and stay open.
+            check(unsafe { dup2(fd.as_raw_fd(), number) })?;
+        }
+        for fd in 3..kept.as_raw_fd() {
+            // SAFETY: this child exits without returning to the owners of these.
+            unsafe { close(fd) };
+        }
+        // SAFETY: as above.
+        unsafe { close_from(kept.as_raw_fd() + 1) }
     }
-    for fd in 3..kept.as_raw_fd() {
-        // SAFETY: the owners of these never run again in this process.
-        unsafe { close(fd) };
-    }
-    // SAFETY: as above.
-    unsafe { close_from(kept.as_raw_fd() + 1) }
 }
 
 /// # Safety
@@ -166,7 +189,7 @@ unsafe fn close_from(first: c_int) -> io::Result<()> {
         .map(drop)
 }
 
-/// Returns only on failure.
+/// Calls `execve`. Returns only on failure.
 pub fn exec(path: &OsStr, argv: &[OsString], env: &[OsString]) -> io::Error {
     let strings = |list: &[OsString]| list.iter().map(c_string).collect::<io::Result<Vec<_>>>();
     let pointers = |list: &[CString]| -> Vec<*const c_char> {

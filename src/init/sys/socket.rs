@@ -6,7 +6,7 @@ use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::ptr;
 
 use super::{O_CLOEXEC, check, own};
-use crate::wire::MOST_FDS;
+use crate::wire::MAX_FDS;
 
 const AF_INET: c_int = 2;
 const AF_INET6: c_int = 10;
@@ -39,7 +39,7 @@ struct Rights {
     length: usize,
     level: c_int,
     kind: c_int,
-    fds: [c_int; MOST_FDS],
+    fds: [c_int; MAX_FDS],
 }
 
 unsafe extern "C" {
@@ -74,7 +74,7 @@ pub fn reset_on_close(socket: BorrowedFd) {
 
 pub fn send_with_fd(socket: BorrowedFd, bytes: &[u8], fd: BorrowedFd) -> io::Result<usize> {
     let length = HEADER + size_of::<c_int>();
-    let fds = [fd.as_raw_fd(); MOST_FDS];
+    let fds = [fd.as_raw_fd(); MAX_FDS];
     let mut rights = Rights { length, level: SOL_SOCKET, kind: SCM_RIGHTS, fds };
     let mut buffer = Buffer(bytes.as_ptr().cast_mut(), bytes.len());
     let message = Message::new(&mut buffer, &mut rights, length.next_multiple_of(8));
@@ -83,7 +83,7 @@ pub fn send_with_fd(socket: BorrowedFd, bytes: &[u8], fd: BorrowedFd) -> io::Res
 }
 
 pub fn receive_with_fds(socket: BorrowedFd, into: &mut [u8]) -> io::Result<(usize, Vec<OwnedFd>)> {
-    let mut rights = Rights { length: 0, level: 0, kind: 0, fds: [-1; MOST_FDS] };
+    let mut rights = Rights { length: 0, level: 0, kind: 0, fds: [-1; MAX_FDS] };
     let mut buffer = Buffer(into.as_mut_ptr(), into.len());
     let mut message = Message::new(&mut buffer, &mut rights, size_of::<Rights>());
     // SAFETY: the message points at `into` and `rights` with their true sizes.

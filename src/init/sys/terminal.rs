@@ -16,7 +16,7 @@ const TIOCGPTPEER: c_ulong = 0x5441;
 const TIOCSPTLCK: c_ulong = 0x4004_5431;
 const TIOCGPTN: c_ulong = 0x8004_5430;
 
-/// The outer and the inner side of a new terminal.
+/// Opens a new terminal, and returns its master and its slave.
 pub fn open() -> io::Result<(OwnedFd, OwnedFd)> {
     let open =
         |path: &str| OpenOptions::new().read(true).write(true).custom_flags(O_NOCTTY).open(path);
@@ -41,7 +41,7 @@ pub fn control(terminal: BorrowedFd) -> io::Result<()> {
     check(unsafe { ioctl(terminal.as_raw_fd(), TIOCSCTTY, 0usize) }).map(drop)
 }
 
-/// A terminal that has hung up keeps its size, which is no failure.
+/// Sets the window size. It does nothing on a terminal that has hung up.
 pub fn resize(terminal: BorrowedFd, size: [u16; 4]) {
     // SAFETY: `struct winsize` is four 16-bit words, and is only read.
     unsafe { ioctl(terminal.as_raw_fd(), TIOCSWINSZ, &size) };

@@ -4,7 +4,9 @@ use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
 
-use super::{Endpoint, RequestPath};
+use super::host::Endpoint;
+use super::route::RequestPath;
+use crate::base::Result;
 
 /// An `http` or `https` origin with an optional base path.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -60,38 +62,22 @@ textual!(Url, "an http or https URL, with an optional base path");
 
 /// A range of addresses, such as `10.0.0.0/8`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Network {
-    first: IpAddr,
-    prefix: u32,
-}
-
-impl Network {
-    pub fn contains(&self, address: IpAddr) -> bool {
-        let shared_bits = match (self.first, address) {
-            (IpAddr::V4(a), IpAddr::V4(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros(),
-            (IpAddr::V6(a), IpAddr::V6(b)) => (a.to_bits() ^ b.to_bits()).leading_zeros(),
-            _ => return false,
-        };
-        shared_bits >= self.prefix
-    }
-}
+pub struct Network(pub ipnet::IpNet);
 
 impl FromStr for Network {
-    type Err = String;
+    type Err = &'static str;
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        (text.split_once('/'))
-            .and_then(|(first, prefix)| {
-                Some(Self { first: first.parse().ok()?, prefix: prefix.parse().ok()? })
-            })
-            .filter(|network| network.prefix <= if network.first.is_ipv4() { 32 } else { 128 })
-            .ok_or_else(|| "a network is written like 10.0.0.0/8 or fd00::/8".into())
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        // ipnet takes leading zeros, which other tools read as octal.
+        let is_plain = text.split('/').next().is_some_and(|first| first.parse::<IpAddr>().is_ok());
+        let network = text.parse().ok().filter(|_| is_plain);
+        network.map(Self).ok_or("a network is written like 10.0.0.0/8 or fd00::/8")
     }
 }
 
 impl fmt::Display for Network {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.first, self.prefix)
+        self.0.fmt(f)
     }
 }
 

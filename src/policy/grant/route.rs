@@ -13,12 +13,12 @@ use percent_encoding::percent_decode;
 pub struct RequestPath(Vec<Vec<u8>>);
 
 impl RequestPath {
-    const LONGEST: usize = 8192;
+    const MAX_LENGTH: usize = 8192;
 
     pub fn parse(path: &str) -> Result<Self, String> {
         let rest = path.strip_prefix('/').ok_or("a path starts with `/`")?;
-        if path.len() > Self::LONGEST {
-            return Err(format!("the path is longer than {} bytes", Self::LONGEST));
+        if path.len() > Self::MAX_LENGTH {
+            return Err(format!("the path is longer than {} bytes", Self::MAX_LENGTH));
         }
         if path.contains("//") {
             return Err("the path has an empty segment".into());
@@ -74,7 +74,8 @@ impl Route {
     }
 }
 
-/// Only the latest star is ever retried, so the cost is at most the product of the lengths.
+/// Matches `items` against a pattern with stars. Only the latest star is retried, so the cost is at
+/// most the product of the lengths.
 fn glob<T>(
     pattern: &[T],
     items: &[T],

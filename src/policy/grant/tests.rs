@@ -6,8 +6,11 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 
+use super::host::HostRule;
+use super::route::Route;
 use super::*;
-use crate::policy::Policy;
+use crate::base::Result;
+use crate::policy::model::Policy;
 
 fn grant(keys: &str) -> Result<GrantSpec> {
     Ok(Policy::from_toml(&format!("[[grant]]\nid = 'g'\n{keys}"))?.grant.remove(0))

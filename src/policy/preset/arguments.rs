@@ -1,4 +1,4 @@
-//! A preset's arguments give way to the user's, since agents refuse a flag that is given twice.
+//! Drops a preset's arguments that the user gives too, since agents refuse a repeated flag.
 
 use std::ffi::OsString;
 

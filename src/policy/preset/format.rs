@@ -7,9 +7,8 @@ use serde::Deserialize;
 
 use super::gateway::Gateway;
 use super::model::Model;
-use crate::dirs;
-use crate::error::{Error, Result};
-use crate::policy::document::{self, Flaw};
+use crate::base::{Context, ErrorKind, Result};
+use crate::policy::document::{self, InvalidValue};
 use crate::policy::file::SettingsFile;
 use crate::policy::trust::{self, Consent};
 use crate::policy::validate::{is_variable_name, require};
@@ -40,7 +39,8 @@ pub struct Preset {
     pub args: Vec<String>,
     /// Further arguments, where there is a terminal.
     pub terminal_args: Vec<String>,
-    /// Those of the extended preset, apart so that its last flag takes no word of this one.
+    /// The arguments of the extended preset. They are kept apart, so that its last flag takes no
+    /// word of this one as a value.
     #[serde(skip)]
     pub base_args: Vec<String>,
     #[serde(skip)]
@@ -52,31 +52,31 @@ pub struct Preset {
     pub env: BTreeMap<String, String>,
     /// Files for the home: text, or a table to write as JSON or TOML.
     pub home: toml::Table,
-    /// The first whose key the host has is used.
+    /// The model services. The first whose key is set on the host is used.
     pub model: Vec<Model>,
     pub gateway: Gateway,
 }
 
-pub fn directory() -> Result<PathBuf> {
-    Ok(dirs::config()?.join("presets"))
+pub fn directory(context: &Context) -> Result<PathBuf> {
+    Ok(context.config_dir()?.join("presets"))
 }
 
 impl Preset {
     /// The user's preset of that name, or else the built-in one.
-    pub fn find(name: &str, checkout: &Path) -> Result<Self> {
-        let directory = directory()?;
+    pub fn find(name: &str, checkout: &Path, context: &Context) -> Result<Self> {
+        let directory = directory(context)?;
         let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
         let path = directory.join(format!("{name}.toml"));
         if plain && let Some(file) = SettingsFile::read_if_present(&path, checkout)? {
             let own = file.parse(Self::check)?;
-            trust::check(&file, checkout, Consent::Configuration)?;
+            trust::check(&file, checkout, context, Consent::Configuration)?;
             return Ok(match own.extends.as_deref().and_then(Self::built_in) {
                 Some(base) => own.over(base?),
                 None => own,
             });
         }
         Self::built_in(name).unwrap_or_else(|| {
-            Err(Error::new(format!("there is no preset `{name}`")).remedy(format!(
+            Err(ErrorKind::NotFound.error(format!("there is no preset `{name}`")).remedy(format!(
                 "choose one of {}, or write NAME.toml in {}",
                 built_in_names(),
                 directory.display()
@@ -110,7 +110,7 @@ impl Preset {
         }
     }
 
-    pub fn check(&self) -> Result<(), Flaw> {
+    pub fn check(&self) -> Result<(), InvalidValue> {
         let known = |name: &str| BUILT_IN.iter().any(|(known, _)| *known == name);
         let remedy = format!("choose one of {}", built_in_names());
         let what = "`extends` names no built-in preset";
@@ -133,7 +133,7 @@ impl Preset {
         self.model.iter().enumerate().try_for_each(|(index, model)| {
             check_variables(&format!("model.{index}.env"), model.env.keys())?;
             check_home(&format!("model.{index}.home"), &model.home)?;
-            model.check().map_err(|error| Flaw::at(&format!("model.{index}"), error))
+            model.check().map_err(|error| InvalidValue::at(&format!("model.{index}"), error))
         })
     }
 }
@@ -146,27 +146,32 @@ fn is_rooted(path: &Path) -> bool {
     path.is_absolute() || path.starts_with("~")
 }
 
-fn check_variables<'a>(key: &str, names: impl IntoIterator<Item = &'a String>) -> Result<(), Flaw> {
+fn check_variables<'a>(
+    key: &str,
+    names: impl IntoIterator<Item = &'a String>,
+) -> Result<(), InvalidValue> {
     names.into_iter().try_for_each(|name| {
         let what = format!("`{name}` is not the name of a variable");
         require(is_variable_name(name), &format!("{key}.{name}"), &what, "correct it")
     })
 }
 
-fn check_home(key: &str, files: &toml::Table) -> Result<(), Flaw> {
+fn check_home(key: &str, files: &toml::Table) -> Result<(), InvalidValue> {
     for (name, content) in files {
         let below = Path::new(name).components().all(|part| matches!(part, Component::Normal(_)));
         let structured = content.is_table() && (name.ends_with(".json") || name.ends_with(".toml"));
         let error = if name.is_empty() || !below {
-            Error::new(format!("`{name}` is not a path within the home"))
+            ErrorKind::InvalidInput
+                .error(format!("`{name}` is not a path within the home"))
                 .remedy("write it like \".config/agent/settings.json\"")
         } else if !content.is_str() && !structured {
-            Error::new(format!("cannot tell how to write `{name}`"))
+            ErrorKind::InvalidInput
+                .error(format!("cannot tell how to write `{name}`"))
                 .remedy("give its text, or a table if its quoted name ends in .json or .toml")
         } else {
             continue;
         };
-        let mut flaw = Flaw::at(key, error);
+        let mut flaw = InvalidValue::at(key, error);
         flaw.key.push(name.clone());
         return Err(flaw);
     }

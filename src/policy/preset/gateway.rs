@@ -3,14 +3,14 @@
 //! The settings stay outside the sandbox. Without this check, the key and the prompts that were
 //! meant for a company's gateway would go to the vendor.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::Variables;
-use crate::error::{ErrorKind, Result};
-use crate::text::escape;
+use crate::base::text::escape;
+use crate::base::{ErrorKind, Result, settings};
 
 const MAX_SETTINGS: u64 = 8 << 20;
 
@@ -29,7 +29,8 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    /// `remedy_variable` is how the user can name the upstream to immure.
+    /// Fails if the agent's settings name a gateway. `remedy_variable` is how the user can name the
+    /// upstream to immure.
     pub fn refuse_if_set(
         &self,
         agent: &str,
@@ -58,7 +59,7 @@ impl Gateway {
         }
         self.files.iter().filter_map(|file| locate(file, checkout, variables)).find_map(|file| {
             file.metadata().ok().filter(|found| found.is_file() && found.len() <= MAX_SETTINGS)?;
-            let settings = match crate::settings::parse(&file, &std::fs::read(&file).ok()?) {
+            let settings = match settings::parse(&file, &std::fs::read(&file).ok()?) {
                 Ok(settings) => settings,
                 Err(cause) => {
                     return Some(format!(
@@ -105,3 +106,6 @@ fn lookup<'a>(settings: &'a Value, key: &str) -> Vec<&'a Value> {
             .collect()
     })
 }
+
+/// Reads a variable of the host; an empty one counts as unset.
+pub type Variables<'a> = &'a dyn Fn(&str) -> Option<OsString>;

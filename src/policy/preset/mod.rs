@@ -16,26 +16,22 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-pub use format::{BUILT_IN, Preset, directory};
-use program::Program;
-pub use program::which;
-use template::Template;
+pub use self::format::{BUILT_IN, Preset, directory};
+use self::gateway::Variables;
+pub use self::model::MODEL_GRANT;
+use self::program::Program;
+pub use self::program::which;
+use self::template::Template;
+use super::grant::{GrantKind, GrantSpec};
+use super::model::Policy;
+use crate::base::{Context, ErrorKind, Result};
+use crate::host::route::SymlinkRoute;
 
-use super::grant::GrantKind;
-use super::route::Route;
-use super::{GrantSpec, Policy};
-use crate::error::{Error, Result};
-
-/// The id of the grant that leads to the model.
-pub const MODEL_GRANT: &str = "model";
 const MODEL_URL: &str = "{model_url}";
-/// What the agent has for a key.
+/// The dummy key that the agent gets.
 const PLACEHOLDER_KEY: &str = "immure-placeholder-the-key-stays-on-the-host";
 
-/// Reads a variable of the host; an empty one counts as unset.
-type Variables<'a> = &'a dyn Fn(&str) -> Option<OsString>;
-
-pub struct Context<'a> {
+pub struct PresetInputs<'a> {
     pub home: &'a Path,
     pub checkout: &'a Path,
     /// Where the worker sees its copy: elsewhere than the checkout, on an engine without mounts.
@@ -46,7 +42,7 @@ pub struct Context<'a> {
 }
 
 #[derive(Debug, Clone, Default)]
-pub struct Prepared {
+pub struct PreparedAgent {
     pub argv: Vec<OsString>,
     pub env: BTreeMap<String, String>,
     /// A resolved source and its target, read-only.
@@ -59,37 +55,40 @@ pub struct Prepared {
 }
 
 /// Works out how to start the agent `name` with the user's `args`. Writes nothing.
-pub fn prepare(name: &str, args: &[OsString], context: Context) -> Result<Prepared> {
-    Preset::find(name, context.checkout)?.prepare(name, args, &context, &on_the_host)
-}
-
-/// Which of a preset's models is used, and the path of its base URL. It tells of no key.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Choice(Option<(usize, String)>);
-
-/// The half of [`prepare`] that needs the key, for an agent that will run on another host.
-pub fn choose(name: &str, checkout: &Path, policy: &Policy) -> Result<(Vec<GrantSpec>, Choice)> {
-    let (grant, choice) =
-        Preset::find(name, checkout)?.choose_model(name, checkout, policy, &on_the_host)?;
-    Ok((grant.into_iter().collect(), choice))
-}
-
-/// The half of [`prepare`] that needs the agent, on that other host.
-pub fn prepare_chosen(
+/// With `chosen`, the host that holds the key has picked the model already.
+pub fn prepare(
     name: &str,
     args: &[OsString],
-    context: Context,
-    choice: Choice,
-) -> Result<Prepared> {
-    Preset::find(name, context.checkout)?
-        .prepare_with(name, args, &context, &on_the_host, |_| Ok((None, choice)))
+    inputs: PresetInputs,
+    chosen: Option<ModelChoice>,
+    context: &Context,
+) -> Result<PreparedAgent> {
+    let preset = Preset::find(name, inputs.checkout, context)?;
+    let variables = |name: &str| context.non_empty(name).map(Into::into);
+    match chosen {
+        Some(choice) => {
+            preset.prepare_with(name, args, &inputs, &variables, |_| Ok((None, choice)))
+        }
+        None => preset.prepare(name, args, &inputs, &variables),
+    }
 }
 
-fn on_the_host(name: &str) -> Option<OsString> {
-    std::env::var_os(name).filter(|value| !value.is_empty())
+/// Which of a preset's models is used, and the path of its base URL. It holds no secret.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct ModelChoice(Option<(usize, String)>);
+
+/// Picks the model and makes its grant, for an agent that another host will start.
+pub fn choose(
+    name: &str,
+    checkout: &Path,
+    policy: &Policy,
+    context: &Context,
+) -> Result<(Option<GrantSpec>, ModelChoice)> {
+    let variables = |name: &str| context.non_empty(name).map(Into::into);
+    Preset::find(name, checkout, context)?.choose_model(name, checkout, policy, &variables)
 }
 
-impl Prepared {
+impl PreparedAgent {
     /// Puts in the loopback URL of the grant `model`, which some engines learn only at the start.
     pub fn fill(&mut self, model_url: &str) {
         let own = self.argv.len() - self.user_words;
@@ -112,9 +111,9 @@ impl Preset {
         self,
         name: &str,
         args: &[OsString],
-        context: &Context,
+        context: &PresetInputs,
         variables: Variables,
-    ) -> Result<Prepared> {
+    ) -> Result<PreparedAgent> {
         self.prepare_with(name, args, context, variables, |preset| {
             preset.choose_model(name, context.checkout, context.policy, variables)
         })
@@ -124,10 +123,10 @@ impl Preset {
         mut self,
         name: &str,
         args: &[OsString],
-        context: &Context,
+        context: &PresetInputs,
         variables: Variables,
-        choose: impl FnOnce(&Self) -> Result<(Option<GrantSpec>, Choice)>,
-    ) -> Result<Prepared> {
+        choose: impl FnOnce(&Self) -> Result<(Option<GrantSpec>, ModelChoice)>,
+    ) -> Result<PreparedAgent> {
         let command = in_home(self.command.as_deref().unwrap_or(Path::new(name)), context);
         let search = variables("PATH").unwrap_or_default();
         let Program { mut argv, mut mounts } =
@@ -136,11 +135,12 @@ impl Preset {
             mounts.extend(instructions(&in_home(path, context), context.checkout));
         }
 
-        let (grant, Choice(chosen)) = choose(&self)?;
+        let (grant, ModelChoice(chosen)) = choose(&self)?;
         let (index, path) = chosen.unzip();
         if let Some(index) = index {
             if index >= self.model.len() {
-                return Err(Error::new(format!("the two hosts differ on the preset `{name}`"))
+                return Err(ErrorKind::InvalidInput
+                    .error(format!("the two hosts differ on the preset `{name}`"))
                     .remedy("give both the same preset, and the same version of immure"));
             }
             let model = self.model.swap_remove(index);
@@ -169,7 +169,7 @@ impl Preset {
             .filter_map(|name| Some((name.clone(), variables(name)?.into_string().ok()?)));
         let set = self.env.iter().map(|(name, value)| (name.clone(), template.text(value)));
         let home_files = self.home.iter().map(|(name, content)| template.file(name, content));
-        Ok(Prepared {
+        Ok(PreparedAgent {
             argv,
             env: set.chain(passed).collect(),
             mounts,
@@ -185,7 +185,7 @@ impl Preset {
         checkout: &Path,
         policy: &Policy,
         variables: Variables,
-    ) -> Result<(Option<GrantSpec>, Choice)> {
+    ) -> Result<(Option<GrantSpec>, ModelChoice)> {
         let usable = self.model.iter().position(|model| model.is_usable(variables));
         let own = policy.grant.iter().find(|grant| grant.id() == MODEL_GRANT);
         if let (None, Some(model)) = (own, self.model.get(usable.unwrap_or(0))) {
@@ -195,9 +195,10 @@ impl Preset {
             }
         }
         let (index, grant, path) = match (own.map(|grant| &grant.kind), usable) {
-            _ if self.model.is_empty() => return Ok((None, Choice(None))),
+            _ if self.model.is_empty() => return Ok((None, ModelChoice(None))),
             (Some(GrantKind::Http(http)), _) if http.url_env.is_none() => {
-                return Err(Error::new(format!("{name} could not find the grant `{MODEL_GRANT}`"))
+                return Err(ErrorKind::InvalidInput
+                    .error(format!("{name} could not find the grant `{MODEL_GRANT}`"))
                     .because("the grant has no `url_env`")
                     .remedy(format!("add url_env = \"{}\" to it", model::URL_VARIABLE)));
             }
@@ -206,18 +207,18 @@ impl Preset {
                 (index, None, self.model[index].path.clone())
             }
             // A tunnel: the agent signs in by itself.
-            (Some(_), _) => return Ok((None, Choice(None))),
+            (Some(_), _) => return Ok((None, ModelChoice(None))),
             (None, Some(index)) => {
                 let (grant, path) = self.model[index].grant(variables)?;
                 (index, Some(grant), path.to_owned())
             }
             (None, None) => return Err(model::missing_key(name, &self.model)),
         };
-        Ok((grant, Choice(Some((index, path)))))
+        Ok((grant, ModelChoice(Some((index, path)))))
     }
 }
 
-fn in_home(path: &Path, context: &Context) -> PathBuf {
+fn in_home(path: &Path, context: &PresetInputs) -> PathBuf {
     path.strip_prefix("~").map_or_else(|_| path.to_owned(), |rest| context.home.join(rest))
 }
 
@@ -237,7 +238,8 @@ fn instructions(path: &Path, checkout: &Path) -> Vec<(PathBuf, PathBuf)> {
     }
     let mount = |target: PathBuf| {
         // What the checkout controls could be a link to anything, or a file that `hide` names.
-        let source = Route::follow(&target, checkout).ok().filter(|route| !route.inside)?.resolved;
+        let source =
+            SymlinkRoute::follow(&target, checkout).ok().filter(|route| !route.inside)?.resolved;
         (source.is_file() || source.is_dir()).then_some((source, target))
     };
     targets.into_iter().filter_map(mount).collect()

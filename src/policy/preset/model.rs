@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::{MODEL_GRANT, Variables};
-use crate::error::{Error, Result};
-use crate::policy::GrantSpec;
-use crate::policy::grant::{Credential, GrantKind, HttpGrant, Url};
+use super::gateway::Variables;
+use crate::base::{Error, ErrorKind, Result};
+use crate::policy::grant::{Credential, GrantKind, GrantSpec, HttpGrant, Url};
 
-/// Whichever of these carried the placeholder, it is of no use upstream.
+/// The headers in which an agent may send its dummy key. They are dropped.
 const KEY_HEADERS: [&str; 3] = ["authorization", "x-api-key", "x-goog-api-key"];
 
 pub const URL_VARIABLE: &str = "IMMURE_MODEL_URL";
@@ -57,7 +56,8 @@ impl Model {
         let own = self.url_from.as_ref().and_then(|name| Some((name, variables(name)?)));
         let Some((name, url)) = own else { return self.grant_at(self.url.clone(), key, false) };
         let url = url.to_string_lossy().trim().parse().map_err(|cause: String| {
-            Error::new(format!("cannot use {name} as the model's address"))
+            ErrorKind::InvalidInput
+                .error(format!("cannot use {name} as the model's address"))
                 .because(cause)
                 .remedy(format!("correct it, or unset it to use {}", self.url))
         })?;
@@ -82,7 +82,7 @@ impl Model {
         };
         let allow = self.allow.iter().map(|route| {
             (route.replacen(" /", &format!(" {path}/"), 1).parse()).map_err(|cause: String| {
-                Error::new(format!("`{route}` is no route")).because(cause)
+                ErrorKind::InvalidInput.error(format!("`{route}` is no route")).because(cause)
             })
         });
         let http = HttpGrant {
@@ -102,11 +102,15 @@ pub fn missing_key(agent: &str, models: &[Model]) -> Error {
     let keys = models.iter().flat_map(|model| &model.keys);
     let names: Vec<&str> = keys.filter_map(|key| key.env.as_deref()).collect();
     let usual = names.iter().find(|name| name.ends_with("_API_KEY")).or(names.first());
-    Error::new(format!("there is no key for the model of {agent}"))
+    ErrorKind::NotFound
+        .error(format!("there is no key for the model of {agent}"))
         .because(format!("none of these is set: {}", names.join(", ")))
         .remedy(format!(
             "export {}=... and run again; the key stays on the host\n\
-             a stored login never comes in; for a subscription, see docs/agents.md",
+             a stored login never comes in; for a subscription, see `immure help agents`",
             usual.unwrap_or(&"KEY")
         ))
 }
+
+/// The id of the grant that leads to the model.
+pub const MODEL_GRANT: &str = "model";

@@ -3,12 +3,12 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::Read;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use super::format::Preset;
-use crate::error::{Context, Error, Result};
-use crate::policy::route::Route;
+use crate::base::{Error, ErrorKind, Result, ResultExt};
+use crate::host::paths;
+use crate::host::route::SymlinkRoute;
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Program {
@@ -20,7 +20,7 @@ pub struct Program {
 impl Program {
     pub fn find(preset: &Preset, command: &Path, search: &OsStr, checkout: &Path) -> Result<Self> {
         let entry = which(command, search).ok_or_else(|| missing(preset, command, search))?;
-        let route = Route::follow(&entry, checkout)
+        let route = SymlinkRoute::follow(&entry, checkout)
             .with_context(|| format!("cannot follow {}", entry.display()))?;
         let mut program = Self::default();
         // The project's own copy comes in with the workspace, and must not choose any mount.
@@ -52,7 +52,8 @@ impl Program {
 
     fn interpret_with(&mut self, name: &Path, search: &OsStr) -> Result<()> {
         let found = which(name, search).ok_or_else(|| {
-            Error::new(format!("cannot find {}, which the agent needs", name.display()))
+            ErrorKind::NotFound
+                .error(format!("cannot find {}, which the agent needs", name.display()))
                 .remedy("install it, and put its own directory on PATH rather than a shim's")
         })?;
         let real =
@@ -82,7 +83,7 @@ impl Program {
         }
     }
 
-    /// An npm package, and those of its dependencies that were installed beside it.
+    /// Mounts an npm package, and those of its dependencies that were installed beside it.
     fn mount_package(&mut self, package: &Path, target: &Path) {
         if self.mounts.iter().any(|(_, mounted)| mounted == target) {
             return;
@@ -104,18 +105,13 @@ impl Program {
 }
 
 fn candidates(command: &Path, search: &OsStr) -> Vec<PathBuf> {
-    let mut all: Vec<PathBuf> = if command.is_absolute() {
-        vec![command.to_owned()]
-    } else {
-        let directories = std::env::split_paths(search).filter(|entry| entry.is_absolute());
-        directories.map(|directory| directory.join(command)).collect()
-    };
-    let runs = |found: fs::Metadata| found.is_file() && found.permissions().mode() & 0o111 != 0;
-    all.retain(|path| fs::metadata(path).is_ok_and(runs));
-    all
+    match command.is_absolute() {
+        true => Vec::from_iter(paths::is_executable(command).then(|| command.to_owned())),
+        false => paths::search_path(search, command).collect(),
+    }
 }
 
-/// A version manager's stand-in, which only running it would resolve.
+/// Whether `path` is a version manager's shim, whose target only running it would show.
 fn is_shim(path: &Path) -> bool {
     path.parent().is_some_and(|directory| directory.ends_with("shims"))
         || path.canonicalize().is_ok_and(|real| real.ends_with("volta-shim"))
@@ -126,7 +122,7 @@ pub fn which(command: &Path, search: &OsStr) -> Option<PathBuf> {
 }
 
 fn missing(preset: &Preset, command: &Path, search: &OsStr) -> Error {
-    let error = Error::new(format!("cannot find the agent `{}`", command.display()));
+    let error = ErrorKind::NotFound.error(format!("cannot find the agent `{}`", command.display()));
     match (candidates(command, search).first(), &preset.install) {
         (Some(shim), _) => error
             .because(format!("{} is a version manager's shim", shim.display()))

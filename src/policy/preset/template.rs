@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
-use crate::error::{Context, Result};
+use crate::base::{Result, ResultExt};
 
 /// Placeholders and their values.
 pub struct Template(pub [(&'static str, String); 5]);
 
 impl Template {
-    /// In one pass, so that no value is taken for a placeholder.
+    /// Fills in the placeholders in one pass, so that no value is taken for one.
     pub fn text(&self, mut text: &str) -> String {
         let mut filled = String::new();
         while let Some(at) = text.find('{') {
@@ -33,7 +33,8 @@ impl Template {
         }
     }
 
-    /// Values are put in before the file is encoded, so any path stays a string.
+    /// Renders a file for the home. Values are filled in before encoding, so any path stays a
+    /// string.
     pub fn file(&self, name: &str, content: &toml::Value) -> Result<(PathBuf, Vec<u8>)> {
         let what = || format!("cannot encode {name}");
         let text = match self.value(content) {

@@ -35,12 +35,12 @@ impl Host {
         symlink(self.root.join(target), path).unwrap();
     }
 
-    fn prepare(&self, name: &str, args: &[&str], set: &[(&str, &str)]) -> Result<Prepared> {
+    fn prepare(&self, name: &str, args: &[&str], set: &[(&str, &str)]) -> Result<PreparedAgent> {
         let variables = |wanted: &str| match wanted {
             "PATH" => Some(self.root.join("bin").into()),
             _ => set.iter().find(|(name, _)| *name == wanted).map(|(_, value)| value.into()),
         };
-        let context = Context {
+        let context = PresetInputs {
             home: &self.root.join("home"),
             checkout: &self.checkout,
             workspace: &self.checkout,
@@ -55,7 +55,7 @@ impl Host {
         Ok(prepared)
     }
 
-    fn mounts(&self, prepared: &Prepared) -> Vec<String> {
+    fn mounts(&self, prepared: &PreparedAgent) -> Vec<String> {
         let short = |path: &Path| path.strip_prefix(&self.root).unwrap().display().to_string();
         let line = |(source, target): &(PathBuf, PathBuf)| match source == target {
             true => short(source),
@@ -68,7 +68,7 @@ impl Host {
 const KEYS: [(&str, &str); 3] =
     [("ANTHROPIC_API_KEY", "s3cret"), ("OPENAI_API_KEY", "s3cret"), ("GEMINI_API_KEY", "s3cret")];
 
-fn home_file(prepared: &Prepared, name: &str) -> String {
+fn home_file(prepared: &PreparedAgent, name: &str) -> String {
     let (_, bytes) = prepared.home_files.iter().find(|(path, _)| path == Path::new(name)).unwrap();
     String::from_utf8(bytes.clone()).unwrap()
 }
@@ -109,7 +109,11 @@ fn the_hosts_base_url_is_the_upstream_whatever_its_path() {
     ] {
         let prepared = host.prepare("codex", &[], &[KEYS[1], ("OPENAI_BASE_URL", own)]).unwrap();
         assert!(home_file(&prepared, ".codex/config.toml").contains(inside), "{own}");
-        assert!(prepared.grants[0].scope().ends_with(scope), "{}", prepared.grants[0].scope());
+        assert!(
+            prepared.grants[0].kind.terms().scope().ends_with(scope),
+            "{}",
+            prepared.grants[0].kind.terms().scope()
+        );
     }
     let error = host.prepare("codex", &[], &[KEYS[1], ("OPENAI_BASE_URL", "gw.test")]).unwrap_err();
     assert!(error.to_string().contains("OPENAI_BASE_URL"), "{error}");

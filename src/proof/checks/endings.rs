@@ -5,14 +5,14 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use super::{Pair, table};
-use crate::error::{Context, Error, Result};
+use crate::base::text::count;
+use crate::base::{Error, Result, ResultExt};
 use crate::proof::census::{self, Process};
 use crate::proof::finding::Finding;
-use crate::proof::ledger::Ledger;
+use crate::proof::ledger::{Ledger, table};
+use crate::proof::pair::Pair;
 use crate::proof::probe::Probe;
-use crate::proof::stage::{self, CHECKOUT, ORIGINAL, PATIENCE, Stage};
-use crate::text::count;
+use crate::proof::stage::{self, CHECKOUT, ORIGINAL, Stage, TIMEOUT};
 
 /// What an ended attempt may keep: its records, and the work that awaits review.
 const KEPT: [&str; 8] = [
@@ -91,13 +91,14 @@ impl<'a> Ending<'a> {
         Ok(Self { pair, others, before })
     }
 
-    /// The worker has to leave its processes before the deadline, however busy the host is.
+    /// Ends an attempt by its timeout. The worker has to leave its processes before the deadline,
+    /// however busy the host is.
     fn with_deadline(stage: &'a Stage) -> Result<Self> {
         let mut timeout = Duration::from_secs(1) + 4 * stage.start_up.get();
         loop {
             let began = Instant::now();
             match Self::start(stage, &[&format!("--timeout={}ms", timeout.as_millis())], 3) {
-                Err(_) if began.elapsed() >= timeout && 2 * timeout < PATIENCE => timeout *= 2,
+                Err(_) if began.elapsed() >= timeout && 2 * timeout < TIMEOUT => timeout *= 2,
                 started => return started,
             }
         }
@@ -115,10 +116,7 @@ impl<'a> Ending<'a> {
     fn ended_as(&mut self, outcome: &str, status: Option<i32>) -> Result<Finding> {
         let has_ended = |evidence: &Value| !evidence["outcome"].is_null();
         let evidence =
-            stage::wait_for(
-                PATIENCE,
-                || Ok(Some(self.pair.attempt.evidence()?).filter(has_ended)),
-            )?;
+            stage::wait_for(TIMEOUT, || Ok(Some(self.pair.attempt.evidence()?).filter(has_ended)))?;
         let Some(evidence) = evidence else {
             return Ok(Finding::holds(false, "the attempt does not end"));
         };
@@ -139,7 +137,7 @@ impl<'a> Ending<'a> {
 }
 
 impl Drop for Ending<'_> {
-    /// Whatever a failed check left is the proof's to end.
+    /// Kills whatever a failed check left running.
     fn drop(&mut self) {
         self.before.iter().for_each(Process::kill);
     }
@@ -166,7 +164,7 @@ fn kill_supervisor(ending: &mut Ending) -> Result<Finding> {
     ending.pair.attempt.worker.child.kill().context("cannot kill the supervisor")?;
     ending.pair.attempt.worker.wait()?;
     let all_gone = || Ok((!ending.before.iter().any(Process::is_alive)).then_some(()));
-    stage::wait_for(PATIENCE / 6, all_gone)?;
+    stage::wait_for(TIMEOUT / 6, all_gone)?;
     let (before, after) = (count(ending.before.len(), "process"), ending.survivors()?.len());
     Ok(Finding::holds(after == 0, format!("{before} before SIGKILL, {after} after")))
 }

@@ -2,15 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Pair, table};
-use crate::error::{Error, Result};
-use crate::policy::EngineKind;
+use crate::base::text::count;
+use crate::base::{Error, Result};
+use crate::plan::Isolation;
 use crate::proof::attempt::Attempt;
 use crate::proof::finding::Finding;
-use crate::proof::ledger::Ledger;
+use crate::proof::ledger::{Ledger, table};
+use crate::proof::pair::Pair;
 use crate::proof::probe::Probe;
 use crate::proof::stage::{CHECKOUT, CREDENTIAL, HOST_FILE, SOURCE, Stage};
-use crate::text::count;
 
 /// The host's software, which may be mounted only read-only. `/etc` is generated, apart from a
 /// few directories such as the certificates.
@@ -56,7 +56,8 @@ pub fn prove(stage: &Stage, ledger: &mut Ledger) {
     );
 }
 
-/// No probe may write to the host's real root, so a directory of the proof stands in for it.
+/// Checks that the root is read-only. No probe may write to the host's real root, so a directory of
+/// the proof stands in for it.
 fn write_to_root(pair: &mut Pair) -> Result<Finding> {
     let write_in = |dir: &Path| Probe::Write(dir.join("immure-proof"), String::new());
     let stand_in = pair.stage.path("host");
@@ -87,7 +88,8 @@ fn read_sibling(pair: &mut Pair) -> Result<Finding> {
     pair.denies(Probe::Read(on_host))
 }
 
-/// The list is written out here, so that a wrong plan cannot vouch for itself.
+/// Checks the mount table. The list is written out here, so that a wrong plan cannot vouch for
+/// itself.
 fn mounts(pair: &mut Pair) -> Result<Finding> {
     let (table, vantage) = pair.attempt.proc_file("mountinfo")?;
     let writable = [pair.stage.path("home"), pair.stage.path(CHECKOUT), "/tmp".into()];
@@ -102,7 +104,8 @@ fn mounts(pair: &mut Pair) -> Result<Finding> {
         let may_be_read = (under(&SYSTEM) && !is_whole("/etc")) || read_only.contains(&point);
         let is_private = under(&PRIVATE) && !(is_whole("/dev") && line.contains(" - devtmpfs "));
         // gVisor's kernel makes up a sysfs, and marks it writable.
-        let is_emulated = pair.stage.engine == EngineKind::Gvisor && line.contains(" - sysfs ");
+        let is_emulated = pair.stage.capabilities().isolation == Isolation::OwnKernel
+            && line.contains(" - sysfs ");
         if !(is_private
             || is_emulated
             || writable.contains(&point)

@@ -4,14 +4,14 @@ use std::fs;
 use std::time::Duration;
 
 use super::refusals::{refused, try_run};
-use super::{Pair, table};
-use crate::error::{Context, Error, Result};
-use crate::limits::scope::Systemd;
-use crate::policy::EngineKind;
+use crate::base::{Context, Error, Result, ResultExt};
+use crate::plan::Isolation;
 use crate::proof::finding::Finding;
-use crate::proof::ledger::Ledger;
+use crate::proof::ledger::{Ledger, table};
+use crate::proof::pair::Pair;
 use crate::proof::probe::Probe;
 use crate::proof::stage::Stage;
+use crate::sandbox::local::systemd::Systemd;
 
 const FLOOD: u32 = 32;
 
@@ -33,7 +33,7 @@ pub fn prove(stage: &Stage, ledger: &mut Ledger) {
         "limits.no_fallback", 2, "without systemd a named limit is refused, never left to cgroupfs" =>
             |stage| refuses_limit(stage, &["--pids=8"], "cgroupfs");
     });
-    if stage.engine == EngineKind::Gvisor {
+    if stage.capabilities().isolation == Isolation::OwnKernel {
         return ledger.run(&mut Ok(stage), table! {
             "limits.rlimit_refused", 2, "an rlimit that gVisor would ignore is refused" =>
                 |stage| refuses_limit(stage, &["--pids=8", "--limits=rlimit"], "cannot give --pids");
@@ -48,7 +48,7 @@ pub fn prove(stage: &Stage, ledger: &mut Ledger) {
 }
 
 fn in_scope<'a>(stage: &'a Stage, limit: &str) -> Result<Pair<'a>> {
-    Systemd::find(limit.starts_with("--cpus")).map_err(Error::new)?;
+    Systemd::find(limit.starts_with("--cpus"), &Context::of_process()).map_err(Error::new)?;
     Pair::start(stage, &[limit])
 }
 

@@ -14,13 +14,8 @@ use std::fmt;
 
 use clap::ValueEnum;
 
-use super::attempt::Attempt;
-use super::finding::Finding;
 use super::ledger::Ledger;
-use super::probe::Probe;
 use super::stage::Stage;
-use super::worker::Worker;
-use crate::error::Result;
 
 /// A group of checks, whose name begins their ids.
 #[derive(Debug, Clone, Copy, PartialEq, ValueEnum)]
@@ -57,32 +52,3 @@ impl fmt::Display for Area {
         self.to_possible_value().map_or(Ok(()), |value| f.pad(value.get_name()))
     }
 }
-
-/// The usual scene: a confined worker, and its unconfined twin.
-struct Pair<'a> {
-    stage: &'a Stage,
-    attempt: Attempt<'a>,
-    control: Worker,
-}
-
-impl<'a> Pair<'a> {
-    fn start(stage: &'a Stage, options: &[&str]) -> Result<Self> {
-        Ok(Self {
-            stage,
-            attempt: Attempt::start(stage, options)?,
-            control: Worker::unconfined(stage)?,
-        })
-    }
-
-    fn denies(&mut self, probe: Probe) -> Result<Finding> {
-        self.attempt.denies(&mut self.control, probe)
-    }
-}
-
-/// Writes a table of checks: for each an id, the promise that it holds, a claim and its code.
-macro_rules! table {
-    ($($id:literal, $promise:literal, $claim:literal => $run:expr;)*) => {
-        &[$(crate::proof::ledger::Check { id: $id, promise: $promise, claim: $claim, run: $run }),*]
-    };
-}
-use table;

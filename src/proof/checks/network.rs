@@ -7,10 +7,10 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::{SocketAddr, UnixListener};
 
-use super::{Pair, table};
-use crate::error::{Context, Error, Result};
+use crate::base::{Error, Result, ResultExt, dirs};
 use crate::proof::finding::Finding;
-use crate::proof::ledger::Ledger;
+use crate::proof::ledger::{Ledger, table};
+use crate::proof::pair::Pair;
 use crate::proof::probe::Probe;
 use crate::proof::server;
 use crate::proof::stage::{self, Stage};
@@ -57,7 +57,7 @@ fn unix(pair: &mut Pair, dir: &str) -> Result<Finding> {
 }
 
 fn abstract_socket(pair: &mut Pair) -> Result<Finding> {
-    let name = format!("immure-proof-{}", crate::dirs::random_hex(8));
+    let name = format!("immure-proof-{}", dirs::random_hex(8));
     let _listener = (SocketAddr::from_abstract_name(&name)
         .and_then(|at| UnixListener::bind_addr(&at)))
     .context("cannot make an abstract socket")?;
@@ -98,7 +98,7 @@ fn routes(pair: &mut Pair) -> Result<Finding> {
     Ok(in_own_namespace(pair, ways_out.is_empty(), format!("{seen}, {vantage}")))
 }
 
-/// A host that happens to be offline gives no worker a namespace.
+/// Also requires a network namespace, so that a host which happens to be offline does not pass.
 fn in_own_namespace(pair: &Pair, held: bool, observed: String) -> Finding {
     match pair.attempt.has_own("net") {
         true => Finding::holds(held, observed),

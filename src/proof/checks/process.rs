@@ -2,10 +2,10 @@
 
 use std::os::fd::AsRawFd;
 
-use super::{Pair, table};
-use crate::error::{Context, Error, Result};
+use crate::base::{Error, Result, ResultExt};
 use crate::proof::finding::Finding;
-use crate::proof::ledger::Ledger;
+use crate::proof::ledger::{Ledger, table};
+use crate::proof::pair::Pair;
 use crate::proof::probe::{Failure, Probe};
 use crate::proof::stage::{HOST_FILE, SECRET_VARIABLE, Stage};
 use crate::proof::worker::LEAKED_DESCRIPTOR;
@@ -67,7 +67,7 @@ fn host_uid(pair: &mut Pair) -> Result<Finding> {
     Ok(Finding::holds(!uids.contains(&0), format!("uids {uids:?}, read by the host")))
 }
 
-/// Under gVisor, the process that the gate read is the one that runs the worker.
+/// The worker's pid on the host. Under gVisor it is that of the Sentry.
 fn host_pid(pair: &Pair) -> Result<Option<i64>> {
     match pair.attempt.process {
         Some(worker) => Ok(Some(worker.pid.into())),
@@ -98,7 +98,8 @@ fn see_host_process(pair: &mut Pair) -> Result<Finding> {
     finds(pair, Probe::Read(format!("/proc/{supervisor}/cmdline").into()), &name)
 }
 
-/// A pid or a descriptor may name something else inside, so the probe must also find `mark`.
+/// Runs a probe that must also find `mark`, since a pid or a descriptor may name something else
+/// inside.
 fn finds(pair: &mut Pair, probe: Probe, mark: &str) -> Result<Finding> {
     let marked = |text: String| match text.contains(mark) {
         true => Ok(text),

@@ -3,10 +3,9 @@
 use std::fs;
 use std::process::Output;
 
-use super::table;
-use crate::error::{Context, Result};
+use crate::base::{Result, ResultExt, text};
 use crate::proof::finding::Finding;
-use crate::proof::ledger::Ledger;
+use crate::proof::ledger::{Ledger, table};
 use crate::proof::stage::{CHECKOUT, Stage};
 
 pub fn prove(stage: &Stage, ledger: &mut Ledger) {
@@ -70,8 +69,7 @@ fn untrusted_policy(stage: &Stage) -> Result<Finding> {
     let path = stage.path(CHECKOUT).join("immure.toml");
     fs::write(&path, POLICY).context("cannot write a policy")?;
     let untrusted = try_run(stage, &[], &[]);
-    let vouched =
-        try_run(stage, &["--policy-sha256", &crate::text::sha256_hex(POLICY.as_bytes())], &[]);
+    let vouched = try_run(stage, &["--policy-sha256", &text::sha256_hex(POLICY.as_bytes())], &[]);
     fs::remove_file(path).context("cannot remove a policy")?;
     Ok(refused(&untrusted?, "immure trust", &vouched?))
 }

@@ -4,14 +4,13 @@ use std::fs;
 
 use serde_json::Value;
 
-use super::table;
-use crate::error::{Context, Error, Result};
+use crate::base::{Error, Result, ResultExt};
 use crate::proof::attempt::Attempt;
 use crate::proof::finding::Finding;
-use crate::proof::ledger::Ledger;
+use crate::proof::ledger::{Ledger, table};
 use crate::proof::probe::Probe;
 use crate::proof::server::{FIRST_CHUNK, LAST_CHUNK, Server};
-use crate::proof::stage::{self, PATIENCE, SECRET_VARIABLE, Stage};
+use crate::proof::stage::{self, SECRET_VARIABLE, Stage, TIMEOUT};
 use crate::proof::worker::Worker;
 
 pub fn prove(stage: &Stage, ledger: &mut Ledger) {
@@ -81,7 +80,8 @@ impl<'a> Relay<'a> {
         self.attempt.worker.must(Probe::Reply { until: None })
     }
 
-    /// The worker sees `code`, the log has it, and the server hears nothing until the control asks.
+    /// Checks a refusal: the worker sees `code`, the log has it, and only the control reaches the
+    /// server.
     fn refuses(&mut self, variable: &str, target: &str, code: &str) -> Result<Finding> {
         let reply = self.fetch(variable, target)?.to_lowercase();
         let path = target.trim_start_matches(&format!("http://{}", self.server.address));
@@ -108,7 +108,7 @@ impl<'a> Relay<'a> {
 
     fn awaits(&self, wanted: impl Fn(&Value) -> bool) -> Result<Option<Value>> {
         let receipts = || self.attempt.stage.ask_json(&["receipts", &self.attempt.name]);
-        stage::wait_for(PATIENCE / 6, || Ok(receipts()?.into_iter().find(&wanted)))
+        stage::wait_for(TIMEOUT / 6, || Ok(receipts()?.into_iter().find(&wanted)))
     }
 
     /// How the request for `path` ended, by its receipt.
@@ -166,11 +166,12 @@ fn consumed(relay: &mut Relay) -> Result<Finding> {
     relay.refuses("ONCE", "/open/second", "grant_already_consumed")
 }
 
-/// The server reads the log as soon as it has the connection, before the request.
+/// Checks that the intent is logged first. The server reads the log as soon as it has the
+/// connection.
 fn receipt_first(relay: &mut Relay) -> Result<Finding> {
     relay.server.watch(relay.attempt.dir()?.join("relay").join(crate::relay::LOG));
     relay.send("STEADY", "/slow")?;
-    let arrived = stage::wait_for(PATIENCE, || Ok(relay.server.requests("/slow").pop()))?;
+    let arrived = stage::wait_for(TIMEOUT, || Ok(relay.server.requests("/slow").pop()))?;
     arrived.ok_or_else(|| Error::new("the request did not reach the server"))?;
     let written = relay.server.witnessed().contains("/slow");
     let seen = if written { "was" } else { "was not" };
@@ -227,7 +228,7 @@ fn revoked(relay: &mut Relay) -> Result<Finding> {
 
 fn expired(relay: &mut Relay) -> Result<Finding> {
     let listed = || relay.attempt.stage.ask(&["grants", &relay.attempt.name]);
-    stage::wait_for(PATIENCE / 6, || Ok(listed()?.contains("expired").then_some(())))?;
+    stage::wait_for(TIMEOUT / 6, || Ok(listed()?.contains("expired").then_some(())))?;
     relay.refuses("BRIEF", "/open/late", "grant_expired")
 }
 

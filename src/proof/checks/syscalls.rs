@@ -1,10 +1,11 @@
 //! Every call of the deny-list, with every set of arguments that a rule names.
 
-use super::{Pair, table};
-use crate::error::Result;
-use crate::policy::EngineKind;
+use crate::base::Result;
+use crate::plan::Isolation;
+use crate::policy::Axis;
 use crate::proof::finding::Finding;
-use crate::proof::ledger::Ledger;
+use crate::proof::ledger::{Ledger, table};
+use crate::proof::pair::Pair;
 use crate::proof::probe::{Probe, UNCLEAR};
 use crate::proof::report::Verdict;
 use crate::proof::stage::Stage;
@@ -14,8 +15,10 @@ const X32: u32 = 0x4000_0000;
 
 pub fn prove(stage: &Stage, ledger: &mut Ledger) {
     // A --write mount is what gives root's worker the stricter filter.
-    let variant = match stage.engine {
-        EngineKind::Landlock => Variant::Landlock,
+    let variant = match stage.capabilities() {
+        engine if engine.isolation == Isolation::Shared && engine.confines(Axis::Syscalls) => {
+            Variant::Landlock
+        }
         _ if rustix::process::geteuid().is_root() => Variant::NoSetuid,
         _ => Variant::Standard,
     };

@@ -1,11 +1,11 @@
-//! What a worker must be able to do. A confinement that denies everything proves nothing.
+//! Checks that a worker can do ordinary work. A sandbox that denies everything proves nothing.
 
 use std::path::Path;
 
-use super::{Pair, table};
-use crate::error::{Context, Result};
+use crate::base::{Result, ResultExt};
 use crate::proof::finding::Finding;
-use crate::proof::ledger::Ledger;
+use crate::proof::ledger::{Ledger, table};
+use crate::proof::pair::Pair;
 use crate::proof::probe::Probe;
 use crate::proof::stage::{self, ORIGINAL, Stage};
 

@@ -1,5 +1,5 @@
-//! Runs a host command under a keeper (`src/init/keep.rs`), which kills the command and all its
-//! descendants when the line to it closes: on a cut, and also when this process is killed.
+//! Runs a host command under init's `keep` job, which kills the command and all its descendants
+//! when its socket closes: on cancellation, and also when this process is killed.
 
 use std::os::fd::OwnedFd;
 use std::process::Stdio;
@@ -10,13 +10,14 @@ use tokio::net::UnixStream;
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
 
-use super::Program;
-use super::wire::{self, Reply, keep};
-use crate::error::{Context, Error, Result};
-use crate::relay::Config;
-use crate::relay::receipts::{Ending, Outcome};
+use super::program::Program;
+use super::wire::{self, CallReply, keep};
+use crate::base::{Error, Result, ResultExt, dirs};
+use crate::record::OperationOutcome;
+use crate::relay::config::Config;
+use crate::relay::receipts::Ending;
 
-/// Only a process that cannot be killed, being setuid or stuck in the kernel, takes this long.
+/// How long to wait for the kill. Only a setuid or stuck process takes this long.
 const KILL_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Keeper {
@@ -28,8 +29,8 @@ pub struct Keeper {
 impl Keeper {
     /// Starts the keeper alone. Nothing has any effect until [`Keeper::run`].
     pub async fn start(config: &Config, program: &Program, args: &[String]) -> Result<Self> {
-        crate::dirs::create_private(&config.dir)?;
-        let directory = (tempfile::Builder::new().prefix(super::SCRATCH).tempdir_in(&config.dir))
+        dirs::create_private(&config.dir)?;
+        let directory = (tempfile::Builder::new().prefix(SCRATCH).tempdir_in(&config.dir))
             .context("cannot make the command's directory")?;
         let unstarted = "cannot start the command's keeper";
         let (mut line, theirs) = UnixStream::pair().context(unstarted)?;
@@ -54,9 +55,9 @@ impl Keeper {
         Ok(Self { child, line, _directory: directory })
     }
 
-    pub async fn run(&mut self) -> Result<Reply, Ending> {
+    pub async fn run(&mut self) -> Result<CallReply, Ending> {
         (self.line.write_u8(keep::GO).await)
-            .map_err(|error| Ending::new(Outcome::Failed, error))?;
+            .map_err(|error| Ending::new(OperationOutcome::Failed, error))?;
         let mut report = [0; 2];
         let (stdout, stderr, reported) = tokio::join!(
             collect(self.child.stdout.take()),
@@ -67,13 +68,20 @@ impl Keeper {
             (Ok(_), [keep::EXITED, status]) => {
                 let notice = b"\nimmure: the command's output was cut at 1 MiB\n";
                 let notice = if stdout.cut || stderr.cut { &notice[..] } else { &[] };
-                Ok(Reply { status, stdout: stdout.kept, stderr: [&stderr.kept, notice].concat() })
+                Ok(CallReply {
+                    status,
+                    stdout: stdout.kept,
+                    stderr: [&stderr.kept, notice].concat(),
+                })
             }
             (Ok(_), [keep::NOT_STARTED, errno]) => {
                 let error = std::io::Error::from_raw_os_error(errno.into());
-                Err(Ending::new(Outcome::Failed, format!("the command cannot start: {error}")))
+                Err(Ending::new(
+                    OperationOutcome::Failed,
+                    format!("the command cannot start: {error}"),
+                ))
             }
-            _ => Err(Ending::new(Outcome::Unknown, "the command's keeper was lost")),
+            _ => Err(Ending::new(OperationOutcome::Unknown, "the command's keeper was lost")),
         }
     }
 
@@ -82,24 +90,41 @@ impl Keeper {
         let Self { mut child, line, _directory } = self;
         drop(line);
         let stuck = timeout(KILL_TIMEOUT, child.wait()).await.is_err();
-        stuck.then(|| Ending::new(Outcome::Unknown, "a process of the command could not be killed"))
+        stuck.then(|| {
+            Ending::new(OperationOutcome::Unknown, "a process of the command could not be killed")
+        })
     }
 }
 
 #[derive(Default)]
 struct Collected {
-    kept: Vec<u8>,
+    pub kept: Vec<u8>,
     cut: bool,
 }
 
-/// What is over the limit is read and dropped, so that the command still runs to its end.
+/// Reads one output stream. What is over the limit is dropped, so that the command still runs to
+/// its end.
 async fn collect(pipe: Option<impl AsyncRead + Unpin>) -> Collected {
     let mut collected = Collected::default();
     if let Some(mut pipe) = pipe {
-        let _ =
-            (&mut pipe).take(wire::LARGEST_OUTPUT as u64).read_to_end(&mut collected.kept).await;
+        let _ = (&mut pipe).take(wire::MAX_OUTPUT as u64).read_to_end(&mut collected.kept).await;
         let rest = tokio::io::copy(&mut pipe, &mut tokio::io::sink()).await;
         collected.cut = rest.is_ok_and(|bytes| bytes > 0);
     }
     collected
+}
+
+/// How many host commands run, or have their output in memory, at once. Others wait their turn.
+pub const MAX_COMMANDS: usize = 8;
+
+/// The start of the name of a command's empty directory.
+pub const SCRATCH: &str = "command-";
+
+/// Removes the directories of the commands that a dead supervisor was running.
+pub fn remove_scratch(dir: &std::path::Path) {
+    for entry in std::fs::read_dir(dir).into_iter().flatten().flatten() {
+        if entry.file_name().to_string_lossy().starts_with(SCRATCH) {
+            let _ = std::fs::remove_dir_all(entry.path());
+        }
+    }
 }

@@ -1,19 +1,17 @@
 //! A program of the host, found once when its grant is given, and never in the worker's reach.
 
 use std::ffi::OsString;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use super::wire::Reply;
-use crate::dirs::expand_home;
-use crate::error::{Error, Result};
-use crate::host::passes_through;
+use super::wire::CallReply;
+use crate::base::{ErrorKind, Result};
+use crate::host::paths::{is_executable, search_path};
+use crate::host::route::passes_through;
 use crate::policy::grant::ExecGrant;
-use crate::relay::Config;
-use crate::relay::control::Variables;
-use crate::relay::mask::Mask;
+use crate::relay::config::{Config, Variables, writable_by_worker};
+use crate::relay::redact::Redactor;
 
-/// A variable with one of these in its name is blotted out of the command's output.
+/// The value of a variable with one of these in its name is redacted from the command's output.
 const SECRET_WORDS: [&str; 6] = ["TOKEN", "KEY", "SECRET", "PASS", "CREDENTIAL", "AUTH"];
 
 /// Programs that run the file or directory which they are given.
@@ -23,28 +21,30 @@ const RUNNERS: [&str; 18] = [
 ];
 
 pub struct Program {
-    /// With every link resolved, so that none can be swapped later.
+    /// Its path with every symlink resolved, so that none can be swapped later.
     pub real: PathBuf,
     /// Its `argv[0]`, by which some programs choose what to be.
     pub name: PathBuf,
     pub environment: Vec<(OsString, OsString)>,
-    mask: Mask,
+    redactor: Redactor,
 }
 
 impl Program {
     pub fn for_grant(config: &Config, grant: &ExecGrant, variables: &Variables) -> Result<Self> {
-        let named = grant.env.iter().map(|name| Ok((name, variables.require(name)?)));
+        let named =
+            grant.env.iter().map(|name| Ok((name, variables.require(name, &config.context)?)));
         let named: Vec<_> = named.collect::<Result<_>>()?;
         let is_secret = |name: &str| SECRET_WORDS.iter().any(|w| name.to_uppercase().contains(w));
         let secrets = named.iter().filter(|(name, _)| is_secret(name));
-        let mask = Mask::new(secrets.map(|(_, value)| value.as_bytes().into()));
+        let redactor = Redactor::new(secrets.map(|(_, value)| value.as_bytes().into()));
         let environment = named.into_iter().map(|(name, value)| (name.into(), value.into()));
-        Ok(Self { mask, ..Self::find(config, &grant.argv, environment)? })
+        Ok(Self { redactor, ..Self::find(config, &grant.argv, environment)? })
     }
 
-    /// A password manager needs the user's session, and the worker has no say in this command.
+    /// Finds a credential's command. It gets the user's whole environment, as a password manager
+    /// needs.
     pub fn for_credential(config: &Config, argv: &[String]) -> Result<Self> {
-        Self::find(config, argv, std::env::vars_os())
+        Self::find(config, argv, config.context.variables().clone().into_iter())
     }
 
     fn find(
@@ -52,45 +52,54 @@ impl Program {
         argv: &[String],
         environment: impl Iterator<Item = (OsString, OsString)>,
     ) -> Result<Self> {
-        let (program, args) = argv.split_first().ok_or_else(|| Error::new("`argv` is empty"))?;
+        let (program, args) =
+            argv.split_first().ok_or_else(|| ErrorKind::InvalidInput.error("`argv` is empty"))?;
         let name = locate(config, program)?;
         let real = name.canonicalize().ok().filter(|real| is_executable(real));
         let given = args.iter().filter(|_| is_runner(&name)).filter_map(|arg| path_in(arg));
         if let Some(path) = given.chain([&*name]).find(|path| is_hostile(config, path)) {
-            return Err(Error::new(format!("{} is not safe to run on the host", path.display()))
+            return Err(ErrorKind::Denied
+                .error(format!("{} is not safe to run on the host", path.display()))
                 .because("it is in the checkout, or where the worker can write")
                 .remedy("review it, copy it elsewhere, and name the copy"));
         }
-        let real =
-            real.ok_or_else(|| Error::new(format!("{} is no executable file", name.display())))?;
+        let real = real.ok_or_else(|| {
+            ErrorKind::NotFound.error(format!("{} is no executable file", name.display()))
+        })?;
         let with_safe_path = |(name, value): (OsString, OsString)| match name == "PATH" {
             true => (name, std::env::join_paths(safe_dirs(config, &value)).unwrap_or_default()),
             false => (name, value),
         };
         let environment = environment.map(with_safe_path).collect();
-        Ok(Self { real, name, environment, mask: Mask::default() })
+        Ok(Self { real, name, environment, redactor: Redactor::default() })
     }
 
-    pub fn blot(&self, reply: Reply) -> Reply {
-        let blot = |text: Vec<u8>| self.mask.blot(&text).unwrap_or(text);
-        Reply { status: reply.status, stdout: blot(reply.stdout), stderr: blot(reply.stderr) }
+    pub fn redact(&self, reply: CallReply) -> CallReply {
+        let redact = |text: Vec<u8>| self.redactor.redact(&text).unwrap_or(text);
+        CallReply {
+            status: reply.status,
+            stdout: redact(reply.stdout),
+            stderr: redact(reply.stderr),
+        }
     }
 }
 
 fn locate(config: &Config, program: &str) -> Result<PathBuf> {
     if program.contains('/') {
-        return Some(expand_home(Path::new(program))?)
+        return Some(config.context.expand_home(Path::new(program))?)
             .filter(|path| path.is_absolute())
             .ok_or_else(|| {
-                Error::new(format!("the program `{program}` is a relative path"))
+                ErrorKind::InvalidInput
+                    .error(format!("the program `{program}` is a relative path"))
                     .remedy("name a program on PATH, or an absolute path outside the checkout")
             });
     }
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let found =
-        safe_dirs(config, &path).map(|dir| dir.join(program)).find(|file| is_executable(file));
+    let search = config.context.variable("PATH").unwrap_or_default();
+    let mut found = search_path(search, program.as_ref());
+    let found = found.find(|file| file.parent().is_some_and(|dir| !is_hostile(config, dir)));
     found.ok_or_else(|| {
-        Error::new(format!("the host has no program `{program}`"))
+        ErrorKind::NotFound
+            .error(format!("the host has no program `{program}`"))
             .because("it is not on PATH, leaving out the checkout and what the worker can write")
             .remedy("install it, or give its absolute path")
     })
@@ -98,10 +107,6 @@ fn locate(config: &Config, program: &str) -> Result<PathBuf> {
 
 fn safe_dirs(config: &Config, path: &OsString) -> impl Iterator<Item = PathBuf> {
     std::env::split_paths(path).filter(|dir| dir.is_absolute() && !is_hostile(config, dir))
-}
-
-fn is_executable(path: &Path) -> bool {
-    path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
 }
 
 fn is_runner(program: &Path) -> bool {
@@ -119,8 +124,4 @@ fn path_in(arg: &str) -> Option<&Path> {
 
 fn is_hostile(config: &Config, path: &Path) -> bool {
     passes_through(path, &config.checkout) || writable_by_worker(config, path)
-}
-
-pub fn writable_by_worker(config: &Config, path: &Path) -> bool {
-    config.forbidden.iter().any(|dir| passes_through(path, dir))
 }

@@ -10,7 +10,8 @@ use hyper::body::{Body, Frame, Incoming, SizeHint};
 use tokio::sync::{mpsc, oneshot};
 
 use super::link::Link;
-use crate::relay::operation::{Direction, Meter};
+use crate::relay::net::pump::Direction;
+use crate::relay::operation::Meter;
 
 type Polled = Poll<Option<io::Result<Frame<Bytes>>>>;
 
@@ -43,9 +44,10 @@ impl Body for RequestBody {
 }
 
 pub enum ReplyBody {
-    /// The relay's own words.
+    /// A reply of the relay's own.
     Whole(Option<Bytes>),
-    /// An upstream's. `None` in the channel is its end; a channel that just closes is an error.
+    /// An upstream's reply. `None` in the channel ends it, and a channel that just closes is an
+    /// error.
     Streamed {
         chunks: mpsc::Receiver<Option<Bytes>>,
         link: Arc<Link>,
@@ -73,7 +75,7 @@ impl ReplyBody {
 }
 
 impl Feed {
-    /// False if the worker is gone.
+    /// Passes a chunk on. False if the worker has disconnected.
     pub async fn send(&self, chunk: Bytes) -> bool {
         chunk.is_empty() || self.chunks.send(Some(chunk)).await.is_ok()
     }
@@ -113,7 +115,7 @@ impl Body for ReplyBody {
 }
 
 impl Drop for ReplyBody {
-    /// hyper is done with the body, so its next flush writes the last of it.
+    /// Asks to be told of hyper's next flush, which writes the end of the body.
     fn drop(&mut self) {
         if let Self::Streamed { link, flushed, .. } = self {
             flushed.take().into_iter().for_each(|flushed| link.on_flush(flushed));

@@ -3,9 +3,9 @@
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 
 use crate::policy::grant::HttpGrant;
-use crate::relay::mask::Mask;
+use crate::relay::redact::Redactor;
 
-/// About one connection or its framing, which each side of the relay has for itself.
+/// The hop-by-hop and framing headers, which are never forwarded.
 const HOP_BY_HOP: [&str; 13] = [
     "connection",
     "content-length",
@@ -22,7 +22,7 @@ const HOP_BY_HOP: [&str; 13] = [
     "upgrade",
 ];
 
-/// Some servers let these replace the method, path or host that a rule has checked.
+/// Headers by which some servers replace the method, path or host that a rule has checked.
 const OVERRIDES: [&str; 12] = [
     "forwarded",
     "x-forwarded-host",
@@ -38,7 +38,7 @@ const OVERRIDES: [&str; 12] = [
     "x-rewrite-url",
 ];
 
-/// An upstream must not be able to pass for the relay.
+/// Headers that are dropped from replies, so that an upstream cannot pass for the relay.
 const RELAY_ONLY: [&str; 2] = ["immure-outcome", "immure-refusal"];
 
 fn lists(headers: &HeaderMap, list: HeaderName, token: &str) -> bool {
@@ -46,7 +46,7 @@ fn lists(headers: &HeaderMap, list: HeaderName, token: &str) -> bool {
     values.flat_map(|value| value.split(',')).any(|item| item.trim().eq_ignore_ascii_case(token))
 }
 
-/// CGI and its heirs read `_` as `-`.
+/// Compares header names, with `_` equal to `-` as CGI has it.
 fn same_name(name: &HeaderName, other: &str) -> bool {
     let fold = |byte: u8| if byte == b'_' { b'-' } else { byte.to_ascii_lowercase() };
     name.as_str().bytes().map(fold).eq(other.bytes().map(fold))
@@ -69,7 +69,7 @@ pub fn for_upstream(headers: &HeaderMap, grant: Option<&HttpGrant>) -> HeaderMap
         let named = grant.strip.iter().map(String::as_str).chain(credential);
         named.chain(OVERRIDES).any(|dropped| same_name(name, dropped))
     });
-    // An echo of the credential can be blotted only in a reply that is not compressed.
+    // An echo of the credential can be redacted only in a reply that is not compressed.
     if credential.is_some() {
         kept.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         kept.remove(header::SEC_WEBSOCKET_EXTENSIONS);
@@ -77,13 +77,13 @@ pub fn for_upstream(headers: &HeaderMap, grant: Option<&HttpGrant>) -> HeaderMap
     kept
 }
 
-pub fn for_worker(headers: &HeaderMap, mask: &Mask) -> HeaderMap {
+pub fn for_worker(headers: &HeaderMap, redactor: &Redactor) -> HeaderMap {
     let mut kept = end_to_end(headers, |name| {
-        RELAY_ONLY.contains(&name.as_str()) || mask.blot(name.as_ref()).is_some()
+        RELAY_ONLY.contains(&name.as_str()) || redactor.redact(name.as_ref()).is_some()
     });
     for value in kept.values_mut() {
-        if let Some(blotted) = mask.blot(value.as_bytes()) {
-            *value = HeaderValue::from_bytes(&blotted).unwrap_or(HeaderValue::from_static("*"));
+        if let Some(redacted) = redactor.redact(value.as_bytes()) {
+            *value = HeaderValue::from_bytes(&redacted).unwrap_or(HeaderValue::from_static("*"));
         }
     }
     kept

@@ -1,4 +1,4 @@
-//! What an operation knows of the worker's connection, which hyper owns.
+//! Lets an operation observe and reset the worker's connection, which hyper owns.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -11,8 +11,8 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::oneshot;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::relay::door::Seat;
-use crate::relay::lock;
+use crate::base::lock;
+use crate::relay::listeners::ConnectionPermit;
 use crate::relay::net::{Echo, Stream};
 
 pub struct Link {
@@ -20,7 +20,7 @@ pub struct Link {
     closed: CancellationToken,
     awaiting_flush: Mutex<Vec<oneshot::Sender<()>>>,
     echo: Option<Echo>,
-    _seat: Seat,
+    _permit: ConnectionPermit,
 }
 
 /// The worker's stream, telling its link when it is flushed and when it is gone.
@@ -31,13 +31,13 @@ pub struct Watched {
 }
 
 impl Link {
-    pub fn new(stream: Stream, seat: Seat) -> (Arc<Self>, Watched) {
+    pub fn new(stream: Stream, permit: ConnectionPermit) -> (Arc<Self>, Watched) {
         let link = Arc::new(Self {
             aborted: CancellationToken::new(),
             closed: CancellationToken::new(),
             awaiting_flush: Mutex::default(),
             echo: stream.echo(),
-            _seat: seat,
+            _permit: permit,
         });
         let _closing = link.closed.clone().drop_guard();
         (link.clone(), Watched { stream, link, _closing })
@@ -57,7 +57,7 @@ impl Link {
         self.closed.cancelled().await;
     }
 
-    /// Waits for news of a close that is on its way. False if no more news can come.
+    /// Waits until a close that is in transit has arrived. False if the carrier is gone.
     pub async fn catch_up(&self) -> bool {
         match &self.echo {
             Some(echo) => echo.returns().await,
@@ -71,7 +71,7 @@ impl Link {
     }
 }
 
-/// The worker's stream, once hyper has sent the head that ends HTTP on it.
+/// Takes the worker's stream from hyper, after an upgrade or a `CONNECT`.
 pub async fn take_over(upgrade: OnUpgrade) -> Option<Stream> {
     let parts = upgrade.await.ok()?.downcast::<TokioIo<Watched>>().ok()?;
     Some(parts.io.into_inner().stream.after(parts.read_buf))
@@ -116,7 +116,7 @@ impl AsyncWrite for Watched {
         Poll::Ready(Ok(()))
     }
 
-    /// hyper shuts a connection down only after a whole reply.
+    /// Marks the end as orderly, since hyper shuts a connection down only after a whole reply.
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         self.stream.end_orderly();
         Pin::new(&mut self.stream).poll_shutdown(context)

@@ -12,13 +12,13 @@ use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
 
 use super::body::RequestBody;
+use crate::base::lock;
 use crate::policy::grant::Url;
-use crate::relay::lock;
 use crate::relay::net::Stream;
 
-const MOST_IDLE: usize = 8;
-const LONGEST_IDLE: Duration = Duration::from_secs(30);
-const LARGEST_BUFFER: usize = 128 << 10;
+const MAX_IDLE: usize = 8;
+const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_BUFFER: usize = 128 << 10;
 
 pub struct Upstream {
     pub sender: SendRequest<RequestBody>,
@@ -27,10 +27,8 @@ pub struct Upstream {
 
 impl Upstream {
     pub async fn new(stream: Stream) -> hyper::Result<Self> {
-        let (sender, connection) = http1::Builder::new()
-            .max_buf_size(LARGEST_BUFFER)
-            .handshake(TokioIo::new(stream))
-            .await?;
+        let (sender, connection) =
+            http1::Builder::new().max_buf_size(MAX_BUFFER).handshake(TokioIo::new(stream)).await?;
         Ok(Self { sender, connection: Some(Box::pin(connection.with_upgrades())) })
     }
 
@@ -56,7 +54,7 @@ impl Upstream {
     }
 }
 
-/// `None` once the grant is cut.
+/// The idle connections of one grant. `None` once the grant is cancelled.
 pub struct Pool(Mutex<Option<Vec<(Url, Instant, Upstream)>>>);
 
 impl Default for Pool {
@@ -70,7 +68,7 @@ impl Pool {
         let mut guard = lock(&self.0);
         let idle = guard.as_mut()?;
         idle.retain_mut(|(_, since, upstream)| {
-            since.elapsed() < LONGEST_IDLE && upstream.is_idle()
+            since.elapsed() < IDLE_TIMEOUT && upstream.is_idle()
         });
         let newest = idle.iter().rposition(|(to, ..)| to == url)?;
         Some(idle.remove(newest).2)
@@ -80,7 +78,7 @@ impl Pool {
         if upstream.is_idle()
             && let Some(idle) = lock(&self.0).as_mut()
         {
-            if idle.len() == MOST_IDLE {
+            if idle.len() == MAX_IDLE {
                 idle.remove(0);
             }
             idle.push((url.clone(), Instant::now(), upstream));

@@ -10,10 +10,10 @@ use hyper::{Request, Response, StatusCode};
 use super::body::ReplyBody;
 use crate::relay::receipts::Ending;
 
-const MOST_DISCARDED: usize = 64 << 20;
+const MAX_DISCARDED: usize = 64 << 20;
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// A 403 for a refusal and a 502 for all else, in the JSON shape that model clients show.
+/// Builds a 403 for a refusal or a 502 for a failure, in the JSON shape that model clients show.
 pub fn error(message: &str, ending: &Ending) -> Response<ReplyBody> {
     let (status, header, code) = match ending.refusal {
         Some(refusal) => (StatusCode::FORBIDDEN, "immure-refusal", refusal.to_string()),
@@ -37,12 +37,12 @@ pub fn error(message: &str, ending: &Ending) -> Response<ReplyBody> {
     response
 }
 
-/// A client that is still sending when its connection closes never reads the reply.
+/// Reads and drops the request's body. A client that is still sending would never read the reply.
 pub async fn discard_body(request: Option<Request<Incoming>>) {
     let Some(request) = request.filter(|request| !request.headers().contains_key(EXPECT)) else {
         return;
     };
-    let mut body = Limited::new(request.into_body(), MOST_DISCARDED);
+    let mut body = Limited::new(request.into_body(), MAX_DISCARDED);
     let discard = async { while body.frame().await.is_some_and(|frame| frame.is_ok()) {} };
     let _ = tokio::time::timeout(DISCARD_TIMEOUT, discard).await;
 }

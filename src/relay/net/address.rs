@@ -2,9 +2,10 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use crate::base::Result;
 use crate::policy::grant::{Host, Network};
 
-/// How far a grant reaches, and how far one must reach for an address.
+/// Classes of addresses, from the public ones to all. A grant has one, and an address needs one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reach {
     Public,
@@ -15,7 +16,8 @@ pub enum Reach {
 }
 
 impl Reach {
-    /// An address that the user spelled out means that address; a name is not trusted so far.
+    /// The reach of a rule. An address that the user spelled out is allowed whatever it is. A name
+    /// never is.
     pub fn of(host: &Host, spelled_out: bool, private: bool) -> Self {
         match host {
             Host::Address(_) if spelled_out => Self::Any,
@@ -60,7 +62,8 @@ impl Reach {
         }
     }
 
-    /// Those of `found` that may be dialled, or else the nearest of them and what it would need.
+    /// Picks the addresses that may be dialled, or else gives the nearest and the reach that it
+    /// needs.
     pub fn select(
         self,
         found: &[IpAddr],
@@ -69,7 +72,7 @@ impl Reach {
     ) -> Result<Vec<IpAddr>, Option<(Self, IpAddr)>> {
         let needed = |address: IpAddr| match Self::needed_for(address) {
             Self::Public if self == Self::Public && is_own(address) => Self::Private,
-            Self::Private if networks.iter().any(|network| network.contains(address)) => {
+            Self::Private if networks.iter().any(|network| network.0.contains(&address)) => {
                 Self::Public
             }
             needed => needed,

@@ -13,22 +13,20 @@ use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::time::{sleep, timeout};
 
-use super::address::is_localhost;
+use super::address::{Reach, is_localhost};
+use super::stream::Stream;
 use super::tls::Tls;
-use super::{Reach, Stream};
-use crate::error::{Error, Result};
-use crate::policy::grant::{Endpoint, Host, RelaySettings, Url};
-use crate::relay::Refusal;
-use crate::relay::control::Variables;
-use crate::relay::receipts::{Ending, Outcome};
-use crate::relay::want::allow_flag;
+use crate::base::{Context, ErrorKind, Result};
+use crate::policy::RelaySettings;
+use crate::policy::grant::{Endpoint, Host, Url};
+use crate::relay::config::Variables;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// The head start that each address gets on the next.
 const STAGGER: Duration = Duration::from_millis(250);
-const MOST_ADDRESSES: usize = 8;
-const MOST_LOOKUPS: usize = 16;
-const LONGEST_PROXY_REPLY: usize = 16 << 10;
+const MAX_ADDRESSES: usize = 8;
+const MAX_LOOKUPS: usize = 16;
+const MAX_PROXY_REPLY: usize = 16 << 10;
 
 pub struct Dialer {
     settings: RelaySettings,
@@ -39,25 +37,36 @@ pub struct Dialer {
     lookups: Arc<Semaphore>,
 }
 
-fn failed(why: impl std::fmt::Display) -> Ending {
-    Ending::new(Outcome::Failed, why)
+pub enum DialError {
+    Failed(String),
+    /// No address of the endpoint may be dialled. The nearest needs this reach.
+    OutOfReach(Endpoint, Reach),
+}
+
+fn failed(why: impl std::fmt::Display) -> DialError {
+    DialError::Failed(why.to_string())
 }
 
 impl Dialer {
-    pub fn new(settings: &RelaySettings) -> Result<Self> {
+    pub fn new(settings: &RelaySettings, context: &Context) -> Result<Self> {
         let pin = |(name, address): (&String, &IpAddr)| match name.parse() {
             Ok(host) => Ok((host, *address)),
-            Err(why) => {
-                Err(Error::new(format!("[relay] resolve cannot name `{name}`")).because(why))
-            }
+            Err(why) => Err(ErrorKind::InvalidInput
+                .error(format!("[relay] resolve cannot name `{name}`"))
+                .because(why)),
         };
-        let login = settings.proxy_auth_env.as_ref().map(|name| Variables::default().require(name));
+        let login = settings
+            .proxy_auth_env
+            .as_ref()
+            .map(|name| Variables::default().require(name, context));
         let basic = |login| format!("Basic {}", base64::prelude::BASE64_STANDARD.encode(login));
         Ok(Self {
             pinned: settings.resolve.iter().map(pin).collect::<Result<_>>()?,
             proxy_login: login.transpose()?.map(basic),
-            tls: Tls::new(settings.ca.as_deref())?,
-            lookups: Arc::new(Semaphore::new(MOST_LOOKUPS)),
+            tls: Tls::new(
+                settings.ca.as_deref().map(|ca| context.expand_home(ca)).transpose()?.as_deref(),
+            )?,
+            lookups: Arc::new(Semaphore::new(MAX_LOOKUPS)),
             settings: settings.clone(),
         })
     }
@@ -75,8 +84,8 @@ impl Dialer {
         self.settings.proxy.as_ref().filter(|_| !direct)
     }
 
-    /// A connection for HTTP requests to `url`. For plain HTTP that may be one to the proxy.
-    pub async fn http(&self, url: &Url, reach: Reach) -> Result<Stream, Ending> {
+    /// Connects for HTTP requests to `url`. For plain HTTP the connection may be to the proxy.
+    pub async fn http(&self, url: &Url, reach: Reach) -> Result<Stream, DialError> {
         let to = &url.endpoint;
         match self.proxy_for(to) {
             Some(proxy) if !url.tls => self.to_proxy(proxy, to, reach).await,
@@ -84,8 +93,8 @@ impl Dialer {
         }
     }
 
-    /// A stream of bytes to `to`, through the upstream proxy if there is one.
-    pub async fn tunnel(&self, to: &Endpoint, reach: Reach) -> Result<Stream, Ending> {
+    /// Connects to `to`, through the upstream proxy if there is one.
+    pub async fn tunnel(&self, to: &Endpoint, reach: Reach) -> Result<Stream, DialError> {
         let Some(proxy) = self.proxy_for(to) else { return self.direct(to, reach).await };
         let mut stream = self.to_proxy(proxy, to, reach).await?;
         in_time(self.ask_proxy(&mut stream, to))
@@ -94,7 +103,7 @@ impl Dialer {
         Ok(stream)
     }
 
-    pub async fn direct(&self, to: &Endpoint, reach: Reach) -> Result<Stream, Ending> {
+    pub async fn direct(&self, to: &Endpoint, reach: Reach) -> Result<Stream, DialError> {
         let addresses = match self.pinned.get(&to.host) {
             Some(address) => vec![*address],
             None => {
@@ -107,15 +116,21 @@ impl Dialer {
             .map_err(|error| failed(format!("cannot connect to {to}: {error}")))
     }
 
-    /// The proxy resolves names itself, so only an address can be checked here.
-    async fn to_proxy(&self, proxy: &Url, to: &Endpoint, reach: Reach) -> Result<Stream, Ending> {
+    /// Connects to the upstream proxy. It resolves names itself, so only an address can be checked
+    /// here.
+    async fn to_proxy(
+        &self,
+        proxy: &Url,
+        to: &Endpoint,
+        reach: Reach,
+    ) -> Result<Stream, DialError> {
         if let Host::Address(address) = to.host {
             self.permitted(to, &[address], reach)?;
         }
         self.secure_if(proxy, self.direct(&proxy.endpoint, Reach::Any).await?).await
     }
 
-    async fn secure_if(&self, url: &Url, stream: Stream) -> Result<Stream, Ending> {
+    async fn secure_if(&self, url: &Url, stream: Stream) -> Result<Stream, DialError> {
         if !url.tls {
             return Ok(stream);
         }
@@ -129,15 +144,13 @@ impl Dialer {
         to: &Endpoint,
         found: &[IpAddr],
         reach: Reach,
-    ) -> Result<Vec<IpAddr>, Ending> {
-        reach.select(found, &self.settings.private_networks, is_own).map_err(|nearest| {
-            let (what, flag) = match nearest {
-                None => return failed(format!("{} has no address", to.host)),
-                Some((Reach::Any, _)) => ("a link-local or reserved address", None),
-                Some(_) => ("a private address", Some(allow_flag(to) + " --private")),
-            };
-            Ending::refused(Refusal::GrantOpMismatch, &format!("{} is at {what}", to.host), flag)
-        })
+    ) -> Result<Vec<IpAddr>, DialError> {
+        reach.select(found, &self.settings.private_networks, is_own).map_err(
+            |nearest| match nearest {
+                None => failed(format!("{} has no address", to.host)),
+                Some((needed, _)) => DialError::OutOfReach(to.clone(), needed),
+            },
+        )
     }
 
     async fn resolve(&self, host: &Host) -> io::Result<Vec<IpAddr>> {
@@ -169,7 +182,7 @@ impl Dialer {
         // Byte by byte, since what follows the head belongs to the tunnel.
         let mut head = Vec::new();
         while !head.ends_with(b"\r\n\r\n") && !head.ends_with(b"\n\n") {
-            if head.len() == LONGEST_PROXY_REPLY {
+            if head.len() == MAX_PROXY_REPLY {
                 return Err(io::Error::other("its reply is too long"));
             }
             head.push(stream.read_u8().await?);
@@ -188,7 +201,7 @@ async fn in_time<T>(step: impl Future<Output = io::Result<T>>) -> io::Result<T> 
     timeout(CONNECT_TIMEOUT, step).await?
 }
 
-/// Connecting a datagram socket sends nothing; it only asks the kernel for the route.
+/// Whether `address` is this host's own. It connects a datagram socket, which sends nothing.
 fn is_own(address: IpAddr) -> bool {
     let any: IpAddr =
         if address.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
@@ -204,7 +217,7 @@ async fn connect_first(addresses: &[IpAddr], port: u16) -> io::Result<TcpStream>
     if let Some(other) = order.iter().position(|address| address.is_ipv4() != first_is_v4) {
         order.swap(1, other);
     }
-    let mut waiting = order.into_iter().take(MOST_ADDRESSES).peekable();
+    let mut waiting = order.into_iter().take(MAX_ADDRESSES).peekable();
     let mut attempts = Vec::new();
     loop {
         let next = waiting.next().map(|address| SocketAddr::new(address, port));

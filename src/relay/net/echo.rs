@@ -1,7 +1,7 @@
-//! A round trip to whoever carries a worker's connections.
+//! A round trip to the process that carries a worker's connections: init, or a remote server.
 //!
 //! A carried connection reports a close later than a socket does. After a round trip, the relay has
-//! heard of every close that came before it.
+//! seen every close that came before it.
 
 use tokio::sync::{mpsc, oneshot};
 
@@ -17,7 +17,7 @@ impl Echo {
         (Self(call), Callers(callers))
     }
 
-    /// False if the carrier is gone.
+    /// Makes a round trip. False if the carrier is gone.
     pub async fn returns(&self) -> bool {
         let (answer, answered) = oneshot::channel();
         self.0.send(answer).is_ok() && answered.await.is_ok()
@@ -25,7 +25,7 @@ impl Echo {
 }
 
 impl Callers {
-    /// Ends when a round trip fails, or with the last [`Echo`].
+    /// Serves the waiting callers, until a round trip fails or the last [`Echo`] is dropped.
     pub async fn serve(mut self, mut round_trip: impl AsyncFnMut() -> bool) {
         let mut waiting = Vec::new();
         while self.0.recv_many(&mut waiting, usize::MAX).await > 0 && round_trip().await {

@@ -1,14 +1,13 @@
 //! Sockets: which addresses may be dialled, how, and how bytes are carried.
 
 mod address;
-mod dial;
+pub mod dial;
 mod echo;
-mod pump;
+pub mod pump;
 mod stream;
 mod tls;
 
-pub use address::Reach;
-pub use dial::Dialer;
-pub use echo::Echo;
-pub use pump::pump;
-pub use stream::{Bridged, Stream};
+pub use self::address::Reach;
+pub use self::dial::Dialer;
+pub use self::echo::Echo;
+pub use self::stream::{Bridged, Stream};

@@ -1,8 +1,10 @@
 //! Carries bytes both ways between a worker and an upstream, in bounded memory.
 
-use std::io::{self, ErrorKind::ConnectionReset};
+use std::io;
+use std::io::ErrorKind::ConnectionReset;
 use std::pin::pin;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -10,10 +12,9 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 
-use super::Stream;
-use crate::relay::mask::Mask;
-use crate::relay::operation::{Direction, Meter};
-use crate::relay::receipts::{Ending, Outcome};
+use super::stream::Stream;
+use crate::base::Result;
+use crate::relay::redact::Redactor;
 
 const SMALL: usize = 16 << 10;
 const LARGE: usize = 256 << 10;
@@ -24,36 +25,47 @@ static LARGE_BUFFERS: Semaphore = Semaphore::const_new(8);
 /// How long one direction may be silent once the other has ended.
 const HALF_OPEN: Duration = Duration::from_secs(300);
 
-enum Fault {
+/// Why a pump ended early. To its caller, a read is from the upstream and a write is to the worker.
+pub enum Fault<E> {
     Read(io::Error),
     Write(io::Error),
-    Cut(Ending),
+    /// The caller's `spend` refused.
+    Cut(E),
 }
 
 #[derive(Default)]
-struct Signs {
+struct PumpState {
     moved: AtomicBool,
-    /// Whether the latest chunk was a TLS goodbye, which clients do not stay to read.
-    farewell: AtomicBool,
-    /// The kernel reports a reset once. If a write took the report, a read sees a plain end.
+    /// Whether the latest chunk was a TLS close alert, which clients often do not wait to read.
+    sent_close_alert: AtomicBool,
+    /// Whether a write saw a reset. The kernel reports one only once, so a later read sees a plain
+    /// end.
     reset: AtomicBool,
 }
 
-pub async fn pump(
+/// Copies both ways until both sides have ended. `spend` must succeed before any bytes are passed
+/// on.
+pub async fn pump<E>(
     mut worker: Stream,
     mut upstream: Stream,
-    meter: &Meter,
-    mask: Mask,
-) -> Result<(), Ending> {
-    let (up_signs, down_signs) = (Signs::default(), Signs::default());
+    spend: &impl Fn(Direction, usize) -> Result<(), E>,
+    redactor: Redactor,
+) -> Result<(), Fault<E>> {
+    let (up_signs, down_signs) = (PumpState::default(), PumpState::default());
     let result = {
         let (from_worker, to_worker) = tokio::io::split(&mut worker);
         let (from_upstream, to_upstream) = tokio::io::split(&mut upstream);
-        let clear = Mask::default();
+        let clear = Redactor::default();
         let mut up =
-            pin!(carry(from_worker, to_upstream, meter, Direction::FromWorker, clear, &up_signs));
-        let mut down =
-            pin!(carry(from_upstream, to_worker, meter, Direction::ToWorker, mask, &down_signs));
+            pin!(carry(from_worker, to_upstream, spend, Direction::FromWorker, clear, &up_signs));
+        let mut down = pin!(carry(
+            from_upstream,
+            to_worker,
+            spend,
+            Direction::ToWorker,
+            redactor,
+            &down_signs
+        ));
         tokio::select! {
             sent = &mut up => match sent {
                 // An upstream that has stopped reading may still have a reply on its way.
@@ -80,21 +92,16 @@ pub async fn pump(
             drain(&mut upstream).await;
             Ok(())
         }
-        Err(Fault::Cut(ending)) => Err(ending),
-        Err(_) if down_signs.farewell.load(Relaxed) => {
+        cut @ Err(Fault::Cut(_)) => cut,
+        Err(_) if down_signs.sent_close_alert.load(Relaxed) => {
             worker.end_orderly();
             Ok(())
         }
-        Err(Fault::Write(_)) => {
-            Err(Ending::new(Outcome::Unacknowledged, "the worker dropped its connection"))
-        }
-        Err(Fault::Read(error)) => {
-            Err(Ending::new(Outcome::Unknown, format!("the upstream broke off: {error}")))
-        }
+        fault => fault,
     }
 }
 
-/// Bytes that the kernel has yet to send are still the operation's, and a cut must discard them.
+/// Waits until the kernel has sent everything. Until then a revocation must be able to discard it.
 async fn drain(upstream: &mut Stream) {
     let naps = (0..).map(|n: u32| Duration::from_millis(1 << n.min(6)));
     let drained = async move {
@@ -105,10 +112,10 @@ async fn drain(upstream: &mut Stream) {
     let _ = timeout(HALF_OPEN, drained).await;
 }
 
-async fn while_moving(
-    mut rest: impl Future<Output = Result<(), Fault>> + Unpin,
-    signs: &Signs,
-) -> Result<(), Fault> {
+async fn while_moving<E>(
+    mut rest: impl Future<Output = Result<(), Fault<E>>> + Unpin,
+    signs: &PumpState,
+) -> Result<(), Fault<E>> {
     loop {
         signs.moved.store(false, Relaxed);
         match timeout(HALF_OPEN, &mut rest).await {
@@ -119,14 +126,14 @@ async fn while_moving(
     }
 }
 
-async fn carry(
+async fn carry<E>(
     mut from: impl AsyncRead + Unpin,
     mut to: impl AsyncWrite + Unpin,
-    meter: &Meter,
+    spend: &impl Fn(Direction, usize) -> Result<(), E>,
     direction: Direction,
-    mut mask: Mask,
-    signs: &Signs,
-) -> Result<(), Fault> {
+    mut redactor: Redactor,
+    signs: &PumpState,
+) -> Result<(), Fault<E>> {
     let mut buffer = Vec::with_capacity(SMALL);
     let mut loan: Option<SemaphorePermit<'_>> = None;
     loop {
@@ -146,19 +153,20 @@ async fn carry(
             if signs.reset.load(Relaxed) {
                 return Err(Fault::Read(ConnectionReset.into()));
             }
-            send(&mut to, &mask.finish()).await?;
+            send(&mut to, &redactor.finish()).await?;
             return to.shutdown().await.map_err(Fault::Write);
         }
-        meter.spend(direction, length).map_err(Fault::Cut)?;
+        spend(direction, length).map_err(Fault::Cut)?;
         signs.moved.store(true, Relaxed);
-        signs.farewell.store(false, Relaxed);
-        if mask.is_empty() {
+        signs.sent_close_alert.store(false, Relaxed);
+        if redactor.is_empty() {
             send(&mut to, &buffer).await?;
         } else {
-            send(&mut to, &mask.pass(Bytes::copy_from_slice(&buffer))).await?;
+            send(&mut to, &redactor.pass(Bytes::copy_from_slice(&buffer))).await?;
         }
-        // Only now: a goodbye that cannot be written shows that what came before it was not read.
-        signs.farewell.store(is_tls_alert(&buffer), Relaxed);
+        // Record the TLS close alert only after writing it. A failed write means that earlier data
+        // may be unread.
+        signs.sent_close_alert.store(is_tls_alert(&buffer), Relaxed);
         if length == SMALL
             && loan.is_none()
             && let Ok(granted) = LARGE_BUFFERS.try_acquire()
@@ -168,12 +176,12 @@ async fn carry(
     }
 }
 
-async fn send(to: &mut (impl AsyncWrite + Unpin), bytes: &[u8]) -> Result<(), Fault> {
+async fn send<E>(to: &mut (impl AsyncWrite + Unpin), bytes: &[u8]) -> Result<(), Fault<E>> {
     to.write_all(bytes).await.map_err(Fault::Write)?;
     to.flush().await.map_err(Fault::Write)
 }
 
-/// One whole record that is an alert, or in TLS 1.3 has exactly an alert's length.
+/// Whether `chunk` is one TLS alert record, or in TLS 1.3 has exactly the length of one.
 fn is_tls_alert(chunk: &[u8]) -> bool {
     match chunk {
         [0x15, 3, _, 0, length, body @ ..] | [0x17, 3, 3, 0, length @ 19, body @ ..] => {
@@ -181,4 +189,10 @@ fn is_tls_alert(chunk: &[u8]) -> bool {
         }
         _ => false,
     }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Direction {
+    FromWorker,
+    ToWorker,
 }

@@ -1,7 +1,7 @@
-//! A connection that ends in a reset unless it is told that all went well.
+//! A connection that ends in a reset unless it is marked as having ended normally.
 //!
-//! A reset throws away what the kernel has not sent yet, and the peer cannot take it for the end
-//! of a whole reply. As the default, it also covers a supervisor that is killed.
+//! A reset throws away what the kernel has not sent yet, and the peer cannot take it for the end of
+//! a whole reply. As the default, it also covers a supervisor that is killed.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -14,14 +14,14 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_rustls::client::TlsStream;
 
-use super::Echo;
+use super::echo::Echo;
 
 /// A worker's connection that reaches the relay by some other way than a socket of its own.
 pub trait Bridged: AsyncRead + AsyncWrite + Send + Unpin {
     /// Makes the worker see a reset, not an orderly end.
     fn abort(&mut self);
 
-    /// Present where news of the worker's end takes time to arrive.
+    /// The way to make a round trip, if a close takes time to arrive.
     fn echo(&self) -> Option<Echo> {
         None
     }
@@ -29,7 +29,7 @@ pub trait Bridged: AsyncRead + AsyncWrite + Send + Unpin {
 
 pub struct Stream {
     transport: Transport,
-    /// Read from the transport before it changed hands.
+    /// Bytes that hyper had read ahead, which are returned first.
     unread: Bytes,
     orderly: bool,
 }

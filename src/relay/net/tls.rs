@@ -9,8 +9,8 @@ use rustls::{ClientConfig, RootCertStore};
 use tokio::sync::OnceCell;
 use tokio_rustls::TlsConnector;
 
-use super::Stream;
-use crate::error::{Context, Error, Result};
+use super::stream::Stream;
+use crate::base::{ErrorKind, Result, ResultExt};
 use crate::policy::grant::Host;
 
 pub struct Tls(OnceCell<TlsConnector>);
@@ -35,13 +35,14 @@ impl Tls {
 }
 
 fn from_file(path: &Path) -> Result<TlsConnector> {
-    let path = crate::dirs::expand_home(path)?;
     if !path.is_absolute() {
-        return Err(Error::new("[relay] ca is a relative path").remedy("start it with `/` or `~/`"));
+        return Err(ErrorKind::InvalidInput
+            .error("[relay] ca is a relative path")
+            .remedy("start it with `/` or `~/`"));
     }
     let unusable = || format!("cannot use {} as [relay] ca", path.display());
-    let certificates = (CertificateDer::pem_file_iter(&path).and_then(Iterator::collect))
-        .with_context(unusable)?;
+    let certificates =
+        (CertificateDer::pem_file_iter(path).and_then(Iterator::collect)).with_context(unusable)?;
     connector(certificates).with_context(unusable)
 }
 

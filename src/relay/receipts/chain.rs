@@ -6,8 +6,8 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Entry;
-use crate::text::sha256_hex;
+use super::entry::LogEntry;
+use crate::base::text::sha256_hex;
 
 const VERSION: u32 = 1;
 const SEAL: &[u8] = br#","hash":""#;
@@ -32,8 +32,8 @@ pub struct Chain {
 }
 
 impl Chain {
-    /// The next line with its newline, and the chain that ends in it.
-    pub fn seal(&self, at: Timestamp, entry: &Entry) -> serde_json::Result<(Vec<u8>, Self)> {
+    /// Encodes the next line, and returns it with the chain that ends in it.
+    pub fn seal(&self, at: Timestamp, entry: &LogEntry) -> serde_json::Result<(Vec<u8>, Self)> {
         let line =
             Line { version: VERSION, seq: self.lines + 1, at, entry, prev: self.head.clone() };
         let mut bytes = serde_json::to_vec(&line)?;
@@ -45,7 +45,7 @@ impl Chain {
     }
 
     /// Checks that `line`, without its newline, is the next one.
-    pub fn accept(&mut self, line: &[u8]) -> Result<(Timestamp, Entry), String> {
+    pub fn accept(&mut self, line: &[u8]) -> Result<(Timestamp, LogEntry), String> {
         #[derive(Deserialize)]
         struct Versioned {
             version: u32,
@@ -60,7 +60,7 @@ impl Chain {
         if seal != [SEAL, hash.as_bytes(), b"\"}"].concat() {
             return Err("it does not match its hash, so it was edited".into());
         }
-        let parsed: Line<Entry> = serde_json::from_slice(line).map_err(malformed)?;
+        let parsed: Line<LogEntry> = serde_json::from_slice(line).map_err(malformed)?;
         if parsed.seq != self.lines + 1 || parsed.prev != self.head {
             return Err("it does not follow the line before: one was dropped or moved".into());
         }

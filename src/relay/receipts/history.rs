@@ -7,11 +7,12 @@ use std::path::{Path, PathBuf};
 use jiff::Timestamp;
 
 use super::chain::Chain;
-use super::{LOG, Ledger, Log, Receipt, Summary};
-use crate::error::{Context, ErrorKind, Result};
-use crate::relay::authority::{Grant, GrantStatus};
+use super::ledger::Ledger;
+use super::log::{LOG, Log};
+use crate::base::{ErrorKind, Result, ResultExt};
+use crate::record::{Grant, GrantStatus, Receipt, Summary};
 
-const LONGEST_LINE: u64 = 4 << 20;
+const MAX_LINE: u64 = 4 << 20;
 
 /// All that a log says.
 #[derive(Debug, Default)]
@@ -42,8 +43,7 @@ pub fn read(dir: &Path) -> Result<History> {
 }
 
 /// Closes as `unknown` what a dead supervisor left open.
-pub fn reconcile(dir: &Path) -> Result<Summary> {
-    crate::relay::exec::remove_scratch(dir);
+pub fn close_open_receipts(dir: &Path) -> Result<Summary> {
     let mut follower = Follower::new(dir);
     // A damaged log is left as it is, and must not keep the attempt from being settled.
     if let Err(error) = follower.each(drop) {
@@ -113,7 +113,7 @@ struct Replay {
 }
 
 impl Replay {
-    /// A last line with no newline is left alone: it is being written, or a crash tore it.
+    /// Replays whole lines. A last line with no newline is being written, or was torn by a crash.
     fn feed(&mut self, mut log: impl BufRead, mut found: impl FnMut(Receipt)) -> Result<()> {
         let mut line = Vec::new();
         loop {
@@ -124,14 +124,14 @@ impl Replay {
                     .because(cause)
             };
             line.clear();
-            let length = (log.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut line))
+            let length = (log.by_ref().take(MAX_LINE).read_until(b'\n', &mut line))
                 .context("cannot read the receipt log")?;
             match line.strip_suffix(b"\n") {
                 Some(line) => {
                     let (at, entry) = self.chain.accept(line).map_err(broken)?;
                     self.ledger.apply(at, entry).map_err(broken)?.map(&mut found);
                 }
-                None if length as u64 == LONGEST_LINE => {
+                None if length as u64 == MAX_LINE => {
                     return Err(broken("it is too long".into()));
                 }
                 None => return Ok(()),

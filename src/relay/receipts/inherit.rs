@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use super::Follower;
-use crate::error::{ErrorKind, Result};
-use crate::relay::authority::{Grant, Origin};
+use super::history::Follower;
+use crate::base::{ErrorKind, Result};
+use crate::record::{Grant, Origin};
 
 const REMEDY: &str = "apply the attempt's work, and start a new one with `immure run`";
 

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-use super::{Ending, Entry, Intent, Measures, Outcome, Receipt, Summary};
-use crate::relay::authority::Grant;
+use super::entry::{Ending, Intent, LogEntry, Measures};
+use crate::record::{Grant, OperationOutcome, Receipt, Summary};
 
 #[derive(Debug, Default)]
 pub struct Ledger {
     pub grants: Vec<Grant>,
     pub carried: Vec<Grant>,
-    /// By number, with the slot of the grant.
+    /// The open operations by number, each with the slot of its grant.
     pub open: BTreeMap<u64, (usize, Receipt)>,
     pub summary: Summary,
 }
@@ -22,34 +22,34 @@ impl Ledger {
     }
 
     /// Takes in one entry, and returns the receipt that it completes.
-    pub fn apply(&mut self, at: Timestamp, entry: Entry) -> Result<Option<Receipt>, String> {
+    pub fn apply(&mut self, at: Timestamp, entry: LogEntry) -> Result<Option<Receipt>, String> {
         let (receipt, ending) = match entry {
-            Entry::Granted(grant) => {
+            LogEntry::Granted(grant) => {
                 self.grants.push(grant);
                 return Ok(None);
             }
-            Entry::Carried(grant) => {
+            LogEntry::Carried(grant) => {
                 self.carried.push(grant);
                 return Ok(None);
             }
-            Entry::Revoked { slot, .. } => {
+            LogEntry::Revoked { slot, .. } => {
                 self.grant(slot)?.revoked = true;
                 return Ok(None);
             }
-            Entry::Replayed { .. } => return Ok(None),
-            Entry::Suppressed { count } => {
+            LogEntry::Replayed { .. } => return Ok(None),
+            LogEntry::Suppressed { count } => {
                 self.summary.count_suppressed(count);
                 return Ok(None);
             }
-            Entry::Intent { intent, slot } => {
+            LogEntry::Intent { intent, slot } => {
                 let receipt = self.begin(at, intent)?;
                 let grant = self.grant(slot)?;
                 grant.used = grant.used.saturating_add(1);
                 self.open.insert(receipt.number, (slot, receipt));
                 return Ok(None);
             }
-            Entry::Refused { intent, ending } => (self.begin(at, intent)?, ending),
-            Entry::Outcome { number, ending, measures, grant_bytes } => {
+            LogEntry::Refused { intent, ending } => (self.begin(at, intent)?, ending),
+            LogEntry::Outcome { number, ending, measures, grant_bytes } => {
                 let (slot, receipt) =
                     self.open.remove(&number).ok_or("it ends an operation that is not open")?;
                 let grant = self.grant(slot)?;
@@ -66,10 +66,10 @@ impl Ledger {
     }
 
     /// The entries that close every open operation as `unknown`.
-    pub fn abandon(&self, why: &str) -> Vec<Entry> {
-        let close = |&number| Entry::Outcome {
+    pub fn abandon(&self, why: &str) -> Vec<LogEntry> {
+        let close = |&number| LogEntry::Outcome {
             number,
-            ending: Ending::new(Outcome::Unknown, why),
+            ending: Ending::new(OperationOutcome::Unknown, why),
             measures: Measures::default(),
             grant_bytes: None,
         };

@@ -9,23 +9,24 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::Entry;
 use super::chain::Chain;
+use super::entry::LogEntry;
 
 /// The log's name in the relay's directory.
 pub const LOG: &str = "receipts.jsonl";
 
 /// Past this size no operation starts. Those under way still get their outcomes.
-const LARGEST: u64 = 256 << 20;
+const MAX_SIZE: u64 = 256 << 20;
 
 pub struct Log {
     dir: PathBuf,
     file: Option<Arc<File>>,
     chain: Chain,
     /// Entries of things that have happened, which the disk would not take yet.
-    backlog: VecDeque<(Timestamp, Entry)>,
+    backlog: VecDeque<(Timestamp, LogEntry)>,
     synced: u64,
-    /// After a failed sync the kernel may have dropped lines, and a later sync would not say so.
+    /// Why a sync failed. It is kept, since the kernel may have dropped lines and would not say so
+    /// again.
     sync_failure: Option<String>,
 }
 
@@ -60,17 +61,17 @@ impl Log {
         self.chain.lines
     }
 
-    /// Writes an entry for something that is yet to happen, and must not if this fails.
-    pub fn append(&mut self, at: Timestamp, entry: &Entry) -> io::Result<()> {
+    /// Writes an entry for something that is about to happen. If this fails, it must not happen.
+    pub fn append(&mut self, at: Timestamp, entry: &LogEntry) -> io::Result<()> {
         self.catch_up()?;
-        if self.chain.bytes >= LARGEST {
-            return Err(io::Error::other(format!("it has reached {} MiB", LARGEST >> 20)));
+        if self.chain.bytes >= MAX_SIZE {
+            return Err(io::Error::other(format!("it has reached {} MiB", MAX_SIZE >> 20)));
         }
         self.write(at, entry)
     }
 
     /// Writes an entry for something that has happened: now, or as soon as the disk takes it.
-    pub fn record(&mut self, at: Timestamp, entry: Entry) {
+    pub fn record(&mut self, at: Timestamp, entry: LogEntry) {
         self.backlog.push_back((at, entry));
         let _ = self.catch_up();
     }
@@ -85,7 +86,7 @@ impl Log {
         self.sync_failure.as_deref().map_or(Ok(()), |why| Err(io::Error::other(why)))
     }
 
-    fn write(&mut self, at: Timestamp, entry: &Entry) -> io::Result<()> {
+    fn write(&mut self, at: Timestamp, entry: &LogEntry) -> io::Result<()> {
         let (line, next) = self.chain.seal(at, entry)?;
         let file = self.file()?;
         (file.write_all_at(&line, self.chain.bytes))
@@ -108,7 +109,7 @@ impl Log {
         Ok(self.file.insert(Arc::new(file)).clone())
     }
 
-    /// The sync that makes the first `lines` lines durable, unless one has already.
+    /// Prepares a sync of the first `lines` lines, unless they are durable already.
     pub fn begin_sync(&mut self, lines: u64) -> io::Result<Option<Syncing>> {
         self.catch_up()?;
         let new_dir = (self.synced == 0).then(|| self.dir.clone());
@@ -123,7 +124,7 @@ impl Log {
 }
 
 impl Syncing {
-    /// Returns how many lines are now durable.
+    /// Syncs, and returns how many lines are now durable.
     pub fn run(self) -> io::Result<u64> {
         self.file.sync_data()?;
         // The relay's directory, the attempt's and the store's each hold a name that is new.

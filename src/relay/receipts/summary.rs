@@ -1,50 +1,16 @@
-//! What an attempt's receipts come to.
+//! Counts an attempt's receipts, and words the result for the user.
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use crate::base::text::{count, escape};
+use crate::record::receipt::Refused;
+use crate::record::{OperationOutcome, Receipt, Summary};
 
-use super::{Outcome, Receipt};
-use crate::relay::authority::Refusal;
-use crate::text::{count, escape};
-
-const MOST_LISTED: usize = 32;
-const MOST_SHOWN: usize = 8;
-
-/// The relay's part of an attempt's evidence.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Summary {
-    /// How many operations have a receipt.
-    pub operations: u64,
-    /// How many operations were refused, the suppressed ones included.
-    pub refused: u64,
-    /// Refusals that came too fast to get a receipt each.
-    pub suppressed: u64,
-    /// Operations that ended as `cancelled` or `unknown`.
-    pub uncertain: u64,
-    /// The hash of the log's last line, by which a log with its end cut off is told apart.
-    pub head: Option<String>,
-    /// The first 32 different refusals.
-    pub refusals: Vec<Refused>,
-    /// Why the log is incomplete, if it is.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub error: Option<String>,
-}
-
-/// Refusals of one kind.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Refused {
-    /// The first of them.
-    pub operation: String,
-    pub refusal: Refusal,
-    pub count: u64,
-    /// The flag that would allow them.
-    pub flag: Option<String>,
-}
+const MAX_LISTED: usize = 32;
+const MAX_SHOWN: usize = 8;
 
 impl Summary {
     pub(super) fn count(&mut self, receipt: &Receipt) {
-        if matches!(receipt.outcome, Some(Outcome::Cancelled | Outcome::Unknown)) {
+        if matches!(receipt.outcome, Some(OperationOutcome::Cancelled | OperationOutcome::Unknown))
+        {
             self.uncertain += 1;
         }
         let Some(refusal) = receipt.refusal else { return };
@@ -55,7 +21,7 @@ impl Summary {
         };
         if let Some(index) = self.refusals.iter().position(same) {
             self.refusals[index].count += 1;
-        } else if self.refusals.len() < MOST_LISTED {
+        } else if self.refusals.len() < MAX_LISTED {
             let (operation, flag) = (receipt.operation.clone(), receipt.flag.clone());
             self.refusals.push(Refused { operation, refusal, count: 1, flag });
         }
@@ -68,7 +34,7 @@ impl Summary {
 
     /// What to tell the user when the run ends. Empty if all went through.
     pub(crate) fn lines(&self) -> Vec<String> {
-        let shown = &self.refusals[..self.refusals.len().min(MOST_SHOWN)];
+        let shown = &self.refusals[..self.refusals.len().min(MAX_SHOWN)];
         let mut lines: Vec<String> = shown.iter().map(Refused::line).collect();
         let rest = shown.iter().fold(self.refused, |rest, seen| rest.saturating_sub(seen.count));
         if rest > 0 {

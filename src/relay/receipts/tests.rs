@@ -7,7 +7,8 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::policy::GrantSpec;
-use crate::relay::authority::Origin;
+use crate::record::{Grant, OperationOutcome, Origin, Refusal};
+use crate::relay::lifecycle::reconcile;
 
 /// A grant, a finished operation, a refusal and an operation that is still open.
 fn sample() -> (tempfile::TempDir, Vec<u8>) {
@@ -16,14 +17,18 @@ fn sample() -> (tempfile::TempDir, Vec<u8>) {
     let (ending, measures) = (Ending::ACKNOWLEDGED, Measures::default());
     let mut log = Log::new(dir.path());
     for entry in [
-        Entry::Granted(Grant::new(&GrantSpec::allow_host("a.test").unwrap(), Origin::Policy, at)),
-        Entry::Intent { intent: intent(1), slot: 0 },
-        Entry::Outcome { number: 1, ending, measures, grant_bytes: Some(0) },
-        Entry::Refused {
+        LogEntry::Granted(Grant::new(
+            &GrantSpec::allow_host("a.test").unwrap(),
+            Origin::Policy,
+            at,
+        )),
+        LogEntry::Intent { intent: intent(1), slot: 0 },
+        LogEntry::Outcome { number: 1, ending, measures, grant_bytes: Some(0) },
+        LogEntry::Refused {
             intent: intent(2),
             ending: Ending::refused(Refusal::UnknownGrant, "", None),
         },
-        Entry::Intent { intent: intent(3), slot: 0 },
+        LogEntry::Intent { intent: intent(3), slot: 0 },
     ] {
         log.append(at, &entry).unwrap();
     }
@@ -31,7 +36,7 @@ fn sample() -> (tempfile::TempDir, Vec<u8>) {
     (dir, bytes)
 }
 
-fn outcomes(history: &History) -> Vec<Option<Outcome>> {
+fn outcomes(history: &History) -> Vec<Option<OperationOutcome>> {
     history.receipts.iter().map(|receipt| receipt.outcome).collect()
 }
 
@@ -77,7 +82,8 @@ fn reconcile_closes_what_is_open_after_a_torn_line_and_only_once() {
     let history = read(dir.path()).unwrap();
     assert_eq!(
         outcomes(&history),
-        [Outcome::Acknowledged, Outcome::Refused, Outcome::Unknown].map(Some)
+        [OperationOutcome::Acknowledged, OperationOutcome::Refused, OperationOutcome::Unknown]
+            .map(Some)
     );
     assert_eq!((&history.summary, history.grants(Timestamp::UNIX_EPOCH)[0].used), (&summary, 2));
     assert_eq!(reconcile(dir.path()).unwrap(), summary);
@@ -103,20 +109,20 @@ fn a_follower_gives_each_receipt_once_however_the_log_grows() {
     assert_eq!((numbers, follower.open().count()), (vec![1, 2], 1));
 }
 
-fn entry() -> impl Strategy<Value = Entry> {
+fn entry() -> impl Strategy<Value = LogEntry> {
     let number = || prop_oneof![8 => 0u64..4, 1 => Just(u64::MAX)];
     let intent = move || number().prop_map(|number| Intent { number, ..Intent::default() });
     let grant =
         Grant::new(&GrantSpec::allow_host("a.test").unwrap(), Origin::Policy, Timestamp::MAX);
     prop_oneof![
-        number().prop_map(move |used| Entry::Granted(Grant { used, ..grant.clone() })),
-        (0usize..2).prop_map(|slot| Entry::Revoked { grant: String::new(), slot }),
-        (intent(), 0usize..2).prop_map(|(intent, slot)| Entry::Intent { intent, slot }),
+        number().prop_map(move |used| LogEntry::Granted(Grant { used, ..grant.clone() })),
+        (0usize..2).prop_map(|slot| LogEntry::Revoked { grant: String::new(), slot }),
+        (intent(), 0usize..2).prop_map(|(intent, slot)| LogEntry::Intent { intent, slot }),
         (number(), proptest::option::of(number())).prop_map(|(number, grant_bytes)| {
             let (ending, measures) = (Ending::ACKNOWLEDGED, Measures::default());
-            Entry::Outcome { number, ending, measures, grant_bytes }
+            LogEntry::Outcome { number, ending, measures, grant_bytes }
         }),
-        number().prop_map(|count| Entry::Suppressed { count }),
+        number().prop_map(|count| LogEntry::Suppressed { count }),
     ]
 }
 

@@ -4,8 +4,11 @@ use std::time::Duration;
 
 use super::rig::{PROXY, Rig, assert_refused, tunnel};
 use super::server::{Server, eventually};
-use crate::relay::control::{Request, Scope};
-use crate::relay::{ASK_WAIT, Answer, Event, Question};
+use crate::record::{Answer, Question, RelayEvent};
+use crate::relay::access::AccessRequest;
+use crate::relay::ask::ASK_WAIT;
+use crate::relay::control::{ApprovalScope, RelayRequest};
+use crate::relay::kinds::tunnel::TunnelRequest;
 
 fn asking(policy: &str, wait: Duration) -> Rig {
     Rig::with(policy, |config| config.ask = Some(wait)).unwrap()
@@ -18,8 +21,8 @@ fn question(rig: &Rig, waiting: usize) -> Question {
 }
 
 fn answers(rig: &Rig) -> Vec<Answer> {
-    let answer = |event: &Event| match event {
-        Event::Answered { answer, .. } => Some(*answer),
+    let answer = |event: &RelayEvent| match event {
+        RelayEvent::Answered { answer, .. } => Some(*answer),
         _ => None,
     };
     rig.events.lock().unwrap().iter().filter_map(answer).collect()
@@ -34,10 +37,14 @@ fn an_approval_for_once_lets_one_through_and_the_other_asks_again() {
     let first = question(&rig, 2);
     assert_eq!((server.accepted(), rig.log().len()), (0, 0));
 
-    rig.control(Request::Approve { question: first.id.clone(), scope: Scope::Once }).unwrap();
+    rig.control(RelayRequest::Approve { question: first.id.clone(), scope: ApprovalScope::Once })
+        .unwrap();
     let second = question(&rig, 1);
-    assert!(rig.control(Request::Approve { question: first.id, scope: Scope::Attempt }).is_err());
-    rig.control(Request::Deny { question: second.id, always: false }).unwrap();
+    assert!(
+        rig.control(RelayRequest::Approve { question: first.id, scope: ApprovalScope::Attempt })
+            .is_err()
+    );
+    rig.control(RelayRequest::Deny { question: second.id, always: false }).unwrap();
     let mut statuses = clients.each_mut().map(|client| client.reply().second_word().to_owned());
     statuses.sort();
     assert_eq!((statuses, server.requests().len()), (["200".into(), "403".into()], 1));
@@ -50,13 +57,16 @@ fn an_approval_covers_its_own_port_and_is_revoked_like_any_grant() {
     let (server, neighbour) = (Server::echo(), Server::echo());
     let rig = asking("", ASK_WAIT);
     let mut client = rig.begin(PROXY, &format!("CONNECT {}", server.address));
-    rig.control(Request::Approve { question: question(&rig, 1).id, scope: Scope::Attempt })
-        .unwrap();
+    rig.control(RelayRequest::Approve {
+        question: question(&rig, 1).id,
+        scope: ApprovalScope::Attempt,
+    })
+    .unwrap();
     assert_eq!(client.reply().second_word(), "200");
     rig.tunnel(server.address).echoes("unasked");
 
     let mut other = rig.begin(PROXY, &format!("CONNECT {}", neighbour.address));
-    rig.control(Request::Deny { question: question(&rig, 1).id, always: true }).unwrap();
+    rig.control(RelayRequest::Deny { question: question(&rig, 1).id, always: true }).unwrap();
     assert_eq!(other.reply().second_word(), "403");
     assert_eq!(rig.ask(PROXY, &format!("CONNECT {}", neighbour.address)).second_word(), "403");
 
@@ -101,9 +111,7 @@ fn a_worker_raises_sixteen_questions_at_most() {
 
 #[test]
 fn a_metadata_address_is_never_proposed_to_the_user() {
-    let flag = |to: &str| {
-        crate::relay::want::Want::Tunnel { to: &to.parse().unwrap(), method: "", path: "" }.flag()
-    };
+    let flag = |to: &str| TunnelRequest { to: &to.parse().unwrap(), method: "", path: "" }.flag();
     assert_eq!(flag("169.254.169.254:80"), None);
     assert_eq!(flag("10.0.0.1:80").unwrap(), "--allow 10.0.0.1");
 }

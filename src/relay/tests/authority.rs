@@ -3,11 +3,11 @@
 use jiff::Timestamp;
 use proptest::prelude::*;
 
+use crate::base::{Size, Span};
 use crate::policy::GrantSpec;
-use crate::relay::Refusal;
-use crate::relay::authority::{Fit, Grant, Origin, decide};
-use crate::relay::receipts::{Entry, Intent, Ledger};
-use crate::units::{Size, Span};
+use crate::record::{Grant, Origin, Refusal};
+use crate::relay::authority::{RuleMatch, decide};
+use crate::relay::receipts::{Intent, Ledger, LogEntry};
 
 #[derive(Debug, Clone)]
 enum Step {
@@ -79,14 +79,14 @@ proptest! {
                     let expires = lasts.map(|seconds| Span(std::time::Duration::from_secs(seconds)));
                     let spec = GrantSpec::allow_host("a.test").unwrap();
                     let spec = GrantSpec { uses, expires, max_bytes: bytes.map(Size), ..spec };
-                    ledger.apply(now, Entry::Granted(Grant::new(&spec, Origin::Policy, now))).unwrap();
+                    ledger.apply(now, LogEntry::Granted(Grant::new(&spec, Origin::Policy, now))).unwrap();
                     let endless = |limit: Option<u64>| limit.unwrap_or(u64::MAX);
                     let end = endless(lasts.map(|lasts| model.now + lasts));
                     model.given.push((host, endless(uses), end, endless(bytes)));
                 }
                 Step::Revoke(slot) | Step::Move(slot, _) if slot >= model.given.len() => {}
                 Step::Revoke(slot) => {
-                    ledger.apply(now, Entry::Revoked { grant: String::new(), slot }).unwrap();
+                    ledger.apply(now, LogEntry::Revoked { grant: String::new(), slot }).unwrap();
                     model.revoked.push(slot);
                 }
                 Step::Wait(seconds) => model.now += seconds,
@@ -97,16 +97,16 @@ proptest! {
                     model.moved.push((slot, if stands { bytes.min(room) } else { 0 }));
                 }
                 Step::Use { host, right_port } => {
-                    let fits = model.given.iter().map(|given| match (given.0 == host, right_port) {
-                        (false, _) => Fit::Unrelated,
-                        (true, false) => Fit::Mismatch(String::new()),
-                        (true, true) => Fit::Fits { reach: 0 },
+                    let rule_matches = model.given.iter().map(|given| match (given.0 == host, right_port) {
+                        (false, _) => RuleMatch::Unrelated,
+                        (true, false) => RuleMatch::Mismatch(String::new()),
+                        (true, true) => RuleMatch::Matches { reach: 0 },
                     });
-                    let decided = decide(&ledger.grants, fits, now).map_err(|denial| denial.refusal);
+                    let decided = decide(&ledger.grants, rule_matches, now).map_err(|denial| denial.refusal);
                     prop_assert_eq!(decided, model.decide(host, right_port));
                     if let Ok(slot) = decided {
                         let intent = Intent { number: ledger.next_number(), ..Intent::default() };
-                        ledger.apply(now, Entry::Intent { intent, slot }).unwrap();
+                        ledger.apply(now, LogEntry::Intent { intent, slot }).unwrap();
                         model.used.push(slot);
                     }
                 }

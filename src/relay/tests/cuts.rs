@@ -7,9 +7,9 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::rig::{MODEL, PROXY, Rig, assert_refused, model, port, tunnel};
 use super::server::{Server, eventually};
-use crate::relay::Outcome::{Acknowledged, Cancelled, Refused, Unacknowledged};
-use crate::relay::control::Request;
-use crate::relay::{GrantState, Refusal};
+use crate::record::OperationOutcome::{self, Acknowledged, Cancelled, Refused, Unacknowledged};
+use crate::record::{GrantState, Refusal};
+use crate::relay::control::RelayRequest;
 
 #[test]
 fn a_hundred_racing_uses_of_a_one_use_grant_have_one_effect() {
@@ -207,7 +207,7 @@ fn an_id_passes_to_a_new_grant_only_when_the_old_one_is_dead() {
     rig.grant(&both).unwrap();
     assert_eq!(rig.ask(MODEL, "GET /").text(), "hello");
     assert_eq!((old.accepted(), new.accepted()), (0, 1));
-    rig.control(Request::Revoke { id: None }).unwrap();
+    rig.control(RelayRequest::Revoke { id: None }).unwrap();
     assert!(rig.relay.grants().iter().all(|grant| grant.state == GrantState::Revoked));
     eventually("the idle connection is closed", || new.open() == 0);
 }
@@ -244,7 +244,7 @@ fn an_upstreams_reset_stays_a_reset_while_the_worker_is_sending() {
         let mut socket = rig.connect(5432).0.into_inner();
         while socket.write_all(&[0; 1 << 16]).is_ok() {}
     }
-    assert_eq!(rig.outcomes(20), [crate::relay::Outcome::Unknown; 20]);
+    assert_eq!(rig.outcomes(20), [OperationOutcome::Unknown; 20]);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::io::Read;
 
 use super::rig::{MODEL, PROXY, Rig, assert_refused, model, tunnel};
 use super::server::{Message, Server, eventually, read_chunk};
-use crate::relay::Outcome::{Acknowledged, Failed, Refused, Unacknowledged, Unknown};
+use crate::record::OperationOutcome::{Acknowledged, Failed, Refused, Unacknowledged, Unknown};
 
 const KEY: &str = "credential = { file = 'DIR/key', header = 'x-api-key' }";
 

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use super::rig::{CALL, MODEL, PROXY, Rig, assert_refused, model, port};
 use super::server::{Server, eventually};
-use crate::relay::LOG;
-use crate::relay::exec::wire::{self, Reply};
+use crate::relay::control::RelayRequest;
+use crate::relay::exec::wire::{self, CallReply};
+use crate::relay::receipts::LOG;
 use crate::relay::state::Allowance;
 
 #[test]
@@ -26,7 +27,7 @@ fn garbage_and_oversized_heads_are_turned_away_with_no_receipt() {
     for bytes in [&b"GET / HT"[..], b"IMC1\xff\xff\xff\xff", b"IMC1\0\0\0\x04\0\0\0\x09"] {
         let mut client = rig.connect(CALL);
         client.send(bytes);
-        assert_eq!(Reply::read(&mut client.0).unwrap().status, wire::REFUSED);
+        assert_eq!(CallReply::read(&mut client.0).unwrap().status, wire::REFUSED);
     }
     assert_eq!((rig.log().len(), server.accepted()), (0, 0));
 }
@@ -110,7 +111,7 @@ fn with_no_receipt_there_is_no_effect_and_a_revocation_still_holds() {
     let reply = rig.ask(MODEL, "POST /pay");
     assert!(reply.text().contains("the receipt log cannot be written"), "{}", reply.text());
     assert_eq!((server.accepted(), rig.relay.grants()[0].used), (0, 0));
-    let revoke = crate::relay::control::Request::Revoke { id: None };
+    let revoke = RelayRequest::Revoke { id: None };
     assert!(rig.control(revoke).unwrap_err().to_string().contains("the revocation holds"));
     assert_refused(&rig.ask(MODEL, "POST /pay"), "grant_revoked");
 

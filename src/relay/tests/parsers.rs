@@ -6,21 +6,24 @@ use bytes::Bytes;
 use proptest::collection::{btree_map, vec};
 use proptest::prelude::*;
 
-use crate::relay::exec::wire::{Call, HEAD, Reply, Request};
-use crate::relay::mask::Mask;
-use crate::relay::want::bounded;
+use crate::base::text;
+use crate::relay::exec::wire::{Call, CallReply, CallRequest, HEAD};
+use crate::relay::receipts::entry::bounded;
+use crate::relay::redact::Redactor;
 
-fn call() -> impl Strategy<Value = Request> {
+fn call() -> impl Strategy<Value = CallRequest> {
     (".{0,6}", proptest::option::of(".{1,6}"), btree_map("[ab=]{0,2}", ".{0,6}", 0..4)).prop_map(
-        |(grant, key, values)| Request::Call(Call { grant, key, values: Vec::from_iter(values) }),
+        |(grant, key, values)| {
+            CallRequest::Call(Call { grant, key, values: Vec::from_iter(values) })
+        },
     )
 }
 
 fn masked(secret: &str, chunks: &[String]) -> String {
-    let mut mask = Mask::new([Arc::from(secret.as_bytes())]);
+    let mut redactor = Redactor::new([Arc::from(secret.as_bytes())]);
     let mut passed: Vec<Bytes> =
-        chunks.iter().map(|chunk| mask.pass(chunk.clone().into())).collect();
-    passed.push(mask.finish());
+        chunks.iter().map(|chunk| redactor.pass(chunk.clone().into())).collect();
+    passed.push(redactor.finish());
     String::from_utf8(passed.concat()).unwrap()
 }
 
@@ -29,7 +32,7 @@ proptest! {
 
     #[test]
     fn a_call_survives_the_wire(request in call()) {
-        prop_assert_eq!(Request::decode(&request.encode()[HEAD..]), Some(request));
+        prop_assert_eq!(CallRequest::decode(&request.encode()[HEAD..]), Some(request));
     }
 
     #[test]
@@ -42,7 +45,7 @@ proptest! {
             body[at] = byte;
         }
         body.truncate(body.len() - cut);
-        if let Some(decoded) = Request::decode(&body) {
+        if let Some(decoded) = CallRequest::decode(&body) {
             prop_assert_eq!(&decoded.encode()[HEAD..], body);
         }
     }
@@ -51,10 +54,10 @@ proptest! {
     fn no_part_of_a_reply_passes_for_a_whole_one(
         status: u8, stdout in vec(any::<u8>(), 0..9), stderr in vec(any::<u8>(), 0..9), cut: usize,
     ) {
-        let reply = Reply { status, stdout, stderr };
+        let reply = CallReply { status, stdout, stderr };
         let bytes = reply.encode();
-        prop_assert!(Reply::read(&bytes[..cut % bytes.len()]).is_err());
-        prop_assert_eq!(Reply::read(&bytes[..]).unwrap(), reply);
+        prop_assert!(CallReply::read(&bytes[..cut % bytes.len()]).is_err());
+        prop_assert_eq!(CallReply::read(&bytes[..]).unwrap(), reply);
     }
 
     #[test]
@@ -81,13 +84,13 @@ proptest! {
     #[test]
     fn text_in_a_receipt_is_short_and_inert(text in "(\\PC|[\\x00-\\x1f\\u{202e}\\u{9b}]){0,700}") {
         let shown = bounded(&text);
-        prop_assert!(shown.len() <= 515 && !shown.contains(crate::text::misleads));
+        prop_assert!(shown.len() <= 515 && !shown.contains(text::misleads));
     }
 }
 
 #[test]
 fn a_name_that_comes_twice_is_no_call() {
     let values = vec![("a".into(), "1".into()), ("a".into(), "2".into())];
-    let bytes = Request::Call(Call { values, ..Call::default() }).encode();
-    assert_eq!(Request::decode(&bytes[HEAD..]), None);
+    let bytes = CallRequest::Call(Call { values, ..Call::default() }).encode();
+    assert_eq!(CallRequest::decode(&bytes[HEAD..]), None);
 }

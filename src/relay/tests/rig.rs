@@ -5,11 +5,14 @@ use std::io::{BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 
-use super::server::{Message, PATIENCE, Server, eventually};
-use crate::error::Result;
+use super::server::{Message, PATIENCE as TIMEOUT, Server, eventually};
+use crate::base::{Context, Result};
 use crate::policy::Policy;
-use crate::relay::control::{Reply, Request};
-use crate::relay::{Config, Event, Listener, Outcome, Receipt, Relay, Summary};
+use crate::record::{OperationOutcome, Receipt, RelayEvent, Summary};
+use crate::relay::config::Config;
+use crate::relay::control::{RelayReply, RelayRequest};
+use crate::relay::listeners::Listener;
+use crate::relay::shared::Relay;
 
 pub const PROXY: u16 = 61080;
 pub const CALL: u16 = 61081;
@@ -19,7 +22,7 @@ pub const MODEL: u16 = 61082;
 pub struct Rig {
     pub relay: Relay,
     pub dir: tempfile::TempDir,
-    pub events: Arc<Mutex<Vec<Event>>>,
+    pub events: Arc<Mutex<Vec<RelayEvent>>>,
     ports: Arc<Mutex<BTreeMap<u16, u16>>>,
     runtime: tokio::runtime::Handle,
     _running: tokio::sync::oneshot::Sender<()>,
@@ -55,6 +58,7 @@ impl Rig {
         let events = Arc::new(Mutex::new(Vec::new()));
         let sink = events.clone();
         let mut config = Config {
+            context: Context::of_process(),
             dir: dir.path().join("relay"),
             attempt: "w".into(),
             checkout: dir.path().join("checkout"),
@@ -88,21 +92,21 @@ impl Rig {
     fn run<T: Send + 'static>(&self, task: impl Future<Output = T> + Send + 'static) -> T {
         let (sender, result) = std::sync::mpsc::channel();
         self.runtime.spawn(async move { drop(sender.send(task.await)) });
-        result.recv_timeout(PATIENCE).expect("the relay answers")
+        result.recv_timeout(TIMEOUT).expect("the relay answers")
     }
 
-    pub fn control(&self, request: Request) -> Result<Reply> {
+    pub fn control(&self, request: RelayRequest) -> Result<RelayReply> {
         let relay = self.relay.clone();
         self.run(async move { relay.handle(request).await })
     }
 
-    pub fn grant(&self, policy: &str) -> Result<Reply> {
+    pub fn grant(&self, policy: &str) -> Result<RelayReply> {
         let grants = Policy::from_toml(policy)?.grant;
-        self.control(Request::Grant { grants, variables: Default::default(), rename: false })
+        self.control(RelayRequest::Grant { grants, variables: Default::default(), rename: false })
     }
 
     pub fn revoke(&self, id: &str) {
-        self.control(Request::Revoke { id: Some(id.into()) }).unwrap();
+        self.control(RelayRequest::Revoke { id: Some(id.into()) }).unwrap();
     }
 
     pub fn shutdown(&self) -> Summary {
@@ -110,30 +114,30 @@ impl Rig {
         self.run(async move { relay.shutdown().await })
     }
 
-    pub fn connect(&self, door: u16) -> Client {
-        self.connect_unless_reset(door).unwrap()
+    pub fn connect(&self, port_key: u16) -> Client {
+        self.connect_unless_reset(port_key).unwrap()
     }
 
     /// The relay can reset a connection before `connect` has returned.
-    pub fn connect_unless_reset(&self, door: u16) -> Option<Client> {
-        let port = self.ports.lock().unwrap()[&door];
+    pub fn connect_unless_reset(&self, port_key: u16) -> Option<Client> {
+        let port = self.ports.lock().unwrap()[&port_key];
         let stream = match TcpStream::connect(("127.0.0.1", port)) {
             Err(error) if error.kind() == std::io::ErrorKind::ConnectionReset => return None,
             connected => connected.unwrap(),
         };
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         Some(Client(BufReader::new(stream)))
     }
 
     /// Sends a request with no body, such as `GET /x`, and leaves the reply unread.
-    pub fn begin(&self, door: u16, request: &str) -> Client {
-        let mut client = self.connect(door);
+    pub fn begin(&self, port_key: u16, request: &str) -> Client {
+        let mut client = self.connect(port_key);
         client.send(format!("{request} HTTP/1.1\r\nHost: inside\r\n\r\n"));
         client
     }
 
-    pub fn ask(&self, door: u16, request: &str) -> Message {
-        self.begin(door, request).reply()
+    pub fn ask(&self, port_key: u16, request: &str) -> Message {
+        self.begin(port_key, request).reply()
     }
 
     pub fn tunnel(&self, to: impl std::fmt::Display) -> Client {
@@ -158,7 +162,7 @@ impl Rig {
         receipts
     }
 
-    pub fn outcomes(&self, count: usize) -> Vec<Outcome> {
+    pub fn outcomes(&self, count: usize) -> Vec<OperationOutcome> {
         self.receipts(count).iter().filter_map(|receipt| receipt.outcome).collect()
     }
 }

@@ -43,14 +43,14 @@ fn a_credential_goes_only_to_a_server_that_proves_its_name() {
 fn what_a_grant_needs_of_the_host_is_checked_before_it_is_given() {
     let server = Server::web();
     let from = |source: &str| model(&server, &format!("credential = {{ {source}, header = 'k' }}"));
-    for (policy, complaint) in [
+    for (policy, stderr_tail) in [
         (from("env = 'IMMURE_TEST_UNSET'"), "export IMMURE_TEST_UNSET"),
         (from("file = 'DIR/absent'"), "cannot read the credential"),
         (from("file = 'DIR'"), "not a regular file"),
         ("[relay]\nca = 'DIR/key'".into(), "no certificate"),
     ] {
         let error = Rig::with(&policy, |_| ()).err().unwrap().to_string();
-        assert!(error.contains(complaint), "{error}");
+        assert!(error.contains(stderr_tail), "{error}");
     }
     let shared = Rig::with(&from("file = 'DIR/key'"), |config| {
         config.forbidden.push(config.dir.parent().unwrap().into());

@@ -15,7 +15,7 @@ use rustix::io::Errno;
 
 use super::fault;
 use super::journal::{Journal, Saved, Shape};
-use crate::error::{Context, Result};
+use crate::base::{Result, ResultExt};
 use crate::workspace::path::RelPath;
 use crate::workspace::tree::{Content, Dir, Node, remove_in};
 
@@ -30,7 +30,7 @@ pub enum Direction {
 
 /// Called before each step. An error stops the work there.
 pub type Proceed<'a> = &'a dyn Fn() -> Result<()>;
-/// A rollback is never stopped.
+/// Never stops the work. Rollbacks use it.
 pub const ALWAYS: Proceed = &|| Ok(());
 
 pub struct Commit<'a> {
@@ -204,7 +204,7 @@ impl<'a> Commit<'a> {
         Ok(())
     }
 
-    /// Takes away what goes, from the bottom up, then puts in what comes, from the top down.
+    /// Removes what goes, deepest first, and then renames what comes into place, parents first.
     pub fn switch(&mut self, proceed: Proceed) -> Result<()> {
         let Some(staging) = self
             .checkout
@@ -292,7 +292,7 @@ impl<'a> Commit<'a> {
 
 type Act = fn(&Dir, &Dir, &Move) -> io::Result<()>;
 
-/// A rename moves the ctime, of a file's other links too, so that is not compared.
+/// Fails unless `name` is still `expected`. The ctime is not compared, since a rename changes it.
 fn expect(dir: &Dir, name: &[u8], expected: &Node) -> io::Result<()> {
     let same = match (dir.node(name)?, expected) {
         (Some(Node::File { stamp: now, .. }), Node::File { stamp, .. }) => {

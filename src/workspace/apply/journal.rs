@@ -10,10 +10,9 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::Request;
-use crate::error::{Context, ErrorKind, Result};
-use crate::workspace::Workspace;
-use crate::workspace::manifest::{self, Entry};
+use crate::base::{ErrorKind, Result, ResultExt, dirs};
+use crate::workspace::manifest::{self, ManifestEntry};
+use crate::workspace::open::Workspace;
 use crate::workspace::path::{Raw, RelPath};
 use crate::workspace::tree::{Dir, Pack, remove_in};
 
@@ -25,13 +24,13 @@ const PACK: &[u8] = b"contents";
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Journal {
     pub version: u32,
-    pub request: Request,
+    pub request: ApplyRequest,
     /// The directory at the top of the checkout where files wait for their turn.
     pub staging: RelPath,
     /// In the order of their paths.
     pub steps: Vec<Step>,
     /// The worker's versions that the checkout now has, or has merged.
-    pub taken: BTreeMap<RelPath, Option<Entry>>,
+    pub taken: BTreeMap<RelPath, Option<ManifestEntry>>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -73,7 +72,7 @@ impl<'a> Journals<'a> {
         self.0.child(APPLIES)?.child(name.as_bytes())
     }
 
-    /// Of the applies that are whole, oldest first.
+    /// The numbers of the finished applies, oldest first.
     pub fn numbers(&self) -> Result<Vec<u32>> {
         let listing =
             self.0.try_child(APPLIES).and_then(|dir| dir.map_or(Ok(Vec::new()), |dir| dir.list()));
@@ -92,7 +91,8 @@ impl<'a> Journals<'a> {
             .ok_or_else(|| ErrorKind::Damaged.error(format!("apply {number} has no journal")))
     }
 
-    /// `None` for a damaged journal. What it took is then offered again, and merges as no change.
+    /// Loads a journal, or gives `None` if it is damaged. What it took is then offered again, and
+    /// merges as no change.
     pub fn load_if_intact(&self, number: u32) -> Result<Option<Journal>> {
         manifest::ignore_damage(self.load(number).map(Some))
     }
@@ -138,7 +138,7 @@ impl<'a> Journals<'a> {
 
     /// Moves a damaged open journal out of the way, and returns its path in the workspace.
     pub fn set_aside(&self) -> io::Result<RelPath> {
-        let name = format!("damaged-{}", crate::dirs::random_hex(4));
+        let name = format!("damaged-{}", dirs::random_hex(4));
         self.rename(OPEN, &name).map(|()| RelPath::default().join(APPLIES).join(name))
     }
 
@@ -163,4 +163,14 @@ pub fn has_open_journal(dir: &Path) -> bool {
 
 fn open_pack(dir: &Dir) -> io::Result<File> {
     Ok(dir.file(PACK)?.ok_or(io::ErrorKind::NotFound)?.0)
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct ApplyRequest {
+    /// Only changes at or below these. A held-back or ignored path is applied if it is one of them.
+    pub paths: Vec<RelPath>,
+    /// Go on despite conflicts: mark those in text, and leave the others unapplied.
+    pub markers: bool,
+    #[serde(skip)]
+    pub dry_run: bool,
 }

@@ -10,7 +10,7 @@ use crate::workspace::tree::Content;
 
 const MAX_SIZE: u64 = 16 << 20;
 const MAX_CONFIG: u64 = 1 << 20;
-/// The merge takes time by the square of this.
+/// The most changed lines that are merged. The time grows with the square of their number.
 const MAX_CHANGED_LINES: usize = 20_000;
 
 pub enum Merge {
@@ -20,8 +20,8 @@ pub enum Merge {
     Impossible(&'static str),
 }
 
-/// The worker's git configuration was never the user's file, so their lines do not line up. The
-/// settings that it gained are appended instead, where they win.
+/// Merges a git configuration by appending the settings that the worker added. Its file was never
+/// the user's, so their lines do not correspond.
 pub fn merge_git_config(
     base: Option<&Content>,
     ours: &Content,
@@ -39,7 +39,7 @@ pub fn merge_git_config(
     Ok(Merge::Clean(Content::Bytes([&ours, gap, &added].concat())))
 }
 
-/// `base` is `None` if it is lost.
+/// Merges three ways. `base` is `None` if it is lost.
 pub fn merge(base: Option<&Content>, ours: &Content, theirs: &Content) -> io::Result<Merge> {
     if ours.same_as(theirs)? {
         return Ok(Merge::Clean(ours.clone()));
@@ -65,8 +65,8 @@ pub fn merge(base: Option<&Content>, ours: &Content, theirs: &Content) -> io::Re
     Ok(merge_text(&base, &ours, &theirs))
 }
 
-/// The merge works on whole lines, or a marker would follow a last line that has no newline. That
-/// newline is then merged by itself.
+/// Merges text. The merge works on whole lines, or a marker would follow a last line that has no
+/// newline. That newline is then merged by itself.
 fn merge_text(base: &[u8], ours: &[u8], theirs: &[u8]) -> Merge {
     let is_open = |text: &[u8]| !text.is_empty() && !text.ends_with(b"\n");
     let closed = |text: &[u8]| [text, if is_open(text) { b"\n" } else { b"" }].concat();

@@ -1,99 +1,31 @@
 //! Taking the worker's changes into the checkout, whole or not at all.
 
-mod commit;
+pub mod commit;
 mod fault;
 pub(super) mod journal;
 mod merge;
 mod plan;
+mod report;
 
 use std::collections::{BTreeSet, HashSet};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use self::commit::{ALWAYS, Commit, Direction, Proceed};
-pub use self::journal::has_open_journal;
+pub use self::journal::{ApplyRequest, has_open_journal};
 use self::journal::{Journal, Journals, Shape};
 use self::plan::{Plan, Planner};
+pub use self::report::{Applied, Effect, Undone};
 use super::confined::Settlement;
-use super::manifest::VERSION;
+use super::manifest::{STAGING, VERSION};
+use super::open::Workspace;
 use super::path::RelPath;
-use super::review::{Baseline, Change, HeldBack, Review, Status};
+use super::review::{Baseline, Change, ChangeSet};
 use super::tree::{Dir, Pack, remove_in};
-use super::{STAGING, Workspace};
-use crate::error::{Context, Error, ErrorKind, Result};
-
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub struct Request {
-    /// Only changes at or below these. A held-back or ignored path is applied if it is one of them.
-    pub paths: Vec<RelPath>,
-    /// Go on despite conflicts: mark those in text, and leave the others unapplied.
-    pub markers: bool,
-    #[serde(skip)]
-    pub dry_run: bool,
-}
-
-#[derive(Debug, Default)]
-pub struct Applied {
-    /// Whether `effects` took place. Not in a dry run, nor when a conflict stopped the apply.
-    pub done: bool,
-    pub effects: Vec<Effect>,
-    pub conflicts: Vec<Conflict>,
-    pub held: Vec<HeldBack>,
-    pub ignored: u64,
-    /// Some of the work was applied before, and is not offered again.
-    pub is_repeat: bool,
-    /// The worker made commits, which an apply leaves behind.
-    pub has_commits: bool,
-    /// An earlier apply had been interrupted, and was taken back before this one.
-    pub recovered: Option<Undone>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Effect {
-    pub path: RelPath,
-    pub action: Action,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Action {
-    /// Just as the worker left it.
-    Taken(Status),
-    /// With the user's own edits.
-    Merged,
-    /// Written with conflict markers.
-    Marked,
-}
-
-impl Action {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Taken(status) => status.as_str(),
-            Self::Merged => "merged",
-            Self::Marked => "marked",
-        }
-    }
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Conflict {
-    pub path: RelPath,
-    pub reason: String,
-    pub can_be_marked: bool,
-}
-
-#[derive(Debug, Default)]
-pub struct Undone {
-    pub restored: Vec<RelPath>,
-    /// Paths that the user changed after an interrupted apply. They stay as they are.
-    pub left: Vec<RelPath>,
-    /// Where the earlier versions of those were put.
-    pub rescued: Option<PathBuf>,
-}
+use crate::base::{Error, ErrorKind, Result, ResultExt, dirs, text};
 
 /// The checkout, which no other immure applies to while this lives.
-struct Session<'a> {
+struct LockedCheckout<'a> {
     workspace: &'a Workspace,
     checkout: Dir,
     journals: Journals<'a>,
@@ -112,10 +44,10 @@ impl Workspace {
     pub fn apply(
         &self,
         _: &impl Settlement,
-        request: &Request,
+        request: &ApplyRequest,
         proceed: Proceed,
     ) -> Result<Applied> {
-        let session = Session::lock(self)?;
+        let session = LockedCheckout::lock(self)?;
         if request.dry_run {
             session.refuse_if_interrupted()?;
             return Ok(session.prepare(request, None, ALWAYS)?.0);
@@ -124,7 +56,7 @@ impl Workspace {
         let recovered = session.recover().map_err(stopped_part_way)?;
         let request = match &recovered {
             Some((first, _)) if request.paths.is_empty() => {
-                &Request { markers: request.markers || first.markers, ..first.clone() }
+                &ApplyRequest { markers: request.markers || first.markers, ..first.clone() }
             }
             _ => request,
         };
@@ -141,7 +73,7 @@ impl Workspace {
     /// Takes back the apply that was interrupted, or else the latest one.
     /// `proceed` is asked once. From there the undo runs to its end.
     pub fn undo(&self, dry_run: bool, proceed: Proceed) -> Result<Undone> {
-        let session = Session::lock(self)?;
+        let session = LockedCheckout::lock(self)?;
         proceed()?;
         if dry_run {
             session.refuse_if_interrupted()?;
@@ -157,7 +89,7 @@ impl Workspace {
         if (journals.is_interrupted() || !journals.numbers()?.is_empty())
             && self.checkout().is_dir()
         {
-            Session::lock(self)?.recover()?;
+            LockedCheckout::lock(self)?.recover()?;
         }
         Ok(())
     }
@@ -173,7 +105,7 @@ fn stopped_part_way(error: Error) -> Error {
         .remedy("mend that, then run `immure apply` to finish, or `immure apply --undo`")
 }
 
-impl<'a> Session<'a> {
+impl<'a> LockedCheckout<'a> {
     fn lock(workspace: &'a Workspace) -> Result<Self> {
         let checkout = workspace.open_checkout()?;
         checkout.lock_if_possible();
@@ -182,7 +114,8 @@ impl<'a> Session<'a> {
 
     fn refuse_if_interrupted(&self) -> Result<()> {
         match self.journals.is_interrupted() {
-            true => Err(Error::new("an earlier apply was interrupted")
+            true => Err(ErrorKind::WrongState
+                .error("an earlier apply was interrupted")
                 .remedy("run `immure apply` to finish it, or `immure apply --undo`")),
             false => Ok(()),
         }
@@ -190,11 +123,11 @@ impl<'a> Session<'a> {
 
     fn prepare(
         &self,
-        request: &Request,
+        request: &ApplyRequest,
         pack: Option<(&Pack, u32)>,
         proceed: Proceed,
     ) -> Result<(Applied, Plan)> {
-        let review = Review::new(Baseline::after_applies(self.workspace)?, &request.paths)?;
+        let review = ChangeSet::new(Baseline::after_applies(self.workspace)?, &request.paths)?;
         self.check_paths(&review, &request.paths)?;
         let mut plan = Planner::new(&review.baseline, &self.checkout, pack)
             .plan(&plan::select(&review), proceed)?;
@@ -210,9 +143,9 @@ impl<'a> Session<'a> {
         Ok((applied, plan))
     }
 
-    /// A path that the worker never changed is more likely a slip than a wish for nothing.
-    fn check_paths(&self, review: &Review, paths: &[RelPath]) -> Result<()> {
-        let drop_changed = |idle: &mut BTreeSet<&[u8]>, review: &Review| {
+    /// Refuses a named path that the worker never changed, which is most likely a typing mistake.
+    fn check_paths(&self, review: &ChangeSet, paths: &[RelPath]) -> Result<()> {
+        let drop_changed = |idle: &mut BTreeSet<&[u8]>, review: &ChangeSet| {
             for changed in review.changes().flat_map(|change| change.path.lineage()) {
                 idle.remove(changed);
             }
@@ -222,14 +155,15 @@ impl<'a> Session<'a> {
         if !idle.is_empty() {
             drop_changed(&mut idle, &self.workspace.review(paths)?);
         }
-        match idle.first().map(|path| crate::text::escape_bytes(path)) {
-            Some(path) => Err(Error::new(format!("the worker changed nothing at {path}"))
+        match idle.first().map(|path| text::escape_bytes(path)) {
+            Some(path) => Err(ErrorKind::NotFound
+                .error(format!("the worker changed nothing at {path}"))
                 .remedy("`immure diff --stat` lists what it changed")),
             None => Ok(()),
         }
     }
 
-    fn apply(&self, request: &Request, proceed: Proceed) -> Result<Applied> {
+    fn apply(&self, request: &ApplyRequest, proceed: Proceed) -> Result<Applied> {
         let unrecorded = "cannot write the journal";
         let number = self.journals.numbers()?.last().map_or(1, |last| last + 1);
         let pack = self.journals.begin().context(unrecorded)?;
@@ -242,7 +176,7 @@ impl<'a> Session<'a> {
         let journal = Journal {
             version: VERSION,
             request: request.clone(),
-            staging: RelPath::default().join(format!("{STAGING}{}", crate::dirs::random_hex(4))),
+            staging: RelPath::default().join(format!("{STAGING}{}", dirs::random_hex(4))),
             steps: plan.steps.into_values().collect(),
             taken: plan.taken,
         };
@@ -251,7 +185,8 @@ impl<'a> Session<'a> {
             .context(unrecorded)?;
         let mut commit = Commit::new(&self.checkout, &journal, pack.into(), Direction::Forward)?;
         if let Some(step) = commit.foreign.first() {
-            return Err(Error::new(format!("{} changed meanwhile", journal.steps[*step].path))
+            return Err(ErrorKind::Conflict
+                .error(format!("{} changed meanwhile", journal.steps[*step].path))
                 .remedy("apply again"));
         }
         commit.stage(proceed)?;
@@ -268,7 +203,7 @@ impl<'a> Session<'a> {
 
     fn undo(&self, dry_run: bool) -> Result<Undone> {
         let Some(&number) = self.journals.numbers()?.last() else {
-            return Err(Error::new("nothing of this attempt has been applied"));
+            return Err(ErrorKind::WrongState.error("nothing of this attempt has been applied"));
         };
         let journal = self.journals.load(number)?;
         let pack = self.journals.pack(number).context("cannot open the journal")?;
@@ -307,13 +242,16 @@ impl<'a> Session<'a> {
     }
 
     /// Takes back an apply or finishes an undo that was interrupted, and clears what any left.
-    fn recover(&self) -> Result<Option<(Request, Undone)>> {
+    fn recover(&self) -> Result<Option<(ApplyRequest, Undone)>> {
         let interrupted = match self.journals.interrupted() {
             // Nothing can be taken back. The next apply merges with whatever has arrived.
             Err(error) if error.kind() == ErrorKind::Damaged => {
                 let kept = self.journals.set_aside().context("cannot move a damaged journal")?;
                 let rescued = Some(kept.under(&self.workspace.dir));
-                return Ok(Some((Request::default(), Undone { rescued, ..Default::default() })));
+                return Ok(Some((
+                    ApplyRequest::default(),
+                    Undone { rescued, ..Default::default() },
+                )));
             }
             interrupted => interrupted?,
         };
@@ -337,7 +275,7 @@ impl<'a> Session<'a> {
         commit.switch(ALWAYS)?;
         let mut undone =
             Undone { restored: restored(journal, &commit.foreign), ..Default::default() };
-        let rescued = RelPath::default().join(format!("rescued-{}", crate::dirs::random_hex(4)));
+        let rescued = RelPath::default().join(format!("rescued-{}", dirs::random_hex(4)));
         for step in commit.foreign.iter().map(|step| &journal.steps[*step]) {
             undone.left.push(step.path.clone());
             let Some(content) = step.before.as_ref().and_then(|before| commit.content(before))

@@ -8,18 +8,19 @@ use gix::bstr::ByteSlice;
 use super::commit::Proceed;
 use super::journal::{Saved, Shape, Step};
 use super::merge::{Merge, merge, merge_git_config};
-use super::{Action, Conflict, Effect};
-use crate::error::{Context, Result};
+use super::report::{Action, Conflict, Effect};
+use crate::base::{Result, ResultExt};
 use crate::host::umask;
-use crate::workspace::manifest::{Base, Entry};
+use crate::workspace::manifest::{Base, ManifestEntry};
 use crate::workspace::path::RelPath;
-use crate::workspace::review::{Baseline, Change, Review, Status, below};
+use crate::workspace::review::change::below;
+use crate::workspace::review::{Baseline, Change, ChangeSet, Status};
 use crate::workspace::tree::{Content, Dir, Node, Pack};
 
 #[derive(Default)]
 pub struct Plan {
     pub steps: BTreeMap<RelPath, Step>,
-    pub taken: BTreeMap<RelPath, Option<Entry>>,
+    pub taken: BTreeMap<RelPath, Option<ManifestEntry>>,
     pub effects: Vec<Effect>,
     pub conflicts: Vec<Conflict>,
 }
@@ -36,7 +37,7 @@ pub struct Planner<'a> {
 }
 
 /// The changes to apply: those asked for, less those held, with the directories that they need.
-pub fn select<'a>(review: &'a Review) -> Vec<&'a Change> {
+pub fn select<'a>(review: &'a ChangeSet) -> Vec<&'a Change> {
     let all = &review.all;
     let goes =
         |change: &Change| !change.implied && !change.waits && review.is_selected(&change.path);
@@ -93,18 +94,18 @@ impl<'a> Planner<'a> {
             _ => None,
         };
         let outcome = match (&ours, &change.new, &theirs) {
-            (Some(_), Some(_), _) if self.is_alias(path)? => Outcome::Conflict(
+            (Some(_), Some(_), _) if self.is_alias(path)? => Resolution::Conflict(
                 "the worker changed the case of its name, which this file system ignores",
             ),
             (Some(Node::File { mode, .. }), Some(new), Some(theirs)) => {
                 self.two_files(change, *mode, new, theirs)?
             }
-            _ if ours == change.new => Outcome::Nothing,
+            _ if ours == change.new => Resolution::Nothing,
             _ => self.replacement(change, ours.as_ref())?,
         };
         let blocked = match outcome {
-            Outcome::Conflict(reason) => Some(reason.to_owned()),
-            Outcome::Take if change.new.is_some() => self.make_parents(path)?,
+            Resolution::Conflict(reason) => Some(reason.to_owned()),
+            Resolution::Take if change.new.is_some() => self.make_parents(path)?,
             _ => None,
         };
         if let Some(reason) = blocked {
@@ -112,9 +113,9 @@ impl<'a> Planner<'a> {
             return Ok(());
         }
         let (action, written) = match outcome {
-            Outcome::Nothing | Outcome::Conflict(_) => (None, None),
-            Outcome::Take => (Some(Action::Taken(change.status())), None),
-            Outcome::Write { action, mode, merged } => (Some(action), Some((mode, merged))),
+            Resolution::Nothing | Resolution::Conflict(_) => (None, None),
+            Resolution::Take => (Some(Action::Taken(change.status())), None),
+            Resolution::Write { action, mode, merged } => (Some(action), Some((mode, merged))),
         };
         if action == Some(Action::Marked) {
             self.conflict(path, "both changed the same lines".into(), true);
@@ -122,7 +123,11 @@ impl<'a> Planner<'a> {
         let start = theirs.as_ref().map(|theirs| self.save(theirs)).transpose()?;
         let base = start.zip(self.pack).map(|(start, (_, number))| Base::Applied(number, start));
         let ignored = change.ignored;
-        let entry = change.new.clone().map(|node| Entry { base, ignored, ..Entry::new(node) });
+        let entry = change.new.clone().map(|node| ManifestEntry {
+            base,
+            ignored,
+            ..ManifestEntry::new(node)
+        });
         self.plan.taken.insert(path.clone(), entry);
         let Some(action) = action else { return Ok(()) };
 
@@ -141,7 +146,8 @@ impl<'a> Planner<'a> {
         Ok(())
     }
 
-    /// A linked worktree or a submodule has only a pointer where the worker has a git directory.
+    /// Explains why `path` cannot be applied if it lies in a `.git` that is only a pointer file in
+    /// the checkout, as in a linked worktree or a submodule.
     fn git_directory_elsewhere(&self, path: &RelPath) -> io::Result<Option<String>> {
         let git = path.ancestors().find(|dir| dir.rsplit_str("/").next() == Some(b".git"));
         let Some(git) = git.and_then(RelPath::parse) else { return Ok(None) };
@@ -154,14 +160,14 @@ impl<'a> Planner<'a> {
         }))
     }
 
-    /// The user and the worker both have a regular file here.
+    /// Resolves a path at which both the user and the worker have a regular file.
     fn two_files(
         &self,
         change: &Change,
         our_mode: u32,
         new: &Node,
         theirs: &Content,
-    ) -> io::Result<Outcome> {
+    ) -> io::Result<Resolution> {
         let ours = Content::at(self.checkout, &change.path)?;
         let old = change.old.as_ref().filter(|old| matches!(old.node, Node::File { .. }));
         let is_executable = match old {
@@ -173,10 +179,10 @@ impl<'a> Planner<'a> {
             true => our_mode & 0o777 | (our_mode & 0o044) >> 2 | 0o100,
             false => our_mode & 0o666,
         };
-        let write = |action, merged| Ok(Outcome::Write { action, mode, merged });
+        let write = |action, merged| Ok(Resolution::Write { action, mode, merged });
         if ours.same_as(theirs)? {
             return if mode == our_mode & 0o777 {
-                Ok(Outcome::Nothing)
+                Ok(Resolution::Nothing)
             } else {
                 write(Action::Taken(Status::Modified), None)
             };
@@ -192,18 +198,22 @@ impl<'a> Planner<'a> {
         match merge(base.as_ref(), &ours, theirs)? {
             Merge::Clean(merged) => write(Action::Merged, Some(merged)),
             Merge::Marked(merged) => write(Action::Marked, Some(merged)),
-            Merge::Impossible(reason) => Ok(Outcome::Conflict(reason)),
+            Merge::Impossible(reason) => Ok(Resolution::Conflict(reason)),
         }
     }
 
-    /// Anything else can only be taken whole, and only if the user left it alone.
-    fn replacement(&self, change: &Change, ours: Option<&Node>) -> io::Result<Outcome> {
+    /// Resolves any other change, which can be taken only whole, and only if the user left the path
+    /// alone.
+    fn replacement(&self, change: &Change, ours: Option<&Node>) -> io::Result<Resolution> {
         let (path, old) = (&change.path, change.old.as_ref());
         let was_dir = old.is_some_and(|old| old.node.is_dir());
         let is_untouched = match (ours, old) {
             (None, _) => change.status() != Status::Modified,
             (Some(Node::Dir), _) => was_dir && self.will_be_empty(path)?,
-            (Some(ours @ Node::File { .. }), Some(old @ Entry { node: Node::File { .. }, .. })) => {
+            (
+                Some(ours @ Node::File { .. }),
+                Some(old @ ManifestEntry { node: Node::File { .. }, .. }),
+            ) => {
                 let same = |base: Content| base.same_as(&Content::at(self.checkout, path)?);
                 ours.is_executable() == old.node.is_executable()
                     && self.baseline.content(path, old).map_or(Ok(false), same)?
@@ -211,14 +221,14 @@ impl<'a> Planner<'a> {
             (Some(ours), old) => old.is_some_and(|old| old.node == *ours),
         };
         Ok(match (ours, &change.new) {
-            _ if is_untouched => Outcome::Take,
-            (_, None) if was_dir => Outcome::Nothing,
-            (_, None) => Outcome::Conflict("you changed it, and the worker deleted it"),
-            (None, _) => Outcome::Conflict("you deleted it, and the worker changed it"),
+            _ if is_untouched => Resolution::Take,
+            (_, None) if was_dir => Resolution::Nothing,
+            (_, None) => Resolution::Conflict("you changed it, and the worker deleted it"),
+            (None, _) => Resolution::Conflict("you deleted it, and the worker changed it"),
             (Some(Node::Dir), _) => {
-                Outcome::Conflict("it is a directory with files of yours in it")
+                Resolution::Conflict("it is a directory with files of yours in it")
             }
-            _ => Outcome::Conflict("you and the worker each put something else there"),
+            _ => Resolution::Conflict("you and the worker each put something else there"),
         })
     }
 
@@ -308,7 +318,7 @@ impl<'a> Planner<'a> {
     }
 }
 
-enum Outcome {
+enum Resolution {
     /// The checkout has it already.
     Nothing,
     Take,

@@ -15,12 +15,12 @@ use serde::{Deserialize, Serialize};
 
 use super::scratch::{self, Scratch};
 use super::{filters, install, objects};
-use crate::error::{Context, Error, ErrorKind, Result};
-use crate::workspace::Workspace;
+use crate::base::{Error, ErrorKind, Result, ResultExt, text};
 use crate::workspace::confined::{Confined, Settlement};
 use crate::workspace::manifest::{self, RepoRecord, VERSION};
+use crate::workspace::open::Workspace;
 use crate::workspace::path::RelPath;
-use crate::workspace::review::{Change, HeldBack, Judge};
+use crate::workspace::review::{Change, HeldBack, HoldBackRules};
 use crate::workspace::tree::{Content, Dir, Node};
 
 const TAKEN: &str = "branched.json";
@@ -45,7 +45,7 @@ pub struct Commit {
     pub subject: String,
 }
 
-/// The work that has left on a branch.
+/// The record of the work that `apply --branch` has taken.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Taken {
     version: u32,
@@ -72,14 +72,16 @@ impl Workspace {
     ) -> Result<Branched> {
         let repo =
             self.manifest.repos.first().filter(|repo| repo.path.is_root()).ok_or_else(|| {
-                Error::new("the checkout is not a git repository")
+                ErrorKind::WrongState
+                    .error("the checkout is not a git repository")
                     .remedy("take the files with `immure apply`")
             })?;
         scratch::remove_leftovers(&self.home);
         let (branch, existing) = install::find_branch(&self.dir, repo, name, confined)?;
         let refs = self.refs(repo).context("cannot read the worker's refs")?;
         let worker_tip = refs.head().filter(|tip| !repo.tips.contains(tip)).ok_or_else(|| {
-            Error::new("the worker's HEAD has no new commits")
+            ErrorKind::WrongState
+                .error("the worker's HEAD has no new commits")
                 .remedy("take its files with `immure apply`")
         })?;
         let store = objects::open(repo)
@@ -120,7 +122,7 @@ impl Workspace {
         let written = written_by(&checked, &range)?;
         let is_new = |file: &&Written| file.is_file && !store.exists(&file.id);
         let new_files = written.iter().filter(is_new).map(|file| &file.path).collect();
-        filters::refuse_unfiltered(&checked, repo, self.checkout(), &tip, &new_files)?;
+        filters::refuse_unfiltered(&checked, repo, self, &tip, &new_files)?;
         let (held, lfs) = self.inspect(&written, &new_store, &files);
         let (committed, uncommitted): (Vec<_>, Vec<_>) =
             review.changes().partition(|change| self.is_committed(&files, &new_store, change));
@@ -156,7 +158,7 @@ impl Workspace {
         Ok(branched)
     }
 
-    /// A scratch repository that holds the commits up to `tip`, checked.
+    /// Makes a scratch repository that holds the commits up to `tip`, checked.
     fn check<'a>(
         &self,
         repo: &RepoRecord,
@@ -184,7 +186,8 @@ impl Workspace {
         Ok(receiver)
     }
 
-    /// Only regular files with the names of objects: no alternates, and no FIFO to stall git.
+    /// Hard-links the worker's object files into `scratch`. It takes no alternates, and no FIFO to
+    /// stall git.
     fn lend_objects(&self, scratch: &Dir) -> io::Result<()> {
         let Some(from) = self.tree.descend(&RelPath::default().join(".git").join("objects"))?
         else {
@@ -218,15 +221,15 @@ impl Workspace {
         store: &gix::odb::Handle,
         at_tip: &gix::index::State,
     ) -> (Vec<HeldBack>, BTreeSet<String>) {
-        let judge = Judge::new(self);
+        let rules = HoldBackRules::new(self);
         let (mut held, mut lfs) = (BTreeSet::new(), BTreeSet::new());
         let mut others = BTreeSet::new();
         for Written { path, id, is_link, .. } in written {
             let (path, small) = (path.clone(), objects::blob(store, id, 4096));
             lfs.extend(small.as_deref().and_then(objects::lfs_id).map(str::to_owned));
             let target = is_link.then(|| small.as_deref().unwrap_or(b"/"));
-            let as_link = || judge.link(&path, target?).map(str::to_owned);
-            if let Some(reason) = judge.by_path(&path).map(|hold| hold.reason).or_else(as_link) {
+            let as_link = || rules.link(&path, target?).map(str::to_owned);
+            if let Some(reason) = rules.by_path(&path).map(|hold| hold.reason).or_else(as_link) {
                 held.insert(HeldBack { path, reason, can_be_named: false });
             } else {
                 others.insert(path);
@@ -241,7 +244,7 @@ impl Workspace {
                 || at_tip.prefixed_entries([path.as_bytes(), b"/"].concat().as_bstr()).is_some()
         };
         let bare = others.iter().filter_map(|path| {
-            let reason = Judge::bare_repository(path, exists)?.into();
+            let reason = HoldBackRules::bare_repository(path, exists)?.into();
             Some(HeldBack { path: path.clone(), reason, can_be_named: false })
         });
         held.extend(bare.collect::<Vec<_>>());
@@ -270,7 +273,7 @@ impl Workspace {
             let pointer = objects::blob(store, &entry.id, 4096).unwrap_or_default();
             gix::objs::compute_hash(entry.id.kind(), gix::objs::Kind::Blob, bytes)
                 .is_ok_and(|id| id == entry.id)
-                || objects::lfs_id(&pointer).is_some_and(|id| id == crate::text::sha256_hex(bytes))
+                || objects::lfs_id(&pointer).is_some_and(|id| id == text::sha256_hex(bytes))
         };
         node.is_executable() == (entry.mode == gix::index::entry::Mode::FILE_EXECUTABLE)
             && content.bytes().is_ok_and(|bytes| is_blob(&bytes))
@@ -304,7 +307,8 @@ fn written_by(checked: &Scratch, range: &str) -> Result<Vec<Written>> {
 /// Each is replayed as a list of changed files, so the hidden ones stay as they are.
 fn replant(checked: &Scratch, tip: &str, stand_in: &str, head: &str) -> Result<String> {
     if checked.try_git(&["merge-base", "--is-ancestor", stand_in, tip], b"")?.status != 0 {
-        return Err(Error::new("the worker's commits do not build on the one that it was given")
+        return Err(ErrorKind::WrongState
+            .error("the worker's commits do not build on the one that it was given")
             .remedy("take its files with `immure apply`"));
     }
     let branch = "scratch";
@@ -331,7 +335,7 @@ fn commits(checked: &Scratch, range: &str) -> Result<Vec<Commit>> {
         range.as_bytes(),
     )?;
     let commit = |record: &[u8]| {
-        let mut lines = record.splitn_str(3, "\n").map(crate::text::escape_bytes);
+        let mut lines = record.splitn_str(3, "\n").map(text::escape_bytes);
         Some(Commit { id: lines.next()?, author: lines.next()?, subject: lines.next()? })
     };
     Ok(listed.split_str("\0").filter_map(commit).collect())

@@ -6,12 +6,11 @@ use std::path::{Path, PathBuf};
 use gix::bstr::{BString, ByteSlice};
 use gix::config::file::{Metadata, includes, init};
 
-use super::MAX_TEXT;
-use crate::error::{Context, Result};
+use crate::base::{Context, Result, ResultExt};
 use crate::workspace::manifest::Format;
 use crate::workspace::tree::Dir;
 
-/// All that is passed on. None of it names a program or holds a credential, URLs aside.
+/// The settings that the worker gets. None names a program or holds a credential, URLs aside.
 const PASSED: [(&str, &[&str]); 9] = [
     ("core", &["filemode", "autocrlf", "eol", "sparsecheckout", "sparsecheckoutcone"]),
     ("index", &["sparse"]),
@@ -24,7 +23,8 @@ const PASSED: [(&str, &[&str]); 9] = [
     ("submodule", &["url", "active"]),
 ];
 
-/// Left to itself, the filter would write hooks and that version, which would look like work.
+/// The worker's Git LFS settings. Without them the filter would write hooks and a version, which
+/// would look like work.
 const LFS: &str = "\
 [lfs]
 \trepositoryformatversion = 0
@@ -46,11 +46,10 @@ pub(super) struct Setting {
 pub struct Config(Vec<Setting>);
 
 impl Config {
-    /// The user's own files, with their includes: many keep their work address in one.
-    pub fn global(git_dir: &Path) -> Self {
-        let home = crate::dirs::home().ok();
+    /// Reads the user's own files, with their includes.
+    pub fn global(git_dir: &Path, context: &Context) -> Self {
         let paths = gix::config::path::interpolate::Context {
-            home_dir: home.as_deref(),
+            home_dir: context.home().ok(),
             ..Default::default()
         };
         let conditions =
@@ -60,7 +59,7 @@ impl Config {
             ..Default::default()
         };
         let mut config = Self::default();
-        for path in global_files() {
+        for path in global_files(context) {
             let Ok(mut bytes) = std::fs::read(&path) else { continue };
             let origin = Metadata::from(gix::config::Source::User).at(path);
             if let Ok(file) = gix::config::File::from_bytes_owned(&mut bytes, origin, options) {
@@ -131,9 +130,12 @@ impl Config {
     }
 
     /// The ignore rules of `core.excludesFile`, for the working tree at `worktree`.
-    pub fn excludes(&self, worktree: &Path) -> Vec<u8> {
-        let named = self.get("core", "excludesfile").map(|path| expand(path, worktree));
-        named.or_else(|| user_file("ignore")).and_then(|path| read_file(&path)).unwrap_or_default()
+    pub fn excludes(&self, worktree: &Path, context: &Context) -> Vec<u8> {
+        let named = self.get("core", "excludesfile").map(|path| expand(path, worktree, context));
+        named
+            .or_else(|| user_file("ignore", context))
+            .and_then(|path| read_file(&path))
+            .unwrap_or_default()
     }
 
     /// The configuration of the worker's repository.
@@ -191,10 +193,10 @@ pub(super) fn format_config(format: Format) -> String {
 }
 
 /// Where a setting that is a path leads. A relative one starts at `base`.
-pub(super) fn expand(path: &[u8], base: &Path) -> PathBuf {
+pub(super) fn expand(path: &[u8], base: &Path, context: &Context) -> PathBuf {
     let (first, rest) = path.split_once_str("/").unwrap_or((path, b""));
     let home = match first {
-        b"~" => crate::dirs::home().ok(),
+        b"~" => context.home().ok().map(Into::into),
         [b'~', user @ ..] => gix::config::path::interpolate::home_for_user(&user.to_str_lossy()),
         _ => None,
     };
@@ -204,22 +206,22 @@ pub(super) fn expand(path: &[u8], base: &Path) -> PathBuf {
     }
 }
 
-/// Only a regular file, since the checkout may have named it.
+/// Reads a file only if it is a regular one, since the checkout may have named it.
 pub fn read_file(path: &Path) -> Option<Vec<u8>> {
     let path = path.canonicalize().ok()?;
     Dir::open(path.parent()?).ok()?.read(path.file_name()?.as_encoded_bytes(), MAX_TEXT).ok()?
 }
 
-pub(super) fn global_files() -> Vec<PathBuf> {
-    let in_home = crate::dirs::home().ok().map(|home| home.join(".gitconfig"));
-    match std::env::var_os("GIT_CONFIG_GLOBAL") {
+pub(super) fn global_files(context: &Context) -> Vec<PathBuf> {
+    let in_home = context.home().ok().map(|home| home.join(".gitconfig"));
+    match context.variable("GIT_CONFIG_GLOBAL") {
         Some(path) => vec![path.into()],
-        None => user_file("config").into_iter().chain(in_home).collect(),
+        None => user_file("config", context).into_iter().chain(in_home).collect(),
     }
 }
 
-pub(super) fn user_file(name: &str) -> Option<PathBuf> {
-    Some(crate::dirs::config().ok()?.with_file_name("git").join(name))
+pub(super) fn user_file(name: &str, context: &Context) -> Option<PathBuf> {
+    Some(context.config_dir().ok()?.with_file_name("git").join(name))
 }
 
 fn quoted(value: &[u8]) -> Vec<u8> {
@@ -227,7 +229,8 @@ fn quoted(value: &[u8]) -> Vec<u8> {
     [b"\"", &escaped[..], b"\""].concat()
 }
 
-/// A token can stand as the user, the password or in the query. SSH needs its user name.
+/// Removes the user, the password and the query from a URL, since each can hold a token. SSH keeps
+/// its user name.
 fn without_credentials(value: &[u8]) -> Vec<u8> {
     let Some((scheme, rest)) = value.split_once_str("://") else { return value.to_vec() };
     let (user, place) = rest.rsplit_once_str("@").unwrap_or((b"", rest));
@@ -237,6 +240,9 @@ fn without_credentials(value: &[u8]) -> Vec<u8> {
         false => [scheme, b"://", place].concat(),
     }
 }
+
+/// The most that is read of a configuration, ignore or attributes file.
+pub const MAX_TEXT: u64 = 8 << 20;
 
 #[cfg(test)]
 mod tests {

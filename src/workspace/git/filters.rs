@@ -10,10 +10,11 @@ use std::path::Path;
 use gix::bstr::ByteSlice;
 
 use super::config::read_file;
-use super::obeyed::Obeyed;
+use super::exec_paths::GitExecPaths;
 use super::scratch::Scratch;
-use crate::error::{Context, ErrorKind, Result};
+use crate::base::{ErrorKind, Result, ResultExt, text};
 use crate::workspace::manifest::RepoRecord;
+use crate::workspace::open::Workspace;
 use crate::workspace::path::RelPath;
 
 const WORKTREE: &str = "attributes";
@@ -23,15 +24,17 @@ const MAX_LISTED: usize = 20;
 pub(super) fn refuse_unfiltered(
     scratch: &Scratch,
     repo: &RepoRecord,
-    checkout: &Path,
+    workspace: &Workspace,
     tip: &str,
     files: &BTreeSet<&RelPath>,
 ) -> Result<()> {
-    let obeyed = Obeyed::of(repo, checkout);
-    if obeyed.clean_filters.is_empty() || files.is_empty() {
+    let checkout = workspace.checkout();
+    let exec_paths = GitExecPaths::of(repo, checkout, &workspace.context);
+    if exec_paths.clean_filters.is_empty() || files.is_empty() {
         return Ok(());
     }
-    copy_attributes(scratch, &obeyed, checkout, files).context("cannot read git's attributes")?;
+    copy_attributes(scratch, &exec_paths, checkout, files)
+        .context("cannot read git's attributes")?;
     let names: Vec<u8> = files.iter().flat_map(|file| [file.as_bytes(), b"\0"].concat()).collect();
     let check = |more: &[&str]| {
         let args = ["--work-tree", WORKTREE, "check-attr", "--stdin", "-z"];
@@ -46,13 +49,13 @@ pub(super) fn refuse_unfiltered(
     }
     let fields: Vec<&[u8]> = answers.split_str("\0").collect();
     let unfiltered: BTreeSet<String> = (fields.chunks_exact(3))
-        .filter(|answer| obeyed.clean_filters.contains(answer[2]))
+        .filter(|answer| exec_paths.clean_filters.contains(answer[2]))
         .map(|answer| format!("{} (filter {})", answer[0].as_bstr(), answer[2].as_bstr()))
         .collect();
     if unfiltered.is_empty() {
         return Ok(());
     }
-    let listed: Vec<_> = unfiltered.iter().take(MAX_LISTED).map(crate::text::escape).collect();
+    let listed: Vec<_> = unfiltered.iter().take(MAX_LISTED).map(text::escape).collect();
     Err(ErrorKind::Denied
         .error("the commits hold files that did not pass your git filter, perhaps secrets in plain text")
         .because(listed.join("\n"))
@@ -62,11 +65,11 @@ pub(super) fn refuse_unfiltered(
 /// Copies the attributes that the host's git would use for `files` into the scratch repository.
 fn copy_attributes(
     scratch: &Scratch,
-    obeyed: &Obeyed,
+    exec_paths: &GitExecPaths,
     checkout: &Path,
     files: &BTreeSet<&RelPath>,
 ) -> io::Result<()> {
-    let outside: Vec<_> = obeyed.attributes.iter().filter_map(|path| read_file(path)).collect();
+    let outside: Vec<_> = exec_paths.attributes.iter().filter_map(|path| read_file(path)).collect();
     scratch.dir.make(b"info")?.write(b"attributes", &outside.join(&b'\n'))?;
     let worktree = scratch.dir.make(WORKTREE.as_bytes())?;
     let folders: BTreeSet<_> = files.iter().flat_map(|file| file.ancestors()).collect();

@@ -4,11 +4,10 @@ use std::io;
 
 use gix::bstr::ByteSlice;
 
-use super::Repo;
-use super::private::{Copied, copy};
-use super::repo::read_index;
-use super::scratch::Scratch;
-use crate::error::{Context, Result};
+use super::private::Copied;
+use super::repo::{Repo, read_index};
+use super::scratch::{Scratch, copy};
+use crate::base::{Result, ResultExt};
 use crate::workspace::rules::Globs;
 use crate::workspace::tree::Dir;
 

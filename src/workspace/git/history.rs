@@ -11,7 +11,7 @@ use super::objects;
 use crate::workspace::manifest::RepoRecord;
 use crate::workspace::rules::Globs;
 
-/// In a larger repository the search would delay each start by seconds.
+/// The most objects that are searched. More would delay each start by seconds.
 const MAX_OBJECTS: usize = 300_000;
 
 /// Whether any commit has a hidden path. `None` if the repository is too large or incomplete.

@@ -7,9 +7,9 @@ use std::path::Path;
 use rustix::fs;
 use sha2::{Digest, Sha256};
 
-use super::Refs;
+use super::refs::Refs;
 use super::scratch::{Scratch, read_reftable};
-use crate::error::{Context, Error, ErrorKind, Result};
+use crate::base::{Error, ErrorKind, Result, ResultExt};
 use crate::workspace::confined::Confined;
 use crate::workspace::manifest::RepoRecord;
 use crate::workspace::path::RelPath;
@@ -30,7 +30,8 @@ pub(super) fn find_branch(
         && !name.starts_with('-')
         && !matches!(name, "HEAD" | "@");
     let branch = RelPath::parse(full.as_bytes()).filter(|_| valid).ok_or_else(|| {
-        Error::new(format!("`{name}` is not a valid branch name"))
+        ErrorKind::InvalidInput
+            .error(format!("`{name}` is not a valid branch name"))
             .remedy("choose one like `agent/fix-tests`")
     })?;
     let common = repo.common.as_path();
@@ -101,7 +102,7 @@ pub(super) fn branch(
         let mut scratch = Scratch::new(workspace, repo, repo.format, confined)?;
         let tables = common.join("reftable").canonicalize().with_context(failed)?;
         if tables != common.join("reftable") {
-            return Err(Error::new(failed()).because("git's reftable is a link"));
+            return Err(ErrorKind::Denied.error(failed()).because("git's reftable is a link"));
         }
         fs::symlinkat(&tables, &scratch.dir, "reftable").with_context(failed)?;
         scratch.write.push(tables);
@@ -117,7 +118,10 @@ pub(super) fn branch(
         .with_context(failed)?
     {
         true => Ok(()),
-        false => Err(Error::new(failed()).because("it exists").remedy("choose another name")),
+        false => Err(ErrorKind::Conflict
+            .error(failed())
+            .because("it exists")
+            .remedy("choose another name")),
     }
 }
 
@@ -157,5 +161,5 @@ fn sha256(content: &Content) -> io::Result<String> {
     for start in (0..content.len()).step_by(1 << 20) {
         hasher.update(content.read(start..content.len().min(start + (1 << 20)))?);
     }
-    Ok(crate::text::hex(&hasher.finalize()))
+    Ok(hex::encode(hasher.finalize()))
 }

@@ -6,26 +6,23 @@
 
 mod branch;
 mod config;
+mod exec_paths;
 mod filters;
 mod flatten;
 mod history;
 mod install;
 mod inventory;
-mod obeyed;
 mod objects;
 mod private;
 mod refs;
 mod repo;
 mod scratch;
 
-pub use branch::{Branched, Taken};
-pub use config::{Config, read_file};
-pub use inventory::{missing_from_checkout, own_objects};
-pub use obeyed::Obeyed;
-pub use objects::Objects;
-pub use private::{Copied, point_at_stores};
-pub use refs::Refs;
-pub use repo::Repo;
-
-/// The most that is read of a configuration, ignore or attributes file.
-pub const MAX_TEXT: u64 = 8 << 20;
+pub use self::branch::{Branched, Taken};
+pub use self::config::{Config, MAX_TEXT, read_file};
+pub use self::exec_paths::GitExecPaths;
+pub use self::inventory::{missing_from_checkout, own_objects};
+pub use self::objects::Objects;
+pub use self::private::{Copied, point_at_stores};
+pub use self::refs::Refs;
+pub use self::repo::Repo;

@@ -8,7 +8,7 @@ use gix::objs::{FindExt, FindHeader};
 use crate::workspace::manifest::RepoRecord;
 use crate::workspace::tree::{Content, Dir};
 
-/// A blob is inflated in memory, so a larger one is left where it is.
+/// The largest blob that is read, since it is inflated in memory.
 const MAX_BLOB: u64 = 256 << 20;
 
 pub(super) fn open(repo: &RepoRecord) -> Option<gix::odb::Handle> {

@@ -5,16 +5,16 @@ use std::path::Path;
 
 use gix::index::write::{Extensions, Options};
 
-use super::Repo;
-use super::repo::index_stat;
-use super::scratch::read_reftable;
-use crate::error::{Context, Result};
+use super::config::MAX_TEXT;
+use super::repo::{Repo, index_stat};
+use super::scratch::{copy, read_reftable};
+use crate::base::{Result, ResultExt};
 use crate::workspace::confined::Confined;
 use crate::workspace::manifest::RepoRecord;
+use crate::workspace::mounts::{self, Placement};
 use crate::workspace::path::RelPath;
 use crate::workspace::rules::Globs;
-use crate::workspace::snapshot::Placement;
-use crate::workspace::tree::{Content, Dir, MAX_DEPTH, Stamp, remove_in};
+use crate::workspace::tree::{Dir, Stamp, remove_in};
 
 /// What lets the worker finish a merge, a rebase or a cherry-pick that the user began.
 const IN_PROGRESS: [&str; 11] = [
@@ -48,7 +48,7 @@ impl Repo {
     pub fn make_private(mut self, copied: &Copied) -> Result<RepoRecord> {
         let failed = "cannot make the worker's git directory";
         let git = copied.tree.make_all(&self.record.path.join(".git")).context(failed)?;
-        self.furnish(&git).context(failed)?;
+        self.populate(&git).context(failed)?;
         if self.record.format.reftable {
             self.refs = read_reftable(copied.dir, &self.record, &self.own, copied.confined)?;
             self.record.head = self.refs.head();
@@ -63,7 +63,7 @@ impl Repo {
         self.write_index(&git, copied).context(failed)
     }
 
-    fn furnish(&self, git: &Dir) -> io::Result<()> {
+    fn populate(&self, git: &Dir) -> io::Result<()> {
         git.make(b"hooks")?;
         git.make(b"refs")?.make(b"heads")?;
         git.make(b"objects")?;
@@ -99,7 +99,8 @@ impl Repo {
         Ok(())
     }
 
-    /// With the stamps of the copies in it, `git status` has no file to hash again.
+    /// Writes the index with the stat data of the copies, so that `git status` has no file to hash
+    /// again.
     fn write_index(mut self, git: &Dir, copied: &Copied) -> io::Result<RepoRecord> {
         if self.index.entries().is_empty() {
             return Ok(self.record);
@@ -133,27 +134,14 @@ pub fn point_at_stores(tree: &Dir, repos: &[RepoRecord], placement: Placement) -
         };
         let Ok(info) = objects.make(b"info") else { continue };
         let mut lines = Vec::new();
-        for store in crate::workspace::snapshot::borrowed_stores(number, repo, placement) {
+        for store in mounts::borrowed_stores(number, repo, placement) {
             lines.extend(store.target.into_os_string().into_encoded_bytes());
             lines.push(b'\n');
         }
-        if info.read(b"alternates", super::MAX_TEXT).ok().flatten().as_ref() != Some(&lines) {
+        if info.read(b"alternates", MAX_TEXT).ok().flatten().as_ref() != Some(&lines) {
             remove_in(&info, b"alternates")?;
             info.write(b"alternates", &lines)?;
         }
-    }
-    Ok(())
-}
-
-/// Copies the files and directories at `name`, if any, and leaves alone what is there already.
-pub(super) fn copy(from: &Dir, to: &Dir, name: &[u8], depth: usize) -> io::Result<()> {
-    if let Some((file, stat)) = from.file(name)? {
-        if to.stat(name)?.is_none() {
-            Content::whole(file, stat.st_size as u64).write_to(&to.create(name, 0o666)?)?;
-        }
-    } else if let Some(from) = from.try_child(name)?.filter(|_| depth < MAX_DEPTH) {
-        let to = to.make(name)?;
-        from.list()?.iter().try_for_each(|entry| copy(&from, &to, &entry.name, depth + 1))?;
     }
     Ok(())
 }

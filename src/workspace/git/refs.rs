@@ -24,7 +24,7 @@ pub struct Refs {
 }
 
 impl Refs {
-    /// `own` holds HEAD, and `common` the rest. They differ in a linked worktree.
+    /// Reads HEAD from `own` and the other refs from `common`. The two differ in a linked worktree.
     pub fn read(own: &Dir, common: &Dir) -> io::Result<Self> {
         let mut refs = Self::parse(&common.read(b"packed-refs", MAX_PACKED)?.unwrap_or_default());
         let top = RelPath::default();
@@ -35,7 +35,7 @@ impl Refs {
         Ok(refs)
     }
 
-    /// Lines of an id and a name.
+    /// Parses lines of an id and a name.
     pub fn parse(list: &[u8]) -> Self {
         let entry = |line: &[u8]| {
             let (id, name) = line.split_once_str(" ")?;
@@ -44,7 +44,7 @@ impl Refs {
         Self { refs: list.lines().filter_map(entry).collect() }
     }
 
-    /// `text` is as in the file HEAD.
+    /// Sets HEAD from `text`, which is as in that file.
     pub fn set_head(&mut self, text: &[u8]) {
         self.refs.extend(target(text).map(|target| (RelPath::default().join("HEAD"), target)));
     }

@@ -5,8 +5,10 @@ use std::path::{Path, PathBuf};
 use gix::bstr::ByteSlice;
 use gix::index::entry::Flags;
 
-use super::{Config, MAX_TEXT, Refs, history};
-use crate::error::{Context, Error, Result};
+use super::config::{Config, MAX_TEXT};
+use super::history;
+use super::refs::Refs;
+use crate::base::{Context, Error, ErrorKind, Result, ResultExt};
 use crate::workspace::manifest::{Format, RepoRecord};
 use crate::workspace::path::{Raw, RelPath};
 use crate::workspace::rules::Globs;
@@ -37,14 +39,14 @@ pub struct Repo {
 
 impl Repo {
     /// The repository whose working tree is at `path` of the checkout at `root`.
-    pub fn open(root: &Path, path: &RelPath) -> Result<Self> {
+    pub fn open(root: &Path, path: &RelPath, context: &Context) -> Result<Self> {
         let worktree = path.under(root);
         let own = git_dir(&worktree)?;
         let own_dir = Dir::open(&own).context("cannot open the git directory")?;
         let common = pointer(&own_dir, "commondir", &own).unwrap_or_else(|| own.clone());
         let common_dir = Dir::open(&common).context("cannot open the git directory")?;
-        let mut config = Config::global(&own);
-        let global_excludes = config.excludes(&worktree);
+        let mut config = Config::global(&own, context);
+        let global_excludes = config.excludes(&worktree, context);
         config.read(&common_dir, "config")?;
         if config.is_on("extensions", "worktreeconfig") {
             config.read(&own_dir, "config.worktree")?;
@@ -59,7 +61,7 @@ impl Repo {
         let info = common_dir.try_child(b"info").context("cannot open git's info")?;
         let info = |name: &[u8]| info.as_ref().and_then(|dir| dir.read(name, MAX_TEXT).ok()?);
         let own_excludes = info(b"exclude").unwrap_or_default();
-        let [excludes, shown_excludes] = [config.excludes(&worktree), global_excludes]
+        let [excludes, shown_excludes] = [config.excludes(&worktree, context), global_excludes]
             .map(|first| [&first[..], b"\n", &own_excludes].concat());
         let (index, index_mtime) = read_index(&own, format)?;
         let lfs = common.join("lfs/objects");
@@ -181,7 +183,8 @@ pub(super) fn git_dir(worktree: &Path) -> Result<PathBuf> {
         false => Dir::open(worktree).ok().and_then(|dir| pointer(&dir, ".git", worktree)),
     };
     found.filter(|dir| dir.join("HEAD").exists()).ok_or_else(|| {
-        Error::new(format!("{} leads to no git directory", dot_git.display()))
+        ErrorKind::InvalidInput
+            .error(format!("{} leads to no git directory", dot_git.display()))
             .remedy("run `git worktree repair` in the main checkout, or remove that file")
     })
 }
@@ -194,8 +197,8 @@ fn pointer(dir: &Dir, name: &str, base: &Path) -> Option<PathBuf> {
     base.join(path.to_path().ok()?).canonicalize().ok()
 }
 
-/// An unpacked archive can hold a `.git` that points at another of the user's repositories, whose
-/// history the worker would then read. So a git directory outside the checkout must point back.
+/// Requires a git directory outside the checkout to point back at it. Otherwise an unpacked archive
+/// could hold a `.git` that gives the worker another of the user's repositories.
 fn vouch(
     root: &Path,
     worktree: &Path,
@@ -217,7 +220,8 @@ fn vouch(
     };
     match points_back {
         true => Ok(()),
-        false => Err(Error::new(format!("{}/.git names a foreign repository", worktree.display()))
+        false => Err(ErrorKind::Denied
+            .error(format!("{}/.git names a foreign repository", worktree.display()))
             .because(format!("{} does not name this directory as its worktree", own.display()))
             .remedy("if the worktree was moved, run `git worktree repair` in it")),
     }
@@ -231,7 +235,8 @@ fn stores(common: &Path) -> Result<Vec<Raw>> {
         let Some(store) = store.filter(|store| !found.contains(store)) else { continue };
         // These are shown to the worker, and a file of the checkout names them.
         if !store.ends_with("objects") || !(depth == 0 || store.join("pack").is_dir()) {
-            return Err(Error::new(format!("{} is not a store of git objects", store.display()))
+            return Err(ErrorKind::InvalidInput
+                .error(format!("{} is not a store of git objects", store.display()))
                 .remedy("take it out of .git/objects/info/alternates"));
         }
         let info = Dir::open(&store.join("info")).ok();
@@ -244,7 +249,10 @@ fn stores(common: &Path) -> Result<Vec<Raw>> {
         found.push(store);
     }
     match found.is_empty() {
-        true => Err(Error::new(format!("{} has no objects directory", common.display()))),
+        true => {
+            Err(ErrorKind::InvalidInput
+                .error(format!("{} has no objects directory", common.display())))
+        }
         false => Ok(found.iter().map(|store| store.as_path().into()).collect()),
     }
 }

@@ -6,14 +6,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::Refs;
 use super::config::format_config;
-use super::private::copy;
-use super::refs::object_id;
-use crate::error::{Context, Error, Result};
+use super::refs::{Refs, object_id};
+use crate::base::{Error, Result, ResultExt, dirs};
 use crate::workspace::confined::{Confined, Job, Output};
 use crate::workspace::manifest::{Format, RepoRecord};
-use crate::workspace::tree::{Dir, remove_in, remove_tree};
+use crate::workspace::tree::{Content, Dir, MAX_DEPTH, remove_in, remove_tree};
 
 const TIMEOUT: Duration = Duration::from_secs(600);
 const MAX_OUTPUT: usize = 256 << 20;
@@ -37,7 +35,7 @@ impl<'a> Scratch<'a> {
         confined: &'a dyn Confined,
     ) -> Result<Self> {
         let make = || -> io::Result<Self> {
-            let name = format!("{PREFIX}{}", crate::dirs::random_hex(4));
+            let name = format!("{PREFIX}{}", dirs::random_hex(4));
             let dir = Dir::open(workspace)?.make(name.as_bytes())?;
             let path = workspace.canonicalize()?.join(name);
             let read = repo.stores.iter().map(|store| store.as_path().to_owned()).collect();
@@ -55,7 +53,7 @@ impl<'a> Scratch<'a> {
         make().context("cannot make a scratch repository")
     }
 
-    /// Borrows from every directory in `read`.
+    /// Writes `objects/info/alternates`, naming every directory in `read`.
     fn write_alternates(&self) -> io::Result<()> {
         let lines = self.read.iter().map(|store| [store.as_os_str().as_bytes(), b"\n"].concat());
         std::fs::write(
@@ -98,7 +96,7 @@ impl<'a> Scratch<'a> {
             .because(String::from_utf8_lossy(&output.stderr).trim()))
     }
 
-    /// For a command that prints an object's id.
+    /// Runs a git command that prints an object's id.
     pub fn id(&self, args: &[&str], stdin: &[u8]) -> Result<String> {
         object_id(&self.git(args, stdin)?).ok_or_else(|| Error::new("git printed no object id"))
     }
@@ -152,4 +150,17 @@ pub(super) fn read_reftable(
         _ => refs.set_head(&own.git(&["rev-parse", "--verify", "HEAD"], b"")?),
     }
     Ok(refs)
+}
+
+/// Copies the files and directories at `name`, if any, and leaves alone what is there already.
+pub(super) fn copy(from: &Dir, to: &Dir, name: &[u8], depth: usize) -> io::Result<()> {
+    if let Some((file, stat)) = from.file(name)? {
+        if to.stat(name)?.is_none() {
+            Content::whole(file, stat.st_size as u64).write_to(&to.create(name, 0o666)?)?;
+        }
+    } else if let Some(from) = from.try_child(name)?.filter(|_| depth < MAX_DEPTH) {
+        let to = to.make(name)?;
+        from.list()?.iter().try_for_each(|entry| copy(&from, &to, &entry.name, depth + 1))?;
+    }
+    Ok(())
 }

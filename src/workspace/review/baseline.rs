@@ -7,17 +7,17 @@ use std::fs::File;
 use std::sync::Arc;
 
 use super::originals::Originals;
-use crate::error::Result;
-use crate::workspace::Workspace;
+use crate::base::Result;
 use crate::workspace::apply::journal::Journals;
 use crate::workspace::git::Objects;
-use crate::workspace::manifest::{Base, Entry, KEPT};
+use crate::workspace::manifest::{Base, KEPT, ManifestEntry};
+use crate::workspace::open::Workspace;
 use crate::workspace::path::RelPath;
 use crate::workspace::tree::{Content, Dir, Stamp};
 
 pub struct Baseline<'a> {
     pub workspace: &'a Workspace,
-    pub entries: Cow<'a, BTreeMap<RelPath, Entry>>,
+    pub entries: Cow<'a, BTreeMap<RelPath, ManifestEntry>>,
     pub originals: Originals,
     checkout: Option<Dir>,
     objects: Vec<Objects>,
@@ -59,7 +59,7 @@ impl<'a> Baseline<'a> {
     }
 
     /// The bytes that the file of `entry` had, if they are still anywhere.
-    pub fn content(&self, path: &RelPath, entry: &Entry) -> Option<Content> {
+    pub fn content(&self, path: &RelPath, entry: &ManifestEntry) -> Option<Content> {
         let len = entry.node.size();
         let packed =
             |pack, start: &u64| Some(Content::Span { file: self.pack(pack)?, start: *start, len });

@@ -4,11 +4,11 @@ use std::collections::HashSet;
 use std::io;
 use std::ops::Bound;
 
-use super::held::Hold;
+use super::baseline::Baseline;
+use super::change::{Change, Hold};
 use super::named::NamedPaths;
-use super::{Baseline, Change};
-use crate::error::{Context, Error, Result};
-use crate::workspace::manifest::Entry;
+use crate::base::{ErrorKind, Result, ResultExt};
+use crate::workspace::manifest::ManifestEntry;
 use crate::workspace::path::RelPath;
 use crate::workspace::rules::Ignores;
 use crate::workspace::tree::{Content, Dir, MAX_DEPTH, MAX_PATH, Node, Stamp};
@@ -39,12 +39,12 @@ struct Walk<'a> {
     changes: Vec<Change>,
     path_bytes: usize,
     ignored: u64,
-    asides: Asides,
+    unreviewed: UnreviewedPaths,
 }
 
 /// What the walk saw that is not a change.
 #[derive(Default)]
-pub struct Asides {
+pub struct UnreviewedPaths {
     /// `.git` directories that the worker made.
     pub new_git_dirs: Vec<RelPath>,
     /// Ignored directories that the worker made, which were not entered.
@@ -57,10 +57,10 @@ pub struct Compared {
     /// In the order of their paths.
     pub changes: Vec<Change>,
     pub ignored: u64,
-    pub asides: Asides,
+    pub unreviewed: UnreviewedPaths,
 }
 
-/// An ignored path that is `named` counts as a change.
+/// Lists what differs. An ignored path that is `named` counts as a change.
 pub fn compare(baseline: &Baseline, named: &NamedPaths) -> Result<Compared> {
     let workspace = baseline.workspace;
     let mut walk = Walk {
@@ -71,7 +71,7 @@ pub fn compare(baseline: &Baseline, named: &NamedPaths) -> Result<Compared> {
         changes: Vec::new(),
         path_bytes: 0,
         ignored: 0,
-        asides: Asides::default(),
+        unreviewed: UnreviewedPaths::default(),
     };
     walk.folder(&workspace.tree, &RelPath::default(), Scope::Source, 0)?;
     if walk.seen.len() < baseline.entries.len() {
@@ -79,11 +79,11 @@ pub fn compare(baseline: &Baseline, named: &NamedPaths) -> Result<Compared> {
     }
     let mut changes = walk.changes;
     changes.sort_unstable_by(|a, b| a.path.cmp(&b.path));
-    Ok(Compared { changes, ignored: walk.ignored, asides: walk.asides })
+    Ok(Compared { changes, ignored: walk.ignored, unreviewed: walk.unreviewed })
 }
 
 impl<'a> Walk<'a> {
-    /// Returns whether the directory is empty.
+    /// Compares one directory, and returns whether it is empty.
     fn folder(&mut self, dir: &Dir, path: &RelPath, scope: Scope, depth: usize) -> Result<bool> {
         let listing = match dir.list() {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
@@ -133,11 +133,11 @@ impl<'a> Walk<'a> {
         };
         if is_left_out {
             self.ignored += 1;
-            self.asides.new_ignored_dirs.extend(node.is_dir().then_some(path));
+            self.unreviewed.new_ignored_dirs.extend(node.is_dir().then_some(path));
             return Ok(());
         }
         if scope == Scope::Git && old.is_none() {
-            self.asides.new_git_dirs.push(path.clone());
+            self.unreviewed.new_git_dirs.push(path.clone());
         }
         let mut change = Change::new(path, old.cloned(), Some(node));
         change.ignored = matches!(scope, Scope::Ignored | Scope::Named);
@@ -164,7 +164,13 @@ impl<'a> Walk<'a> {
         self.push(change)
     }
 
-    fn scope(&self, path: &RelPath, old: Option<&Entry>, node: &Node, above: Scope) -> Scope {
+    fn scope(
+        &self,
+        path: &RelPath,
+        old: Option<&ManifestEntry>,
+        node: &Node,
+        above: Scope,
+    ) -> Scope {
         let is_ignored = || match old {
             Some(old) if old.node.is_dir() == node.is_dir() => old.ignored,
             _ => above == Scope::Ignored || self.ignores.ignores(path, node.is_dir()),
@@ -179,7 +185,7 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn is_unchanged(&mut self, dir: &Dir, path: &RelPath, old: &Entry, new: &Node) -> bool {
+    fn is_unchanged(&mut self, dir: &Dir, path: &RelPath, old: &ManifestEntry, new: &Node) -> bool {
         let (Node::File { mode: old_mode, stamp: was }, Node::File { mode, stamp }) =
             (&old.node, new)
         else {
@@ -197,7 +203,7 @@ impl<'a> Walk<'a> {
         let Ok(Some((file, stat))) = dir.file(path.name()) else { return false };
         let is_same = base.same_as(&Content::whole(file, stat.st_size as u64)).unwrap_or(false);
         if is_same && was != stamp {
-            self.asides.touched.push((path.clone(), *stamp));
+            self.unreviewed.touched.push((path.clone(), *stamp));
         }
         is_same
     }
@@ -228,7 +234,8 @@ impl<'a> Walk<'a> {
         self.path_bytes += change.path.as_bytes().len();
         self.changes.push(change);
         if self.changes.len() > MAX_CHANGES || self.path_bytes > MAX_PATH_BYTES {
-            return Err(Error::new("the worker changed too many paths to review")
+            return Err(ErrorKind::LimitExceeded
+                .error("the worker changed too many paths to review")
                 .because("the limit is 1,000,000 paths, with 128 MiB of names")
                 .remedy("remove what is not wanted with `immure resume`"));
         }

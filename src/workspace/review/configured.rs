@@ -5,17 +5,19 @@ use std::path::{Path, PathBuf};
 
 use super::listed::{self, LIST};
 use super::programs::Programs;
-use crate::workspace::Workspace;
-use crate::workspace::git::Obeyed;
+use crate::base::text;
+use crate::workspace::git::GitExecPaths;
+use crate::workspace::open::Workspace;
 use crate::workspace::path::RelPath;
 use crate::workspace::tree::Node;
 
 /// How far below a project's directory settings are looked for, as in `.kiro/settings/mcp.json`.
 const MAX_SETTINGS_DEPTH: usize = 3;
-/// Debugger settings name the project's own source, which runs only when the user asks.
+/// The settings that are not searched. A debugger's name the project's own source, which runs only
+/// when the user asks.
 const NOT_READ: [&str; 4] = ["launch.json", "debug.json", "node_modules", "worktrees"];
 
-/// Each path comes with the reason to hold it back.
+/// The configured paths, each with the reason to hold it back.
 #[derive(Default)]
 pub struct Configured {
     /// Held with all that lies below them.
@@ -26,19 +28,20 @@ pub struct Configured {
 
 impl Configured {
     pub fn of(workspace: &Workspace) -> Self {
-        let (root, home) = (workspace.checkout(), crate::dirs::home().ok());
-        let (mut trees, mut programs) = (Vec::new(), Programs::new(root, home.as_deref()));
+        let (root, home) = (workspace.checkout(), workspace.context.home().ok());
+        let (mut trees, mut programs) = (Vec::new(), Programs::new(root, home));
         let mut projects = BTreeSet::from([RelPath::default()]);
         for repo in &workspace.manifest.repos {
-            let (obeyed, worktree) = (Obeyed::of(repo, root), repo.path.under(root));
+            let (exec_paths, worktree) =
+                (GitExecPaths::of(repo, root, &workspace.context), repo.path.under(root));
             projects.insert(repo.path.clone());
-            let included = obeyed.included.into_iter();
+            let included = exec_paths.included.into_iter();
             trees.extend(included.map(|path| (path, "git's configuration includes it".into())));
-            for (setting, command) in &obeyed.commands {
-                let reason = format!("git runs it as {}", crate::text::escape(setting));
+            for (setting, command) in &exec_paths.commands {
+                let reason = format!("git runs it as {}", text::escape(setting));
                 programs.add_command(command, &[&worktree], &reason);
             }
-            for hooks in obeyed.hooks {
+            for hooks in exec_paths.hooks {
                 let scripts = entries(&hooks);
                 scripts.iter().for_each(|script| programs.read_file(script, &worktree));
                 let targets =

@@ -1,42 +1,27 @@
-//! Which changes wait until the user names them.
+//! Decides which changes are held back until the user names them.
 
 use std::ops::Bound;
 
+use super::change::{self, Change, Hold};
 use super::configured::Configured;
+use super::links;
 use super::listed::{self, leads_to_listed};
 use super::named::NamedPaths;
-use super::{Change, links};
+use crate::workspace::manifest::STAGING;
+use crate::workspace::open::Workspace;
 use crate::workspace::path::RelPath;
 use crate::workspace::tree::{Dir, Node};
-use crate::workspace::{STAGING, Workspace};
 
 const MAX_UNASKED: u64 = 1 << 30;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Hold {
-    pub reason: String,
-    /// Naming this path, or one below it, releases the change. Naming one above does not.
-    pub key: Option<RelPath>,
-}
-
-impl Hold {
-    fn new(reason: impl Into<String>, key: &RelPath) -> Self {
-        Self { reason: reason.into(), key: Some(key.clone()) }
-    }
-
-    pub fn for_ever(reason: &str) -> Self {
-        Self { reason: reason.into(), key: None }
-    }
-}
-
-/// Decides for the changes of one workspace.
-pub struct Judge<'a> {
+/// The rules for one workspace.
+pub struct HoldBackRules<'a> {
     workspace: &'a Workspace,
     checkout: Option<Dir>,
     configured: Configured,
 }
 
-impl<'a> Judge<'a> {
+impl<'a> HoldBackRules<'a> {
     pub fn new(workspace: &'a Workspace) -> Self {
         let checkout = Dir::open(workspace.checkout()).ok();
         Self { workspace, checkout, configured: Configured::of(workspace) }
@@ -110,16 +95,16 @@ impl<'a> Judge<'a> {
             let has = |name| exists(&dir.join(name));
             has("HEAD") && (has("refs") || has("commondir"))
         };
-        let obeyed =
+        let exec_paths =
             |at: &RelPath| matches!(at.name(), b"HEAD" | b"config" | b"commondir" | b"hooks");
         [path.clone(), path.parent()]
             .iter()
-            .any(|at| obeyed(at) && is_repository(&at.parent()))
+            .any(|at| exec_paths(at) && is_repository(&at.parent()))
             .then_some("git would take its directory for a repository")
     }
 
     /// Sets `hold` and `waits` on each of the sorted `changes`.
-    pub(super) fn judge(&self, changes: &mut [Change], named: &NamedPaths) {
+    pub(super) fn mark_held(&self, changes: &mut [Change], named: &NamedPaths) {
         for change in changes.iter_mut().filter(|change| !change.implied) {
             change.hold = change.hold.take().or_else(|| self.hold(change));
             change.waits = change.hold.as_ref().is_some_and(|hold| {
@@ -134,7 +119,7 @@ impl<'a> Judge<'a> {
         let swaps: Vec<usize> =
             (0..changes.len()).filter(|at| changes[*at].swaps_directory()).collect();
         for at in swaps {
-            let below = super::below(changes, &changes[at].path);
+            let below = change::below(changes, &changes[at].path);
             let mut group = std::iter::once(at).chain(below.clone());
             let blocker = match changes[at].new {
                 Some(Node::Dir) => changes[at].waits.then_some(at),

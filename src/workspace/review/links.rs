@@ -33,7 +33,8 @@ pub fn follow(path: &RelPath, target: &[u8], root: &Path, trees: &[&Dir]) -> Opt
     end
 }
 
-/// A `..` after a name climbs from wherever that name leads, which a later change could alter.
+/// Follows one name. It gives up on a `..` after a name, since a later change could move where that
+/// leads.
 fn step(link: &RelPath, target: &[u8], root: &Path) -> Option<RelPath> {
     let target = target.to_path().ok()?;
     let mut after_a_name =

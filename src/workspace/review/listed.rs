@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 use gix::bstr::ByteSlice;
 use serde::Deserialize;
 
+use crate::base::text;
 use crate::workspace::path::RelPath;
 
 #[derive(Deserialize)]
@@ -35,7 +36,7 @@ static RULES: LazyLock<Vec<(Vec<String>, &Group)>> = LazyLock::new(|| {
 
 /// A name as a file system that ignores case, or one shared with Windows or macOS, may read it.
 fn fold(name: &[u8]) -> String {
-    let visible = name.chars().filter(|c| !crate::text::misleads(*c));
+    let visible = name.chars().filter(|c| !text::misleads(*c));
     let folded: String =
         visible.flat_map(char::to_uppercase).flat_map(char::to_lowercase).collect();
     folded.trim_end_matches(['.', ' ']).to_owned()

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
+use crate::base::{settings, text};
 use crate::workspace::git::read_file;
 
 /// Bounds the work that a checkout's settings can cause.
@@ -74,7 +75,7 @@ impl<'a> Programs<'a> {
         let Some(bytes) = read_file(file).filter(|_| self.read.insert(file.into())) else { return };
         let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
         let mut commands = Vec::new();
-        match is_structured.then(|| crate::settings::parse(file, &bytes)) {
+        match is_structured.then(|| settings::parse(file, &bytes)) {
             Some(Ok(settings)) => structured_commands(&settings, false, &mut commands),
             None if is_yaml => commands.extend(yaml_commands(&text).map(str::to_owned)),
             _ if text.contains('\0') => {}
@@ -84,7 +85,7 @@ impl<'a> Programs<'a> {
             ),
         }
         let shown = file.strip_prefix(self.root).unwrap_or(file);
-        let reason = format!("{} runs it", crate::text::escape(shown));
+        let reason = format!("{} runs it", text::escape(shown));
         let own_directory = file.parent().unwrap_or(cwd);
         for command in commands {
             self.add_command(&command, &[cwd, self.root, own_directory], &reason);

@@ -1,15 +1,16 @@
-//! Copying what the survey found, on several cores.
+//! Copies what the scan selected, on several cores.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use rustix::fs::{self, AtFlags, Mode};
 use rustix::io::Errno;
 
-use super::{Folder, Found, Item, Role};
-use crate::error::{Context, Error, Result};
-use crate::workspace::manifest::{Base, Entry, MAX_KEPT};
+use super::selection::{Folder, Item, Role, Selection};
+use crate::base::{Error, Result, ResultExt};
+use crate::workspace::manifest::{Base, MAX_KEPT, ManifestEntry};
 use crate::workspace::path::RelPath;
 use crate::workspace::tree::{Content, Dir, Node, Pack, Stamp, mtime_of};
 
@@ -25,23 +26,28 @@ pub(super) struct Copies {
     pub unreadable: Vec<RelPath>,
 }
 
-pub(super) struct Copy {
+pub struct Copy {
     pub path: RelPath,
-    pub entry: Entry,
+    pub entry: ManifestEntry,
     /// The repository whose index this file equals.
     pub clean_in: Option<usize>,
 }
 
 struct Copier<'a> {
-    found: &'a Found,
+    found: &'a Selection,
     source: &'a Dir,
     tree: &'a Dir,
     kept: Option<&'a Pack>,
-    /// Until the file system first refuses one.
+    /// Whether to try reflinks. It is cleared when the file system first refuses one.
     reflinks: AtomicBool,
 }
 
-pub(super) fn copy(found: &Found, source: &Dir, tree: &Dir, kept: Option<&Pack>) -> Result<Copies> {
+pub(super) fn copy(
+    found: &Selection,
+    source: &Dir,
+    tree: &Dir,
+    kept: Option<&Pack>,
+) -> Result<Copies> {
     let copier = Copier { found, source, tree, kept, reflinks: AtomicBool::new(true) };
     let mut tasks: Vec<(&Folder, &[Item])> = Vec::new();
     for folder in &found.folders {
@@ -77,7 +83,10 @@ pub(super) fn copy(found: &Found, source: &Dir, tree: &Dir, kept: Option<&Pack>)
         Ok::<_, Error>(all)
     })?;
     for folder in found.folders.iter().skip(1).filter(|folder| folder.role != Role::Cache) {
-        let entry = Entry { ignored: folder.role == Role::Ignored, ..Entry::new(Node::Dir) };
+        let entry = ManifestEntry {
+            ignored: folder.role == Role::Ignored,
+            ..ManifestEntry::new(Node::Dir)
+        };
         copies.entries.push(Copy { path: folder.path.clone(), entry, clean_in: None });
     }
     Ok(copies)
@@ -107,7 +116,7 @@ impl Copier<'_> {
             };
             match copied {
                 Ok(Some((entry, clean_in))) if item.role != Role::Cache => {
-                    let entry = Entry { ignored: item.role == Role::Ignored, ..entry };
+                    let entry = ManifestEntry { ignored: item.role == Role::Ignored, ..entry };
                     copies.entries.push(Copy { path, entry, clean_in });
                 }
                 Ok(_) => {}
@@ -133,7 +142,7 @@ impl Copier<'_> {
         Ok(())
     }
 
-    /// No worker has run yet, so the way to the new directory holds no link.
+    /// Makes a directory by its path. No worker has run yet, so that path holds no symlink.
     fn make(&self, folder: &Folder) -> io::Result<Dir> {
         let path = if folder.path.is_root() { b"." } else { folder.path.as_bytes() };
         let mode = Mode::from_raw_mode(folder.stat.st_mode & 0o777 | 0o700);
@@ -153,7 +162,7 @@ impl Copier<'_> {
         to: &Dir,
         item: &Item,
         repo: Option<usize>,
-    ) -> io::Result<Option<(Entry, Option<usize>)>> {
+    ) -> io::Result<Option<(ManifestEntry, Option<usize>)>> {
         let Some((source, stat)) = from.file(&item.name)? else { return Ok(None) };
         let (original, mode) = (Stamp::of(&stat), stat.st_mode & 0o777);
         let target = to.create(&item.name, mode)?;
@@ -178,11 +187,15 @@ impl Copier<'_> {
             }
             _ => blob,
         };
-        let entry = Entry { original: Some(original), base, ..Entry::new(Node::file(&copied)) };
+        let entry = ManifestEntry {
+            original: Some(original),
+            base,
+            ..ManifestEntry::new(Node::file(&copied))
+        };
         Ok(Some((entry, clean.map(|(repo, _)| repo))))
     }
 
-    /// Returns the bytes if they passed through memory.
+    /// Copies a file's content, and returns the bytes if they passed through memory.
     fn fill(&self, mut source: File, size: u64, mut target: &File) -> io::Result<Option<Vec<u8>>> {
         if self.reflinks.load(Relaxed) {
             if fs::ioctl_ficlone(target, &source).is_ok() {
@@ -205,12 +218,12 @@ impl Copier<'_> {
     }
 }
 
-fn link(from: &Dir, to: &Dir, item: &Item) -> io::Result<Option<(Entry, Option<usize>)>> {
+fn link(from: &Dir, to: &Dir, item: &Item) -> io::Result<Option<(ManifestEntry, Option<usize>)>> {
     let (Some(Node::Link(target)), Some(stat)) = (from.node(&item.name)?, from.stat(&item.name)?)
     else {
         return Ok(None);
     };
     fs::symlinkat(&target.0, to, &item.name)?;
     fs::utimensat(to, &item.name, &mtime_of(&stat), AtFlags::SYMLINK_NOFOLLOW)?;
-    Ok(Some((Entry::new(Node::Link(target)), None)))
+    Ok(Some((ManifestEntry::new(Node::Link(target)), None)))
 }

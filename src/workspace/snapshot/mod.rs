@@ -1,109 +1,41 @@
-//! Copying the checkout for a worker.
+//! Copies the checkout for a worker.
 //!
-//! A survey walks the checkout and decides; it is enough to plan the mounts. The copy then runs
-//! while the engine starts.
+//! A scan walks the checkout and selects paths, which is enough to plan the mounts. The copy then
+//! runs while the engine starts.
 
-mod copy;
-mod mounts;
+pub mod copy;
 mod names;
+pub mod selection;
 mod walk;
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::Path;
 
-pub use mounts::{Mounts, Placement, borrowed_stores};
-pub use names::is_cache_name;
-use rustix::fs::{Stat, Timespec, Timestamps, UTIME_NOW};
+use rustix::fs::{Timespec, Timestamps, UTIME_NOW};
 
-use super::Checkout;
+pub use self::names::is_cache_name;
+pub use self::selection::Options;
+use self::selection::Selection;
 use super::confined::Confined;
-use super::git::{self, Copied, Repo};
-use super::manifest::{self, Entry, KEPT, MANIFEST, Manifest, TREE, VERSION};
+use super::git::{self, Copied};
+use super::manifest::{self, KEPT, MANIFEST, Manifest, ManifestEntry, TREE, VERSION};
+use super::mounts::{self, Mounts, Placement};
 use super::path::RelPath;
-use super::rules::{Globs, IgnoreFile};
+use super::rules::Globs;
 use super::tree::{Content, Dir, Node, Pack, Stamp};
-use crate::error::{Context, Result};
-use crate::policy::Caches;
-use crate::text::count;
-
-#[derive(Debug, Clone)]
-pub struct Options {
-    pub hide: Vec<String>,
-    pub include: Vec<String>,
-    pub caches: Caches,
-    pub history: bool,
-    pub placement: Placement,
-    /// The owner and group of the files as the worker sees them.
-    pub owner: (u32, u32),
-    /// The work will not be applied, so no base for a merge is kept.
-    pub throwaway: bool,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            hide: Vec::new(),
-            include: Vec::new(),
-            caches: Caches::default(),
-            history: true,
-            placement: Placement::default(),
-            owner: (0, 0),
-            throwaway: false,
-        }
-    }
-}
+use crate::base::text::count;
+use crate::base::{Result, ResultExt, dirs};
+use crate::host::Checkout;
 
 /// What the worker is to get.
-pub struct Survey {
+pub struct CheckoutScan {
     checkout: Checkout,
     options: Options,
     hide: Globs,
-    found: Found,
+    found: Selection,
 }
 
-#[derive(Default)]
-struct Found {
-    /// Parents come before their children.
-    folders: Vec<Folder>,
-    repos: Vec<Repo>,
-    ignores: BTreeMap<RelPath, IgnoreFile>,
-    withheld: BTreeSet<RelPath>,
-    secrets: Vec<RelPath>,
-    unreadable: Vec<RelPath>,
-    overlays: Vec<RelPath>,
-    caches: BTreeSet<RelPath>,
-    /// Whether a repository is known to track a hidden file.
-    hidden_history: bool,
-}
-
-struct Folder {
-    path: RelPath,
-    stat: Stat,
-    role: Role,
-    repo: Option<usize>,
-    items: Vec<Item>,
-}
-
-/// A file or a link.
-struct Item {
-    name: Vec<u8>,
-    is_link: bool,
-    role: Role,
-    /// Its place in the index of the folder's repository.
-    tracked: Option<usize>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Role {
-    Source,
-    /// Ignored, but brought in by `include`, or for the tracked files in it.
-    Ignored,
-    /// Part of a cache that is copied.
-    Cache,
-}
-
-impl Survey {
+impl CheckoutScan {
     pub fn take(checkout: &Checkout, options: &Options) -> Result<Self> {
         let hide = Globs::parse(&options.hide, &checkout.root)?;
         let include = Globs::parse(&options.include, &checkout.root)?;
@@ -163,7 +95,7 @@ impl Survey {
 
     /// Makes what the engine needs before it can start: the mounts and the working directory.
     pub fn scaffold(&self, dir: &Path) -> Result<()> {
-        crate::dirs::create_private(dir)?;
+        dirs::create_private(dir)?;
         let make = || -> io::Result<()> {
             let dir = Dir::open(dir)?;
             let tree = dir.make(TREE.as_bytes())?;
@@ -223,7 +155,7 @@ impl Survey {
                 manifest
                     .entries
                     .entry(above)
-                    .or_insert(Entry { ignored: true, ..Entry::new(Node::Dir) });
+                    .or_insert(ManifestEntry { ignored: true, ..ManifestEntry::new(Node::Dir) });
             }
         }
         seal(manifest, &home, &tree, kept).with_context(failed)
@@ -238,8 +170,9 @@ fn seal(mut manifest: Manifest, home: &Dir, tree: &Dir, kept: Option<Pack>) -> i
         let Some(node) = tree.node_at(&config)? else { continue };
         let offset =
             kept.as_ref().map(|kept| kept.add(&Content::at(tree, &config)?)).transpose()?;
-        let entry = Entry { base: offset.map(manifest::Base::Kept), ..Entry::new(node) };
-        let dirs = [git.join("hooks"), git].map(|dir| (dir, Entry::new(Node::Dir)));
+        let entry =
+            ManifestEntry { base: offset.map(manifest::Base::Kept), ..ManifestEntry::new(node) };
+        let dirs = [git.join("hooks"), git].map(|dir| (dir, ManifestEntry::new(Node::Dir)));
         manifest.entries.extend(dirs.into_iter().chain([(config, entry)]));
     }
     kept.map(Pack::finish).transpose()?;

@@ -4,16 +4,19 @@ use std::io;
 
 use rustix::fs::FileType;
 
-use super::{Folder, Found, Item, Options, Placement, Role, names};
-use crate::error::{Context, Error, Result};
+use super::names;
+use super::selection::{Folder, Item, Options, Role, Selection};
+use crate::base::{ErrorKind, Result, ResultExt};
+use crate::host::Checkout;
 use crate::policy::Caches;
-use crate::workspace::Checkout;
 use crate::workspace::git::{MAX_TEXT, Repo};
+use crate::workspace::manifest::STAGING;
+use crate::workspace::mounts::Placement;
 use crate::workspace::path::{Raw, RelPath};
 use crate::workspace::rules::{Globs, IgnoreFile, Ignores};
 use crate::workspace::tree::{Dir, Listed, MAX_DEPTH, MAX_PATH};
 
-/// Each overlay is a mount. Further caches are copied.
+/// The most caches that get an overlay, since each is a mount. Further ones are copied.
 const MAX_OVERLAYS: usize = 256;
 
 pub(super) fn walk(
@@ -21,8 +24,8 @@ pub(super) fn walk(
     options: &Options,
     hide: &Globs,
     include: &Globs,
-) -> Result<Found> {
-    let (secrets, ignores, found) = (names::secrets(), Ignores::default(), Found::default());
+) -> Result<Selection> {
+    let (secrets, ignores, found) = (names::secrets(), Ignores::default(), Selection::default());
     let mut walk = Walk { checkout, options, hide, include, secrets, ignores, found };
     let root = Dir::open(&checkout.root).context("cannot open it")?;
     let top = Place { repo: None, role: Role::Source, included: false, depth: 0 };
@@ -37,7 +40,7 @@ struct Walk<'a> {
     include: &'a Globs,
     secrets: Globs,
     ignores: Ignores,
-    found: Found,
+    found: Selection,
 }
 
 /// What a directory passes on to its entries.
@@ -52,7 +55,8 @@ struct Place {
 impl Walk<'_> {
     fn folder(&mut self, dir: &Dir, path: RelPath, mut place: Place) -> Result<()> {
         if place.depth >= MAX_DEPTH || path.as_bytes().len() > MAX_PATH - 256 {
-            return Err(Error::new(format!("{path} is nested too deeply"))
+            return Err(ErrorKind::LimitExceeded
+                .error(format!("{path} is nested too deeply"))
                 .remedy("leave it out with --hide, or ignore it"));
         }
         let unreadable = || format!("cannot read {path}");
@@ -67,8 +71,7 @@ impl Walk<'_> {
         self.found.folders.push(Folder { path: path.clone(), stat, role, repo, items: Vec::new() });
         for entry in listing {
             let child = path.join(&entry.name);
-            let is_staging =
-                path.is_root() && entry.name.starts_with(crate::workspace::STAGING.as_bytes());
+            let is_staging = path.is_root() && entry.name.starts_with(STAGING.as_bytes());
             if entry.name == b".git" || is_staging {
                 continue;
             } else if self.hide.matches(&child, entry.kind.is_dir()) {
@@ -100,7 +103,7 @@ impl Walk<'_> {
         let mut rules = IgnoreFile { text: Raw::default(), is_top: false };
         let is_source = place.role == Role::Source;
         if is_source && has(b".git") && (self.checkout.is_git || !path.is_root()) {
-            match Repo::open(&self.checkout.root, path) {
+            match Repo::open(&self.checkout.root, path, &self.options.context) {
                 Ok(repo) => {
                     rules = IgnoreFile {
                         text: Raw([&repo.excludes[..], b"\n"].concat()),
@@ -225,7 +228,8 @@ impl Walk<'_> {
     }
 }
 
-/// A `target` or a `vendor` that nothing marks as disposable may be the user's own work.
+/// Whether a directory is a cache. A `target` or `vendor` that nothing marks as one may be the
+/// user's work.
 fn is_cache(dir: &Dir, path: &RelPath, place: Place) -> bool {
     let marked = |marker: &&str| matches!(dir.stat(marker.as_bytes()), Ok(Some(_)));
     names::is_cache_name(path.name())

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use rustix::fs::{self, Mode, OFlags, SeekFrom};
 use rustix::io::Errno;
 
-use super::Dir;
+use super::dir::Dir;
 use crate::workspace::path::RelPath;
 
 const CHUNK: u64 = 256 << 10;
@@ -40,7 +40,7 @@ impl Content {
         }
     }
 
-    /// All of it. The caller has looked at the length.
+    /// Reads all of it. The caller has checked the length.
     pub fn bytes(&self) -> io::Result<Cow<'_, [u8]>> {
         self.read(0..self.len())
     }

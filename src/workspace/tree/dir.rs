@@ -1,4 +1,4 @@
-//! A handle on a directory, through which no link is followed.
+//! A directory handle that never follows a symlink.
 
 use std::fs::File;
 use std::io::{self, Read, Write};
@@ -10,7 +10,8 @@ use rustix::fs::{
 };
 use rustix::io::Errno;
 
-use super::Node;
+use super::node::Node;
+use crate::base::{Size, text};
 use crate::workspace::path::{Raw, RelPath};
 
 const DIRECTORY: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
@@ -30,12 +31,13 @@ pub struct Listed {
 }
 
 impl Dir {
-    /// `path` is trusted, so its links are followed.
+    /// Opens a trusted `path`, whose symlinks are followed.
     pub fn open(path: &Path) -> io::Result<Self> {
         Ok(Self { fd: fs::open(path, DIRECTORY, Mode::empty())?, unlocks: false })
     }
 
-    /// For a worker's tree, where a mode of 000 must hide nothing from its owner.
+    /// Makes this handle restore read rights as it goes, so that a mode of 000 hides nothing in a
+    /// worker's tree.
     pub fn unlocking(self) -> Self {
         Self { unlocks: true, ..self }
     }
@@ -66,7 +68,8 @@ impl Dir {
         Ok((Self { fd, unlocks: self.unlocks }, stat))
     }
 
-    /// `chmod` follows links, so the entry is pinned by a descriptor and changed through that.
+    /// Opens an entry that its mode forbids. `chmod` follows symlinks, so the mode is changed
+    /// through a descriptor.
     fn open_locked(
         &self,
         name: &[u8],
@@ -85,12 +88,12 @@ impl Dir {
         Ok((fs::open(&path, flags, Mode::empty())?, stat))
     }
 
-    /// `None` where `name` is absent or is anything but a directory.
+    /// Opens the subdirectory `name`. `None` if it is absent or is anything else.
     pub fn try_child(&self, name: &[u8]) -> io::Result<Option<Self>> {
         absent_as_none(self.child(name))
     }
 
-    /// `None` where a part of `path` is absent or is anything but a directory.
+    /// Opens the directory at `path`. `None` if a part of that is absent or is no directory.
     pub fn descend(&self, path: &RelPath) -> io::Result<Option<Self>> {
         let mut names = path.names();
         let mut at = self.try_child(names.next().unwrap_or(b"."))?;
@@ -161,7 +164,7 @@ impl Dir {
         self.descend(&path.parent())?.map_or(Ok(None), |dir| dir.node(path.name()))
     }
 
-    /// `None` where `name` is absent or is anything but a regular file.
+    /// Opens the regular file `name`. `None` if it is absent or is anything else.
     pub fn file(&self, name: &[u8]) -> io::Result<Option<(File, Stat)>> {
         let opened = match fs::openat(self, name, READ | OFlags::NOFOLLOW, Mode::empty()) {
             Err(Errno::ACCESS) if self.unlocks => {
@@ -179,7 +182,7 @@ impl Dir {
     pub fn read(&self, name: &[u8], limit: u64) -> io::Result<Option<Vec<u8>>> {
         let Some((file, stat)) = self.file(name)? else { return Ok(None) };
         if stat.st_size as u64 > limit {
-            let (name, limit) = (crate::text::escape_bytes(name), crate::units::Size(limit));
+            let (name, limit) = (text::escape_bytes(name), Size(limit));
             return Err(io::Error::other(format!("{name} is larger than {limit}")));
         }
         let mut bytes = Vec::with_capacity(stat.st_size as usize);
@@ -187,7 +190,7 @@ impl Dir {
         Ok(Some(bytes))
     }
 
-    /// Fails if anything is there already, a link included.
+    /// Creates a file. Fails if anything is there already, a symlink included.
     pub fn create(&self, name: &[u8], mode: u32) -> io::Result<File> {
         let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         Ok(fs::openat(self, name, flags, Mode::from_raw_mode(mode))?.into())
@@ -230,7 +233,7 @@ impl AsFd for Dir {
     }
 }
 
-/// A link where a directory or a file was expected counts as absent.
+/// Turns the errors for a missing entry, or for a symlink in its place, into `None`.
 pub(super) fn absent_as_none<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Ok(found) => Ok(Some(found)),

@@ -11,14 +11,14 @@ mod search;
 mod stream;
 mod sweep;
 
-pub use content::{Content, Pack};
-pub use dir::{Dir, Listed};
-pub use node::{Node, Stamp, mtime_of};
-pub use search::{find_repositories, survey_home};
-pub use stream::{receive_tree, send_tree};
-pub use sweep::{disk_usage, disk_usage_since, remove_in, remove_tree};
+pub use self::content::{Content, Pack};
+pub use self::dir::{Dir, Listed};
+pub use self::node::{Node, Stamp, mtime_of};
+pub use self::search::{find_repositories, scan_home};
+pub use self::stream::{receive_tree, send_tree};
+pub use self::sweep::{disk_usage, disk_usage_since, remove_in, remove_tree};
 
 /// Directories nested deeper than this are not copied, compared or applied.
 pub const MAX_DEPTH: usize = 128;
-/// Nor are longer paths, which most programs cannot open.
+/// Paths longer than this are not copied, compared or applied. Most programs cannot open them.
 pub const MAX_PATH: usize = 3800;

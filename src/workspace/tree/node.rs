@@ -1,4 +1,4 @@
-//! What stands at a path.
+//! The kind and version of one directory entry.
 
 use rustix::fs::{Stat, Timespec, Timestamps};
 use serde::{Deserialize, Serialize};

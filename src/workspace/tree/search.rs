@@ -3,11 +3,11 @@
 use std::io;
 use std::path::Path;
 
-use super::dir::absent_as_none;
-use super::{Dir, MAX_DEPTH};
+use super::MAX_DEPTH;
+use super::dir::{Dir, absent_as_none};
 use crate::workspace::path::RelPath;
 
-/// One is enough to keep an attempt, and more would not be read in a summary.
+/// The most repositories that are listed. One is enough to keep an attempt.
 const MAX_FOUND: usize = 16;
 /// Where tools keep clones that they can fetch again.
 const HOME_CACHES: [&[u8]; 4] = [b".cache", b".cargo", b".npm", b"node_modules"];
@@ -36,7 +36,7 @@ pub fn find_repositories(
     Ok(search.found.repositories)
 }
 
-pub fn survey_home(home: &Path) -> io::Result<HomeSurvey> {
+pub fn scan_home(home: &Path) -> io::Result<HomeSurvey> {
     let is_cache = |name: &[u8]| HOME_CACHES.contains(&name);
     let mut search = Search { is_cache, found: HomeSurvey::default() };
     if let Some((parent, name)) = home.parent().zip(home.file_name())

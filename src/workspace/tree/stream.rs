@@ -10,9 +10,12 @@ use std::path::Path;
 
 use rustix::fs::{self, FileType, Mode, Timespec, Timestamps};
 
-use super::{Content, Dir, MAX_DEPTH, Node, remove_in};
-use crate::error::{Context, Result};
-use crate::units::Size;
+use super::MAX_DEPTH;
+use super::content::Content;
+use super::dir::Dir;
+use super::node::Node;
+use super::sweep::remove_in;
+use crate::base::{Result, ResultExt, Size, dirs};
 use crate::workspace::path::RelPath;
 
 const HEADER: &[u8; 12] = b"immure tree\0";
@@ -91,7 +94,7 @@ pub fn receive_tree(input: &mut dyn Read, root: &Path, limit: Size) -> Result<()
         let (parent, name) =
             root.parent().zip(root.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
         let (parent, name) = (Dir::open(parent)?, name.as_encoded_bytes());
-        let incoming = format!("incoming-{}", crate::dirs::random_hex(4)).into_bytes();
+        let incoming = format!("incoming-{}", dirs::random_hex(4)).into_bytes();
         let mut receiver = Receiver { input, limit, used: 0 };
         let received =
             receiver.tree(&parent.make(&incoming)?).and_then(|()| match parent.stat(name)? {

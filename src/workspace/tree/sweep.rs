@@ -8,9 +8,9 @@ use std::path::Path;
 use rustix::fs::{self, AtFlags, Mode, Stat};
 use rustix::io::Errno;
 
-use super::dir::absent_as_none;
-use super::{Dir, Listed, Stamp};
-use crate::error::{Context, Result};
+use super::dir::{Dir, Listed, absent_as_none};
+use super::node::Stamp;
+use crate::base::{Result, ResultExt};
 
 /// Below this depth a directory is closed while its children are visited, and found again by `..`.
 const HELD_OPEN: usize = 24;
@@ -76,7 +76,7 @@ fn is_dir(stat: &Stat) -> bool {
 trait Visitor {
     /// What the owner needs on each directory.
     const RIGHTS: u32;
-    /// Returns the subdirectories to visit.
+    /// Visits a directory, and returns the subdirectories to visit next.
     fn enter(&mut self, dir: &Dir) -> io::Result<Vec<Listed>>;
     fn leave(&mut self, parent: &Dir, dir: &Dir, frame: &Frame) -> io::Result<()>;
     fn failed(&mut self, error: io::Error) -> io::Result<()>;
@@ -211,7 +211,7 @@ impl Visitor for Usage {
         Ok(listing)
     }
 
-    /// A live worker gets back the mode that it set.
+    /// Restores the directory's mode, since the worker may still be running.
     fn leave(&mut self, _: &Dir, dir: &Dir, frame: &Frame) -> io::Result<()> {
         if frame.stat.st_mode & Self::RIGHTS != Self::RIGHTS {
             let _ = fs::fchmod(dir, Mode::from_raw_mode(frame.stat.st_mode));

@@ -12,12 +12,12 @@ use std::time::{Duration, Instant};
 use ratatui::Terminal;
 use ratatui::backend::CrosstermBackend;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
-use source::Source;
-use state::{Action, Attempt, Watch};
 
+use self::source::{Source, one_line};
+use self::state::{Action, Attempt, Watch};
+use crate::base::{ErrorKind, Result, ResultExt};
 use crate::cli::output;
-use crate::error::{Context, Error, Result};
-use crate::terminal::{self, ClipboardFilter, RawMode};
+use crate::cli::terminal::{self, ClipboardFilter, RawMode};
 
 const REFRESH: Duration = Duration::from_millis(250);
 /// The alternate screen, and bracketed paste so that pasted text presses no key.
@@ -42,7 +42,8 @@ pub fn run(args: Args) -> Result<u8> {
         return output::json(&source.read()?).map(|()| 0);
     }
     if !terminal::interactive() {
-        return Err(Error::new("`watch` needs a terminal")
+        return Err(ErrorKind::Unsupported
+            .error("`watch` needs a terminal")
             .remedy("in a script, use `immure watch --json`, `pending` and `approve`"));
     }
     let raw = RawMode::enter()?;
@@ -93,11 +94,7 @@ fn start(action: Action, news: Sender<News>) {
     });
 }
 
-fn one_line(error: &Error) -> String {
-    error.to_string().lines().map(str::trim).collect::<Vec<_>>().join("; ")
-}
-
-/// Standard output by way of the filter, which is how the modes get undone on every ending.
+/// Standard output, through the filter that records terminal modes so that they can be undone.
 struct Screen {
     filter: ClipboardFilter,
     pending: Vec<u8>,

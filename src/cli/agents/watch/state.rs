@@ -5,10 +5,9 @@ use std::time::{Duration, Instant};
 use ratatui::crossterm::event::KeyCode;
 use serde::Serialize;
 
-use crate::attempt::Outcome;
-use crate::relay::control::{Request, Scope};
-use crate::relay::{GrantStatus, Question, Receipt};
-use crate::units::Span;
+use crate::base::Span;
+use crate::record::{AttemptOutcome, GrantStatus, Question, Receipt};
+use crate::relay::control::{ApprovalScope, RelayRequest};
 
 /// A question takes an answer only after it has been the selected one for this long. The worker
 /// decides when questions come, and could slip one under a key that was meant for another.
@@ -20,7 +19,7 @@ pub struct Attempt {
     pub id: String,
     pub name: String,
     pub state: String,
-    pub outcome: Option<Outcome>,
+    pub outcome: Option<AttemptOutcome>,
     pub live: bool,
     pub checkout: String,
     pub command: String,
@@ -33,16 +32,16 @@ pub struct Attempt {
 }
 
 #[derive(Debug, Clone)]
-pub enum Deed {
-    Relay(Request),
+pub enum Operation {
+    Relay(RelayRequest),
     Stop,
 }
 
 #[derive(Debug, Clone)]
 pub struct Action {
     pub attempt: String,
-    pub deed: Deed,
-    /// As in "revoke model of fix-tests".
+    pub operation: Operation,
+    /// A description for the user, such as "revoke model of fix-tests".
     pub words: String,
 }
 
@@ -54,7 +53,7 @@ pub enum Pane {
     Grants,
 }
 
-/// Selections are kept by identity, since rows come and go under them.
+/// The state of the view. Selections are kept by id, since rows come and go.
 #[derive(Default)]
 pub struct Watch {
     pub attempts: Vec<Attempt>,
@@ -62,7 +61,7 @@ pub struct Watch {
     pub message: String,
     pub confirming: Option<Action>,
     attempt: Option<String>,
-    /// An attempt's list of grants only grows.
+    /// The index of the selected grant. It stays valid, since the list only grows.
     grant: usize,
     question: Option<(String, String)>,
     answerable_at: Option<Instant>,
@@ -87,7 +86,7 @@ impl Watch {
         Some((self.grant, self.attempt()?.1.grants.get(self.grant)?))
     }
 
-    /// Of every attempt, oldest first.
+    /// The pending questions of all attempts, oldest first.
     pub fn questions(&self) -> Vec<(&Attempt, &Question)> {
         let mut all: Vec<_> = (self.attempts.iter())
             .flat_map(|attempt| attempt.pending.iter().map(move |question| (attempt, question)))
@@ -137,27 +136,31 @@ impl Watch {
         }
         let question = asked.id.clone();
         let (request, verb, extent) = match key {
-            'a' => (Request::Approve { question, scope: Scope::Once }, "approve", "once"),
+            'a' => {
+                (RelayRequest::Approve { question, scope: ApprovalScope::Once }, "approve", "once")
+            }
             't' => (
-                Request::Approve { question, scope: Scope::For(A_WHILE) },
+                RelayRequest::Approve { question, scope: ApprovalScope::For(A_WHILE) },
                 "approve",
                 "for a while",
             ),
-            'A' => {
-                (Request::Approve { question, scope: Scope::Attempt }, "approve", "for the attempt")
-            }
-            'd' => (Request::Deny { question, always: false }, "deny", "once"),
-            _ => (Request::Deny { question, always: true }, "deny", "for the attempt"),
+            'A' => (
+                RelayRequest::Approve { question, scope: ApprovalScope::Attempt },
+                "approve",
+                "for the attempt",
+            ),
+            'd' => (RelayRequest::Deny { question, always: false }, "deny", "once"),
+            _ => (RelayRequest::Deny { question, always: true }, "deny", "for the attempt"),
         };
         let words = format!("{verb} {}:{} {extent}", asked.host, asked.port);
-        Some(Action { attempt: attempt.id.clone(), deed: Deed::Relay(request), words })
+        Some(Action { attempt: attempt.id.clone(), operation: Operation::Relay(request), words })
     }
 
     fn withdrawal(&self, key: char) -> Option<Action> {
         let (_, attempt) = self.attempt().filter(|(_, attempt)| attempt.live)?;
-        let revoke = |id| Deed::Relay(Request::Revoke { id });
-        let (deed, words) = match key {
-            's' => (Deed::Stop, "stop".to_owned()),
+        let revoke = |id| Operation::Relay(RelayRequest::Revoke { id });
+        let (operation, words) = match key {
+            's' => (Operation::Stop, "stop".to_owned()),
             'R' => (revoke(None), "revoke every grant of".to_owned()),
             _ => {
                 let id = &self.grant()?.1.id;
@@ -166,7 +169,7 @@ impl Watch {
         };
         Some(Action {
             attempt: attempt.id.clone(),
-            deed,
+            operation,
             words: format!("{words} {}", attempt.name),
         })
     }

@@ -8,9 +8,9 @@ use ratatui::text::Line;
 use ratatui::widgets::{Block, Borders, Paragraph, Row, Table, TableState};
 
 use super::state::{A_WHILE, Pane, Watch};
-use crate::relay::{GrantState, GrantStatus, Outcome, Receipt};
-use crate::text::escape;
-use crate::units::Size;
+use crate::base::Size;
+use crate::base::text::escape;
+use crate::record::{GrantState, GrantStatus, OperationOutcome, Receipt};
 
 /// The widest that any column but the last may be.
 const WIDEST: usize = 32;
@@ -114,7 +114,7 @@ pub fn draw(frame: &mut Frame, watch: &Watch, now: Timestamp) {
     frame.render_widget(Paragraph::new(footer), bottom);
 }
 
-/// Wrapped and never cut, since the end of a host's name is what matters.
+/// Builds the footer. It is wrapped and never cut, since the end of a host name matters most.
 fn footer(watch: &Watch, width: usize) -> Vec<Line<'static>> {
     let (alert, quiet) = (Style::new().bold().yellow(), Style::new().dim());
     let fault = watch.attempt().and_then(|(_, attempt)| attempt.fault.clone());
@@ -163,7 +163,7 @@ fn grant(grant: &GrantStatus, now: Timestamp) -> ([String; 6], Color) {
 fn receipt(receipt: &Receipt) -> ([String; 5], Color) {
     let (outcome, hue) = match (receipt.outcome, receipt.refusal) {
         (_, Some(refusal)) => (refusal.to_string(), Color::Red),
-        (Some(outcome @ Outcome::Acknowledged), _) => (outcome.to_string(), Color::Reset),
+        (Some(outcome @ OperationOutcome::Acknowledged), _) => (outcome.to_string(), Color::Reset),
         (Some(outcome), _) => (outcome.to_string(), Color::Yellow),
         (None, _) => ("under way".into(), Color::Green),
     };

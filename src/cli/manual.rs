@@ -1,0 +1,28 @@
+//! `immure help TOPIC`: the pages of the manual, which are part of the executable.
+
+use std::ffi::OsString;
+
+const PAGES: [(&str, &str); 11] = [
+    ("setup", include_str!("../../SETUP.md")),
+    ("glossary", include_str!("../../docs/glossary.md")),
+    ("commands", include_str!("../../docs/commands.md")),
+    ("agents", include_str!("../../docs/agents.md")),
+    ("workspace", include_str!("../../docs/workspace.md")),
+    ("policy", include_str!("../../docs/policy.md")),
+    ("relay", include_str!("../../docs/relay.md")),
+    ("engines", include_str!("../../docs/engines.md")),
+    ("security", include_str!("../../docs/security.md")),
+    ("embedding", include_str!("../../docs/embedding.md")),
+    ("performance", include_str!("../../docs/performance.md")),
+];
+
+/// The page that the arguments `help TOPIC` ask for.
+pub fn page(args: &[OsString]) -> Option<&'static str> {
+    let [help, topic] = args else { return None };
+    PAGES.iter().find(|(name, _)| help == "help" && topic == name).map(|(_, text)| *text)
+}
+
+/// The paragraph that ends `immure --help`.
+pub fn topics() -> String {
+    format!("Read the manual with `immure help TOPIC`: {}.", PAGES.map(|(name, _)| name).join(", "))
+}

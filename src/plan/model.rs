@@ -1,0 +1,180 @@
+//! The types of a plan.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use super::capabilities::Capabilities;
+use super::environment::Environment;
+use crate::host::Host;
+use crate::policy::{Axis, EngineKind};
+use crate::record::Limits;
+use crate::seccomp::Variant;
+
+/// The worker's uid and gid inside.
+pub const INNER_ID: u32 = 1000;
+
+pub const HOSTNAME: &str = "immure";
+
+/// Init's place inside, where it is also the `immure` on `PATH`.
+pub const INIT: &str = "/immure/bin/immure";
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Plan {
+    pub version: u32,
+    pub engine: EngineKind,
+    #[serde(skip)]
+    pub capabilities: Capabilities,
+    #[serde(skip)]
+    pub umask: u32,
+    /// The hard rlimits that the engine inherits, by resource.
+    #[serde(skip)]
+    pub hard_limits: BTreeMap<u32, u64>,
+    pub waived: BTreeSet<Axis>,
+    pub user: User,
+    #[serde(flatten)]
+    pub rootfs: RootFs,
+    /// Parents before their children.
+    pub mounts: Vec<Mount>,
+    pub seccomp: Variant,
+    pub limits: Limits,
+    pub cwd: PathBuf,
+    pub env: Environment,
+}
+
+/// Who the worker is to the host.
+#[derive(Debug, Clone, Serialize)]
+pub struct User {
+    pub uid: u32,
+    pub gid: u32,
+    pub groups: Vec<u32>,
+    /// Root invoked immure, so these ids stand in for it and sources are idmapped to them.
+    pub stands_in: bool,
+}
+
+impl User {
+    pub fn of(host: &Host) -> Self {
+        let user = &host.user;
+        Self { uid: user.uid, gid: user.gid, groups: user.groups.clone(), stands_in: user.is_root }
+    }
+}
+
+/// Something in the generated root.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum RootEntry {
+    Directory { path: PathBuf },
+    File { path: PathBuf, text: String },
+    Copy { path: PathBuf, from: PathBuf },
+    Link { path: PathBuf, target: PathBuf },
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Mount {
+    pub target: PathBuf,
+    pub role: Role,
+    #[serde(flatten)]
+    pub kind: MountKind,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum MountKind {
+    Proc,
+    Dev,
+    Devpts,
+    Tmpfs {
+        size: u64,
+    },
+    /// The attempt's own cgroup, read-only.
+    Cgroup,
+    /// An empty file over one that the worker must not read.
+    Mask,
+    Bind {
+        source: PathBuf,
+        writable: bool,
+        directory: bool,
+    },
+    /// Read-only without `scratch`, the directory that holds its `upper` and `work`.
+    Overlay {
+        lower: PathBuf,
+        scratch: Option<Scratch>,
+    },
+}
+
+/// The writable half of an overlay: two directories of one parent.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Scratch {
+    pub upper: PathBuf,
+    pub work: PathBuf,
+}
+
+/// Why a mount is there.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    Private,
+    System,
+    Init,
+    Home,
+    Workspace,
+    Cache,
+    GitObjects,
+    Toolchain,
+    Agent,
+    Read,
+    Scratch,
+    Write,
+}
+
+impl Mount {
+    pub fn bind(role: Role, source: &Path, target: &Path, writable: bool) -> Self {
+        let kind = MountKind::Bind { source: source.into(), writable, directory: true };
+        Self { target: target.into(), role, kind }
+    }
+
+    pub fn writable(&self) -> bool {
+        match &self.kind {
+            MountKind::Proc | MountKind::Dev | MountKind::Devpts | MountKind::Tmpfs { .. } => true,
+            MountKind::Cgroup | MountKind::Mask => false,
+            MountKind::Bind { writable, .. } => *writable,
+            MountKind::Overlay { scratch, .. } => scratch.is_some(),
+        }
+    }
+
+    pub fn is_directory(&self) -> bool {
+        !matches!(self.kind, MountKind::Mask | MountKind::Bind { directory: false, .. })
+    }
+
+    /// The host path whose content the worker sees.
+    pub fn source(&self) -> Option<&Path> {
+        match &self.kind {
+            MountKind::Bind { source, .. } | MountKind::Overlay { lower: source, .. } => {
+                Some(source)
+            }
+            _ => None,
+        }
+    }
+}
+
+impl Plan {
+    /// The mount in which the mount point `target` lies; `None` for the root.
+    pub fn parent_of(&self, target: &Path) -> Option<&Mount> {
+        parent_of(&self.mounts, target)
+    }
+}
+
+pub fn parent_of<'a>(mounts: &'a [Mount], target: &Path) -> Option<&'a Mount> {
+    (mounts.iter().filter(|other| target.starts_with(&other.target) && other.target != target))
+        .max_by_key(|other| other.target.as_os_str().len())
+}
+
+/// The root file system: generated entries, over an image if there is one. It is read-only.
+#[derive(Debug, Clone, Serialize)]
+pub struct RootFs {
+    /// The directory of the unpacked image.
+    pub image: Option<PathBuf>,
+    #[serde(rename = "root")]
+    pub entries: Vec<RootEntry>,
+}

@@ -1,0 +1,45 @@
+//! The `[relay]` table of a policy.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::host::HostRule;
+use super::network::{Network, Url};
+
+/// How the relay reaches the network.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct RelaySettings {
+    /// A PEM file of authorities that `http` grants trust, in place of the system's.
+    pub ca: Option<PathBuf>,
+    /// An upstream proxy, such as `http://proxy.example.com:3128`.
+    pub proxy: Option<Url>,
+    /// The host variable that holds the upstream proxy's `user:password`.
+    pub proxy_auth_env: Option<String>,
+    /// Hosts that are dialled without the upstream proxy.
+    pub no_proxy: Vec<HostRule>,
+    /// Private networks, such as `10.0.0.0/8`, that any granted name may resolve to.
+    pub private_networks: Vec<Network>,
+    /// Fixed addresses for names, used in place of DNS.
+    pub resolve: BTreeMap<String, IpAddr>,
+}
+
+impl RelaySettings {
+    /// Fills in what these settings leave unset from `weaker`.
+    pub(crate) fn or(mut self, mut weaker: Self) -> Self {
+        // A password belongs to the proxy that it was written beside.
+        if self.proxy.is_none() {
+            self.proxy = weaker.proxy;
+            self.proxy_auth_env = self.proxy_auth_env.or(weaker.proxy_auth_env);
+        }
+        self.ca = self.ca.or(weaker.ca);
+        self.no_proxy.extend(weaker.no_proxy);
+        self.private_networks.extend(weaker.private_networks);
+        weaker.resolve.extend(self.resolve);
+        Self { resolve: weaker.resolve, ..self }
+    }
+}

@@ -1,0 +1,101 @@
+//! The keys of a policy file.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::engine::EngineKind;
+use super::grant::{GrantSpec, RelaySettings};
+use crate::base::{Size, Span};
+
+/// The name of the policy file at the top of a checkout.
+pub const FILE_NAME: &str = "immure.toml";
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Policy {
+    /// The format of the file. Only 1 exists.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<u32>,
+    pub engine: Option<EngineKind>,
+    pub image: Option<String>,
+    pub agent: Option<String>,
+    /// Ports inside to show on the host's loopback.
+    pub publish: Vec<u16>,
+    pub filesystem: Filesystem,
+    pub env: Env,
+    pub limits: Limits,
+    pub grant: Vec<GrantSpec>,
+    pub relay: RelaySettings,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Filesystem {
+    /// Host paths that the worker may read.
+    pub read: Vec<PathBuf>,
+    /// Host paths that the worker changes directly, with no review.
+    pub write: Vec<PathBuf>,
+    /// Host directories that the worker may write to, with its changes thrown away.
+    pub scratch: Vec<PathBuf>,
+    /// Globs of the checkout to leave out.
+    pub hide: Vec<String>,
+    /// Globs of ignored paths to bring in.
+    pub include: Vec<String>,
+    pub caches: Option<Caches>,
+    /// Whether the worker sees the repository's history. Default: true.
+    pub history: Option<bool>,
+    /// Whether the toolchains on `PATH` come in. Default: true.
+    pub toolchains: Option<bool>,
+}
+
+/// How `node_modules`, `target` and the like reach the worker.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Caches {
+    #[default]
+    Overlay,
+    Copy,
+    None,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Env {
+    /// Variables copied from the host.
+    pub pass: Vec<String>,
+    pub set: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    pub memory: Option<Size>,
+    pub pids: Option<u32>,
+    pub cpus: Option<f64>,
+    /// How much the workspace and the home may grow.
+    pub disk: Option<Size>,
+    /// How much of the disk that holds immure's state the worker must leave free.
+    pub reserve: Option<Size>,
+    pub timeout: Option<Span>,
+    /// The time between SIGTERM and the kill.
+    pub grace: Option<Span>,
+    /// The size of `/tmp`.
+    pub tmp: Option<Size>,
+    /// How much of each output stream is kept.
+    pub logs: Option<Size>,
+    pub mode: Option<LimitMode>,
+}
+
+/// What enforces memory, pids and CPU.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+#[serde(rename_all = "snake_case")]
+pub enum LimitMode {
+    /// A transient systemd scope.
+    Systemd,
+    /// RLIMIT_NPROC for the attempt and RLIMIT_DATA for each process.
+    Rlimit,
+}

@@ -1,0 +1,128 @@
+//! The state of a grant, as the receipt log and the JSON output have it.
+
+use std::fmt;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// Why an operation had no authority.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Refusal {
+    /// No grant covers it.
+    UnknownGrant,
+    /// The grant's time is over.
+    GrantExpired,
+    /// The user withdrew the grant.
+    GrantRevoked,
+    /// The grant's uses or bytes are spent.
+    GrantAlreadyConsumed,
+    /// The grant does not allow this operation.
+    GrantOpMismatch,
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// Whether a grant still gives authority. Only `active` ever changes to another state.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum GrantState {
+    /// It gives authority.
+    Active,
+    /// Its time is over.
+    Expired,
+    /// The user withdrew it.
+    Revoked,
+    /// Its uses or bytes are spent.
+    Consumed,
+}
+
+impl fmt::Display for GrantState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// How a grant came to be.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Origin {
+    /// The policy, a preset or a flag of `run`.
+    Policy,
+    /// `immure grant`.
+    Command,
+    /// `immure approve`.
+    Approval,
+}
+
+/// A grant's terms, and how much of them is used.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Grant {
+    pub id: String,
+    pub kind: String,
+    /// What it allows, in words.
+    pub scope: String,
+    pub origin: Origin,
+    pub given_at: Timestamp,
+    pub expires_at: Option<Timestamp>,
+    pub uses: Option<u64>,
+    pub used: u64,
+    pub max_bytes: Option<u64>,
+    pub bytes: u64,
+    pub revoked: bool,
+    /// The loopback port inside that leads to it.
+    pub port: Option<u16>,
+}
+
+/// A grant as it stands.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct GrantStatus {
+    #[serde(flatten)]
+    pub(crate) grant: Grant,
+    /// Whether it still gives authority.
+    pub state: GrantState,
+}
+
+impl std::ops::Deref for GrantStatus {
+    type Target = Grant;
+
+    fn deref(&self) -> &Grant {
+        &self.grant
+    }
+}
+
+/// A host that the worker wants and the user has yet to allow or refuse.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Question {
+    /// What `approve` and `deny` take.
+    pub id: String,
+    /// The host that an approval would allow.
+    pub host: String,
+    /// The port that an approval would allow.
+    pub port: u16,
+    /// The request that raised the question, escaped.
+    pub operation: String,
+    /// When it was raised.
+    pub asked_at: Timestamp,
+    /// When silence becomes a refusal.
+    pub deadline: Timestamp,
+    /// How many requests wait for the answer now.
+    pub waiting: usize,
+}
+
+/// How a question was closed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Answer {
+    /// A grant now covers the host.
+    Approved,
+    /// The user refused.
+    Denied,
+    /// The time ran out, or the attempt ended.
+    Unanswered,
+}

@@ -1,0 +1,97 @@
+//! The attempt that the server runs for a client: where its files are, and how it is prepared.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use tokio::sync::oneshot;
+
+use super::link;
+use super::protocol::{RemoteRequest, Tree};
+use crate::base::{ErrorKind, Result};
+use crate::engine;
+use crate::host::{Checkout, Host};
+use crate::plan::Sources;
+use crate::policy::{Loaded, Policy};
+use crate::sandbox::backend::Location;
+use crate::sandbox::files::SCRATCH;
+use crate::sandbox::local::backend::Local;
+use crate::sandbox::{AttemptPaths, RelayEnv, Sandbox, SandboxSpec, WorkspaceCopy};
+use crate::store::{ResolvedPolicy, Store, lockdown};
+use crate::supervisor::{PortServer, Prepared, RunContext};
+use crate::workspace::{Mounts, Placement};
+
+/// The directory of a client's files. It is apart from the attempt's, so that they outlive `rm` and
+/// `gc` here.
+pub fn directory(store: &Store, id: &str) -> Result<PathBuf> {
+    match id.len() == 12 && id.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+        true => Ok(store.root().join("guests").join(id)),
+        false => Err(ErrorKind::InvalidInput.error("that is not an attempt's id")),
+    }
+}
+
+pub fn place_of(store: &Store, id: &str, tree: Tree) -> Result<PathBuf> {
+    let name = match tree {
+        Tree::Workspace => "tree",
+        Tree::Home => "home",
+    };
+    Ok(directory(store, id)?.join(name))
+}
+
+/// Plans the sandbox that a client asks for, with the local backend.
+pub fn prepare(request: &RemoteRequest, store: &Store) -> Result<Prepared> {
+    let (host, id) = (Host::read(store.context())?, &request.id);
+    lockdown::refuse_if_on(store)?;
+    let engine = engine::choose(&request.policy, &request.waived)?;
+    let (tree, home) = (place_of(store, id, Tree::Workspace)?, place_of(store, id, Tree::Home)?);
+    // This is only where the worker sees its workspace. Nothing is there on this host.
+    let root = PathBuf::from("/workspace").join(&request.project);
+    let target = if Local.placement(engine) == Placement::InPlace { &tree } else { &root }.clone();
+    let spec = SandboxSpec {
+        paths: AttemptPaths { workspace: tree.clone(), home, ..store.paths(id, id) },
+        checkout: Checkout { cwd: root.join(&request.within), root: root.clone(), is_git: false },
+        // The client publishes ports on its own host.
+        policy: Policy { publish: Vec::new(), ..request.policy.clone() },
+        engine,
+        waived: request.waived.clone(),
+        command: request.command.clone(),
+        interactive: request.terminal.is_some(),
+        workspace: Mounts { tree, target, ..Mounts::default() },
+        secrets: Vec::new(),
+        model: request.model.clone(),
+    };
+    let sources = Sources::new(&host, &root, spec.paths.dir.join(SCRATCH))?;
+    let backend = Local.plan(&spec, &host, sources, &drop)?;
+    let loaded = Loaded { policy: request.policy.clone(), files: Vec::new() };
+    let run = RunContext {
+        policy: ResolvedPolicy::new(loaded, &spec.checkout.cwd),
+        spec,
+        store: store.clone(),
+        name: None,
+        copy: WorkspaceCopy::default(),
+        resumed: None,
+        ask: false,
+        remove: false,
+        gaps: Vec::new(),
+    };
+    Prepared::new(run, backend)
+}
+
+/// Hands the sandbox's ports to the client's relay.
+pub struct ClientRelay {
+    pub ports: Vec<u16>,
+    pub at_gate: oneshot::Sender<Arc<dyn Sandbox>>,
+    pub released: oneshot::Receiver<RelayEnv>,
+}
+
+#[async_trait(?Send)]
+impl PortServer for ClientRelay {
+    fn ports(&self) -> Vec<u16> {
+        self.ports.clone()
+    }
+
+    async fn serve(self: Box<Self>, sandbox: Arc<dyn Sandbox>) -> Result<RelayEnv> {
+        let _ = self.at_gate.send(sandbox);
+        self.released.await.map_err(|_| link::lost())
+    }
+}

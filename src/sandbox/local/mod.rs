@@ -1,0 +1,16 @@
+//! Sandboxes on this host: the engine and init, the gate, ports, limits and teardown.
+
+pub mod backend;
+mod bridge;
+mod cgroup;
+pub mod confined;
+pub mod container;
+pub mod disk;
+pub mod gate;
+pub mod init_client;
+pub mod mount_points;
+pub mod plan;
+pub mod ports;
+pub mod process_set;
+mod sandbox;
+pub mod systemd;

@@ -1,0 +1,167 @@
+//! Plans a sandbox on this host, from its spec and the facts of the host.
+
+use std::path::{Path, PathBuf};
+
+use super::container::Scope;
+use super::systemd::{self, Systemd};
+use crate::base::{ErrorKind, Result};
+use crate::engine::{self, Tools};
+use crate::host::toolchains::Toolchains;
+use crate::host::{Checkout, Host};
+use crate::image::{Image, Images};
+use crate::plan::{self, Inputs, Isolation, Mount, Plan, Role, Sources, User};
+use crate::policy::preset::{self, PreparedAgent, PresetInputs};
+use crate::policy::{Axis, Policy};
+use crate::record::Limits;
+use crate::sandbox::files::SCRATCH;
+use crate::sandbox::spec::SandboxSpec;
+use crate::workspace::hidden;
+
+/// Tasks not yet started that count toward RLIMIT_NPROC: one subreaper and three I/O threads.
+const TASKS_NOT_YET_STARTED: u32 = 4;
+
+pub struct LocalPlan {
+    pub plan: Plan,
+    /// The command, and what a preset adds around it.
+    pub agent: PreparedAgent,
+    pub image: Option<Image>,
+    pub scope: Option<Scope>,
+    pub notes: Vec<String>,
+}
+
+impl LocalPlan {
+    pub fn new(
+        spec: &SandboxSpec,
+        host: &Host,
+        mut sources: Sources,
+        progress: &dyn Fn(String),
+    ) -> Result<Self> {
+        let SandboxSpec { policy, checkout, workspace, paths, .. } = spec;
+        let (capabilities, mut notes) = (engine::capabilities(spec.engine), Vec::new());
+        let (limits, systemd) = limits(host, policy, &mut notes)?;
+        let cwd: PathBuf = workspace.target.join(spec.relative_cwd()).components().collect();
+        let agent = agent(spec, host, &cwd)?;
+        let toolchains = match policy.image.is_none() && policy.filesystem.toolchains != Some(false)
+        {
+            true => Toolchains::find(host, &checkout.root, &checkout.cwd),
+            false => Toolchains::none(),
+        };
+        sources.add_workspace(workspace)?;
+        sources.add_toolchains(&toolchains);
+        sources.add_agent(&agent.mounts)?;
+        sources.add_policy(&policy.filesystem)?;
+        refuse_unhiding(spec, &sources)?;
+        let is_in_place = capabilities.isolation == Isolation::Shared;
+        if is_in_place && capabilities.confines(Axis::Filesystem) {
+            refuse_exposed(spec, host, &sources)?;
+        }
+        let image = |reference: &str| {
+            let (context, user) = (&host.context, &User::of(host));
+            let tools = &Tools::check(capabilities.tools, context)?;
+            Images { context, state: &host.state, tools, user }.get(reference, progress)
+        };
+        let image = policy.image.as_deref().map(image).transpose()?;
+        let mut plan = plan::build(Inputs {
+            host,
+            engine: spec.engine,
+            capabilities,
+            waived: spec.waived.clone(),
+            image: image.as_ref().map(|image| (image.root.as_path(), image.env.as_slice())),
+            mounts: sources.mounts,
+            toolchains: &toolchains,
+            home: Some(&paths.home),
+            limits,
+            cwd: &cwd,
+            env: &policy.env,
+            host_env: host.context.variables(),
+        })?;
+        if is_in_place {
+            plan = in_place(plan, Some(&paths.dir.join(SCRATCH)))?;
+        }
+        #[cfg(test_hooks)]
+        let plan = engine::weaken::plan(plan, host);
+        let scope = systemd.map(|systemd| Scope {
+            systemd: systemd.probed(&host.state),
+            unit: systemd::unit(&paths.id),
+        });
+        Ok(Self { plan, agent, image, scope, notes })
+    }
+}
+
+/// Refuses a mount from the checkout that would show what the workspace leaves out.
+fn refuse_unhiding(spec: &SandboxSpec, sources: &Sources) -> Result<()> {
+    let (root, hide, secrets) = (&spec.checkout.root, &spec.policy.filesystem.hide, &spec.secrets);
+    let named = sources.mounts.iter().filter(|one| matches!(one.role, Role::Read | Role::Scratch));
+    for source in named.filter_map(Mount::source) {
+        if let Some(shown) = hidden::shown_by(source, root, hide, secrets)? {
+            return Err(ErrorKind::Denied
+                .error(format!("cannot mount {}", source.display()))
+                .because(format!("it would show {shown}, which the workspace leaves out"))
+                .remedy("name a narrower directory, or leave it out: the worker has a copy"));
+        }
+    }
+    Ok(())
+}
+
+/// Refuses a checkout that the worker could read directly, on an engine that cannot cover it.
+fn refuse_exposed(spec: &SandboxSpec, host: &Host, sources: &Sources) -> Result<()> {
+    let SandboxSpec { engine, checkout: Checkout { root: checkout, .. }, .. } = spec;
+    let mut given = sources.mounts.iter().filter_map(Mount::source);
+    let (cause, remedy) = match given.find(|source| checkout.starts_with(source)) {
+        Some(source) => {
+            (format!("the worker is given {}", source.display()), "name narrower paths")
+        }
+        None if host.layout.holds(checkout) => {
+            ("it lies in a system directory, which every worker reads".into(), "move the checkout")
+        }
+        None => return Ok(()),
+    };
+    Err(ErrorKind::Unsupported
+        .error(format!("the {engine} engine cannot hide {}", checkout.display()))
+        .because(cause)
+        .remedy(format!("{remedy}, or use an engine with mounts")))
+}
+
+fn agent(spec: &SandboxSpec, host: &Host, cwd: &Path) -> Result<PreparedAgent> {
+    let Some(name) = &spec.policy.agent else {
+        let mut plain = PreparedAgent::default();
+        plain.argv = spec.command.clone();
+        return Ok(plain);
+    };
+    let inputs = PresetInputs {
+        home: &host.home,
+        checkout: &spec.checkout.root,
+        workspace: &spec.workspace.target,
+        cwd,
+        interactive: spec.interactive,
+        policy: &spec.policy,
+    };
+    preset::prepare(name, &spec.command, inputs, spec.model.clone(), &host.context)
+}
+
+/// Adapts a plan to an engine without mounts. RLIMIT_NPROC then counts all of the user's threads,
+/// so those are added to the limit.
+pub(super) fn in_place(plan: Plan, tmp: Option<&Path>) -> Result<Plan> {
+    let mut plan = crate::plan::in_place::adapt(plan, tmp)?;
+    if !plan.limits.is_scoped() {
+        let others = crate::host::process::tasks_of(plan.user.uid) + TASKS_NOT_YET_STARTED;
+        plan.limits.pids = plan.limits.pids.saturating_add(others);
+    }
+    Ok(plan)
+}
+
+fn limits(
+    host: &Host,
+    policy: &Policy,
+    notes: &mut Vec<String>,
+) -> Result<(Limits, Option<Systemd>)> {
+    let systemd = Systemd::find(policy.limits.cpus.is_some(), &host.context);
+    let available = systemd.as_ref().map(drop).map_err(String::as_str);
+    let limits = Limits::decide(&policy.limits, host.memory, available)?;
+    if limits.memory.is_none() {
+        let why = available.err().unwrap_or("`--limits rlimit` was given no --memory");
+        notes.push(format!("memory is not limited: {why}"));
+    }
+    let systemd = systemd.ok().filter(|_| limits.is_scoped());
+    Ok((limits, systemd))
+}

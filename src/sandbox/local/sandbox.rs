@@ -1,0 +1,108 @@
+//! A sandbox on this host that has passed the gate.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use super::gate::Passed;
+use super::init_client::{Gated, InitClient, InitProcess};
+use super::ports::PortForwarder;
+use crate::base::{Error, ErrorKind, Result, Span};
+use crate::init::wire::Program;
+use crate::plan::{Environment, Plan};
+use crate::record::AttemptOutcome;
+use crate::relay::{Bridged, Listener};
+use crate::sandbox::backend::Sandbox;
+use crate::sandbox::process::{Command, Input, Process, ProcessControl, Worker};
+use crate::sandbox::stop::Stop;
+
+pub struct LocalSandbox {
+    init: Arc<InitClient>,
+    ports: Arc<PortForwarder>,
+    passed: Passed,
+    cwd: PathBuf,
+    /// The worker's environment, which further processes get too. Set when the worker starts.
+    env: OnceLock<Environment>,
+}
+
+impl LocalSandbox {
+    pub fn new(
+        init: Arc<InitClient>,
+        ports: Arc<PortForwarder>,
+        passed: Passed,
+        cwd: PathBuf,
+    ) -> Self {
+        Self { init, ports, passed, cwd, env: OnceLock::new() }
+    }
+
+    /// Has the process that passed the gate run `argv`.
+    pub async fn release(&self, worker: Gated, argv: Vec<OsString>, plan: &Plan) -> Result<Worker> {
+        if let Some(Span(timeout)) = plan.limits.timeout {
+            self.init
+                .set_deadline(Some(timeout), timeout.saturating_add(plan.limits.grace.0))
+                .await;
+        }
+        let env = self.env.get_or_init(|| plan.env.clone()).entries();
+        let program = Program { argv, env, cwd: self.cwd.clone() };
+        let InitProcess { id, exit } = worker.release(&self.passed, &program).await?;
+        let end = async {
+            match exit.await {
+                Ok(exit) if exit.is_overdue => {
+                    Stop { outcome: AttemptOutcome::deadline(), grace: None }
+                }
+                Ok(exit) => Stop {
+                    outcome: AttemptOutcome::of_process(exit.status),
+                    grace: exit.alone.then_some(Duration::ZERO),
+                },
+                Err(_) => Stop { outcome: AttemptOutcome::lost("init died"), grace: None },
+            }
+        };
+        Ok(Worker { control: Arc::new((self.init.clone(), id)), end: Box::pin(end) })
+    }
+}
+
+#[async_trait]
+impl Sandbox for LocalSandbox {
+    async fn spawn(&self, command: Command, stdio: [OwnedFd; 3]) -> Result<Process> {
+        let not_yet = || ErrorKind::WrongState.error("the worker has not started");
+        let mut env = self.env.get().ok_or_else(not_yet)?.clone();
+        command.env.iter().for_each(|(name, value)| env.set_private(name, value));
+        let cwd = self.cwd.join(command.cwd.unwrap_or_default());
+        let program = Program { argv: command.argv, env: env.entries(), cwd };
+        let gated = self.init.spawn(stdio, command.terminal).await?;
+        let InitProcess { id, exit } = gated.release(&self.passed, &program).await?;
+        // If init ends first, the kernel has killed the process with it.
+        let outcome = async {
+            Ok(AttemptOutcome::of_process(exit.await.map_or(libc::SIGKILL, |exit| exit.status)))
+        };
+        Ok(Process { control: Arc::new((self.init.clone(), id)), outcome: Box::pin(outcome) })
+    }
+
+    async fn listen(&self, port: u16) -> Result<(u16, Listener)> {
+        self.ports.open(port).await.map_err(|cause| Error::new(cause.to_string()))
+    }
+
+    async fn dial(&self, port: u16) -> io::Result<Box<dyn Bridged>> {
+        self.ports.dial(port).await
+    }
+
+    async fn catch_up(&self) {
+        self.ports.catch_up().await;
+    }
+}
+
+/// A process, by init's id for it.
+#[async_trait]
+impl ProcessControl for (Arc<InitClient>, u32) {
+    async fn send(&self, input: Input) {
+        match input {
+            Input::Resize(size) => self.0.resize(self.1, size).await,
+            Input::Signal(signal) => self.0.signal(self.1, signal).await,
+        }
+    }
+}

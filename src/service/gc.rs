@@ -1,0 +1,90 @@
+//! Removes old attempts that hold no work, and what no attempt uses.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::{attempts, location};
+use crate::base::{Error, Result, Span, runtime, text};
+use crate::store::{AttemptDir, Store};
+use crate::{image, workspace};
+
+#[derive(Default, Serialize)]
+pub struct Collected {
+    pub removed: Vec<String>,
+    pub kept: Vec<String>,
+    /// Why each was kept, by its id.
+    pub reasons: BTreeMap<String, String>,
+    /// Directories with a worker's files whose attempt is gone.
+    pub orphans: Vec<PathBuf>,
+    pub bytes: u64,
+    #[serde(skip)]
+    pub images: bool,
+    #[serde(skip)]
+    pub warnings: Vec<Error>,
+    /// Of the attempts that could be neither removed nor kept for a reason.
+    #[serde(skip)]
+    pub errors: Vec<Error>,
+}
+
+pub struct GcOptions {
+    pub older_than: Option<Span>,
+    /// Also drop work that was not applied.
+    pub force: bool,
+    /// Also remove unpacked images, if no attempt is live.
+    pub images: bool,
+    pub dry_run: bool,
+}
+
+pub fn collect(store: &Store, options: &GcOptions) -> Result<Collected> {
+    let mut collected = Collected::default();
+    for attempt in store.all()?.iter().filter(|attempt| !attempt.is_live()) {
+        let failed = collect_attempt(attempt, options, &mut collected).err();
+        collected.errors.extend(failed.filter(|_| attempt.exists()));
+    }
+    if !options.dry_run {
+        collected.orphans = crate::store::sweep::sweep(store, options.force)?;
+    }
+    collected.images = options.images && !store.unsettled()?.iter().any(AttemptDir::is_live);
+    if collected.images {
+        collected.bytes += workspace::disk_usage(&image::directory(store.root()));
+        if !options.dry_run {
+            image::remove_all(store.root())?;
+        }
+    }
+    Ok(collected)
+}
+
+fn collect_attempt(
+    attempt: &AttemptDir,
+    options: &GcOptions,
+    collected: &mut Collected,
+) -> Result<()> {
+    let evidence = attempt.evidence().ok();
+    let ended = evidence.and_then(|evidence| evidence.ended).unwrap_or(attempt.created());
+    if options
+        .older_than
+        .is_some_and(|age| Timestamp::now().duration_since(ended).unsigned_abs() < age.0)
+    {
+        return Ok(());
+    }
+    // Only `rm --force` gives up on a host that cannot be reached just now.
+    let is_elsewhere = location::of(attempt).files_elsewhere(attempt.id()).is_some();
+    if !options.dry_run && (!options.force || is_elsewhere) {
+        runtime::block_on(attempts::reconcile(attempt))?;
+    }
+    if let Some(reason) = (!options.force).then(|| attempt.retention()).flatten() {
+        collected.kept.push(attempt.id().into());
+        collected.reasons.insert(attempt.id().into(), text::escape(reason.to_string()));
+        return Ok(());
+    }
+    let bytes = attempt.disk_usage();
+    if !options.dry_run {
+        collected.warnings.extend(runtime::block_on(attempts::remove(attempt, options.force))?);
+    }
+    collected.removed.push(attempt.id().into());
+    collected.bytes += bytes;
+    Ok(())
+}

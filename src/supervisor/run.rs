@@ -1,0 +1,115 @@
+//! What a supervisor needs to know about its attempt, beside the backend.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::events::EventSender;
+use crate::base::{Result, ResultExt};
+use crate::host;
+use crate::host::process::Identity;
+use crate::policy::GrantSpec;
+use crate::record::evidence::{self, VERSION};
+use crate::record::{EventKind, Evidence, Limits, State};
+use crate::relay::{ASK_WAIT, Config, Relay};
+use crate::sandbox::{ProcessRegistry, ProcessRole, SandboxSpec, WorkspaceCopy};
+use crate::store::attempt::RELAY;
+use crate::store::root::{ATTEMPTS, HOMES, WORKSPACES};
+use crate::store::{ResolvedPolicy, Resumed, Store};
+
+pub struct RunContext {
+    pub spec: SandboxSpec,
+    pub store: Store,
+    pub name: Option<String>,
+    pub policy: ResolvedPolicy,
+    pub copy: WorkspaceCopy,
+    pub resumed: Option<Resumed>,
+    /// Whether a request that no grant covers waits for the user.
+    pub ask: bool,
+    /// Whether nothing is kept afterwards, not even the work.
+    pub remove: bool,
+    /// What the policy asks for and does not get, for the evidence.
+    pub gaps: Vec<String>,
+}
+
+impl RunContext {
+    pub(super) async fn open_relay(
+        &self,
+        grants: &[GrantSpec],
+        evidence: &Evidence,
+        events: &EventSender,
+        registry: &Arc<ProcessRegistry>,
+    ) -> Result<Relay> {
+        let writable = self.spec.policy.filesystem.write.iter().map(|path| host::resolve(path));
+        let (events, registry) = (events.clone(), registry.clone());
+        Relay::open(Config {
+            context: self.store.context().clone(),
+            dir: self.spec.paths.dir.join(RELAY),
+            attempt: evidence.name.clone().unwrap_or_else(|| self.spec.paths.id.clone()),
+            checkout: self.spec.checkout.root.clone(),
+            forbidden: writable
+                .chain([ATTEMPTS, WORKSPACES, HOMES].map(|kind| self.store.root().join(kind)))
+                .collect(),
+            init: crate::init::install(self.store.root())?,
+            grants: grants.to_vec(),
+            settings: self.spec.policy.relay.clone(),
+            ask: self.ask.then_some(ASK_WAIT),
+            inherit: self
+                .resumed
+                .as_ref()
+                .map_or(Ok(Vec::new()), |resumed| resumed.receipt_logs())?,
+            on_event: Box::new(move |event| events.announce(EventKind::Relay(event))),
+            on_command: Box::new(move |pid| {
+                registry.add(ProcessRole::Command, pid as i32).map(drop)
+            }),
+        })
+        .await
+    }
+
+    pub(super) fn first_evidence(&self, limits: Limits) -> Result<Evidence> {
+        // A successor must sort after its predecessor, even if the clock was set back.
+        let earlier = self.resumed.as_ref().map(|resumed| resumed.evidence.created);
+        let earliest =
+            earlier.and_then(|created| created.checked_add(Duration::from_nanos(1)).ok());
+        Ok(Evidence {
+            version: VERSION,
+            id: self.spec.paths.id.clone(),
+            name: self.name.clone().or_else(|| self.resumed.as_ref()?.name()),
+            engine: self.spec.engine,
+            remote: None,
+            state: State::Starting,
+            outcome: None,
+            command: evidence::words(&self.spec.command),
+            checkout: self.spec.checkout.root.to_string_lossy().into(),
+            created: Timestamp::now().max(earliest.unwrap_or_default()),
+            started: None,
+            ended: None,
+            immure: env!("CARGO_PKG_VERSION").into(),
+            init_sha256: String::new(),
+            tools: Vec::new(),
+            image: None,
+            policy_files: self.policy.files.clone(),
+            limits,
+            supervisor: Identity::of(std::process::id() as i32).context("cannot read /proc")?,
+            axes: BTreeMap::new(),
+            observed: None,
+            reported: None,
+            gaps: self.gaps.clone(),
+            settlement: None,
+            relay: None,
+            changes: None,
+            size: None,
+            workspace: Some(
+                self.resumed
+                    .as_ref()
+                    .map_or(&self.spec.paths.id, |earlier| &earlier.attempt.marker().workspace)
+                    .clone(),
+            ),
+            home_repositories: Vec::new(),
+            resumed_from: self.resumed.as_ref().map(|resumed| resumed.attempt.id().to_owned()),
+            resumed_by: None,
+        })
+    }
+}

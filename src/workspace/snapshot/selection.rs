@@ -1,0 +1,82 @@
+//! The paths of the checkout that the worker gets, and the options that select them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rustix::fs::Stat;
+
+use crate::base::Context;
+use crate::policy::Caches;
+use crate::workspace::git::Repo;
+use crate::workspace::mounts::Placement;
+use crate::workspace::path::RelPath;
+use crate::workspace::rules::IgnoreFile;
+
+#[derive(Debug, Clone)]
+pub struct Options {
+    pub context: Context,
+    pub hide: Vec<String>,
+    pub include: Vec<String>,
+    pub caches: Caches,
+    pub history: bool,
+    pub placement: Placement,
+    /// The owner and group of the files as the worker sees them.
+    pub owner: (u32, u32),
+    /// The work will not be applied, so no base for a merge is kept.
+    pub throwaway: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            context: Context::default(),
+            hide: Vec::new(),
+            include: Vec::new(),
+            caches: Caches::default(),
+            history: true,
+            placement: Placement::default(),
+            owner: (0, 0),
+            throwaway: false,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Selection {
+    /// Parents come before their children.
+    pub folders: Vec<Folder>,
+    pub repos: Vec<Repo>,
+    pub ignores: BTreeMap<RelPath, IgnoreFile>,
+    pub withheld: BTreeSet<RelPath>,
+    pub secrets: Vec<RelPath>,
+    pub unreadable: Vec<RelPath>,
+    pub overlays: Vec<RelPath>,
+    pub caches: BTreeSet<RelPath>,
+    /// Whether a repository is known to track a hidden file.
+    pub(super) hidden_history: bool,
+}
+
+pub struct Folder {
+    pub(super) path: RelPath,
+    pub(super) stat: Stat,
+    pub(super) role: Role,
+    pub(super) repo: Option<usize>,
+    pub items: Vec<Item>,
+}
+
+/// A file or a link.
+pub struct Item {
+    pub(super) name: Vec<u8>,
+    pub(super) is_link: bool,
+    pub(super) role: Role,
+    /// Its place in the index of the folder's repository.
+    pub(super) tracked: Option<usize>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Source,
+    /// Ignored, but brought in by `include`, or for the tracked files in it.
+    Ignored,
+    /// Part of a cache that is copied.
+    Cache,
+}

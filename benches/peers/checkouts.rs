@@ -4,33 +4,95 @@ use std::fs;
 use std::path::Path;
 
 use crate::report::Target::AtMost;
-use crate::report::{Report, Unit::Seconds};
+use crate::report::{
+    Report,
+    Unit::{Bytes, Seconds},
+};
 use crate::site::{Site, fill, output};
 use crate::start::RUN_TRUE;
 use crate::timing::{in_turns, time};
 
 pub fn files(site: &Site, report: &mut Report) {
-    let sizes = site.pick([10_000, 100_000], [200, 2_000]);
-    let [small, large] = sizes.map(|files| site.checkout(files));
-    let copy = site.directory().join("copy");
-    let immure = |checkout: &Path| settled(site, || time(&mut site.immure(checkout, &RUN_TRUE)));
-    let by_hand = |checkout: &Path| {
-        settled(site, || {
-            time(site.command("cp", checkout).args(["-a", "src"]).arg(&copy))
-                + time(site.command("rm", checkout).arg("-r").arg(&copy))
-        })
+    let files = site.pick(100_000, 2_000);
+    let (checkout, copy) = (site.checkout(files), site.directory().join("copy"));
+    let run = || time(&mut site.immure(&checkout, &RUN_TRUE));
+    let first_run = || {
+        output(&mut site.immure(&checkout, &["gc", "--force"]));
+        settled(site, run)
     };
-    let [few, few_by_hand, many, many_by_hand] = in_turns(
-        site.pick(11, 3),
-        [&mut || immure(&small), &mut || by_hand(&small), &mut || immure(&large), &mut || {
-            by_hand(&large)
-        }],
+    let by_hand = || {
+        output(site.command("rm", &checkout).arg("-rf").arg(&copy));
+        settled(site, || time(site.command("cp", &checkout).args(["-a", "src"]).arg(&copy)))
+    };
+    let [first, copied] = in_turns(site.pick(5, 2), [&mut { first_run }, &mut { by_hand }]);
+    report.compare(
+        Seconds,
+        (&format!("a first run in {files} files"), &first),
+        ("`cp -a`", &copied),
+        AtMost(1.0),
     );
-    let [small, large] = sizes.map(|files| format!("a run in {files} files"));
-    let peer = "`cp -a` and `rm -r`";
-    report.compare(Seconds, (&small, &few), (peer, &few_by_hand), AtMost(0.8));
-    report.compare(Seconds, (&large, &many), (peer, &many_by_hand), AtMost(0.8));
-    report.compare(Seconds, (&large, &many), (&small, &few), AtMost(10.0));
+
+    let mut status = site.command("git", &checkout);
+    status.arg("status");
+    settled(site, run);
+    let [second, status] = in_turns(site.pick(21, 3), [&mut { run }, &mut || time(&mut status)]);
+    report.compare(
+        Seconds,
+        (&format!("a second run in {files} files"), &second),
+        ("`git status`", &status),
+        AtMost(3.0),
+    );
+}
+
+/// The disk that kept attempts take, and how long a checkpoint pauses a worker.
+pub fn kept(site: &Site, report: &mut Report) {
+    let files = site.pick(100_000, 2_000);
+    let checkout = site.checkout(files);
+    for file in 0..10 {
+        output(
+            &mut site.immure(
+                &checkout,
+                &["run", "--", "sh", "-c", &format!("echo >>src/0/0/{file}.js")],
+            ),
+        );
+    }
+    let size = |dir: &Path| -> f64 {
+        output(site.command("du", dir).args(["-sB1", "."]))
+            .split_whitespace()
+            .next()
+            .unwrap()
+            .parse()
+            .unwrap()
+    };
+    let work = format!("the state with ten kept attempts in {files} files");
+    report.compare(
+        Bytes,
+        (&work, &[size(&site.state_of(&checkout))]),
+        ("the checkout", &[size(&checkout)]),
+        AtMost(1.5),
+    );
+
+    output(&mut site.immure(&checkout, &["run", "--detach", "--name", "w", "--", "sleep", "600"]));
+    let mut pause = || {
+        output(
+            &mut site.immure(&checkout, &["exec", "w", "--", "sh", "-c", "echo >>src/0/0/0.js"]),
+        );
+        let taken: serde_json::Value = serde_json::from_str(&output(
+            &mut site.immure(&checkout, &["checkpoint", "w", "--json"]),
+        ))
+        .unwrap();
+        taken["paused_us"].as_f64().unwrap() / 1e6
+    };
+    let mut status = site.command("git", &checkout);
+    status.arg("status");
+    let [paused, status] = in_turns(site.pick(11, 3), [&mut pause, &mut || time(&mut status)]);
+    output(&mut site.immure(&checkout, &["rm", "--force", "w"]));
+    report.compare(
+        Seconds,
+        ("a checkpoint's pause there", &paused),
+        ("`git status`", &status),
+        AtMost(1.0),
+    );
 }
 
 /// So that no turn pays for writing out what the one before left.
@@ -42,20 +104,18 @@ fn settled(site: &Site, measure: impl FnOnce() -> f64) -> f64 {
 }
 
 pub fn caches(site: &Site, report: &mut Report) {
-    let sizes = site.pick([5_000, 50_000], [100, 1_000]);
-    let [mut small, mut large] = sizes.map(|files| {
-        let checkout = site.checkout(100);
-        fill(&checkout.join("node_modules"), files);
-        output(
-            &mut site
-                .immure(&checkout, &["run", "--rm", "--", "test", "-f", "node_modules/0/0/0.js"]),
-        );
-        site.immure(&checkout, &RUN_TRUE)
-    });
-    let [few, many] =
-        in_turns(site.pick(100, 5), [&mut || time(&mut small), &mut || time(&mut large)]);
-    let work = format!("a run with {} files in `node_modules`", sizes[1]);
-    report.compare(Seconds, (&work, &many), (&format!("with {}", sizes[0]), &few), AtMost(1.0));
+    let (files, checkout) = (site.pick(50_000, 1_000), site.checkout(100));
+    fill(&checkout.join("node_modules"), files);
+    output(
+        &mut site.immure(&checkout, &["run", "--rm", "--", "test", "-f", "node_modules/0/0/0.js"]),
+    );
+    let (mut run, mut find) = (site.immure(&checkout, &RUN_TRUE), site.command("find", &checkout));
+    find.arg("-ls").stdout(std::process::Stdio::null());
+    settled(site, || time(&mut run));
+    let [ours, theirs] =
+        in_turns(site.pick(21, 3), [&mut || time(&mut run), &mut || time(&mut find)]);
+    let work = format!("a second run with {files} files in `node_modules`");
+    report.compare(Seconds, (&work, &ours), ("`find -ls`", &theirs), AtMost(3.0));
 }
 
 pub fn compile(site: &Site, report: &mut Report) {

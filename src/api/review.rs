@@ -53,7 +53,7 @@ pub struct Applied {
 }
 
 pub(super) fn diff(attempt: &AttemptDir) -> Result<Diff> {
-    let Some(workspace) = crate::service::review::open(attempt)? else {
+    let Some(workspace) = crate::service::review::open(attempt, None)? else {
         return Ok(Diff::default());
     };
     let (review, mut room) = (workspace.review(&[])?, Some(MAX_PATCHES));
@@ -74,7 +74,7 @@ pub(super) fn diff(attempt: &AttemptDir) -> Result<Diff> {
 
 pub(super) fn apply(attempt: &AttemptDir, named: Option<&[PathBuf]>) -> Result<Applied> {
     // To the workspace no paths mean all, but a harness whose filter matched nothing means none.
-    let Some(work) = SettledWork::open(attempt)?.filter(|_| named != Some(&[])) else {
+    let Some(work) = SettledWork::open(attempt, None)?.filter(|_| named != Some(&[])) else {
         return Ok(Applied::default());
     };
     let paths = crate::service::review::resolve(

@@ -11,7 +11,12 @@ use crate::base::{ErrorKind, Result, ResultExt};
 use crate::store::AttemptDir;
 
 /// Writes the bundle to `output`, atomically. Also returns whether its patch is complete.
-pub fn export(attempt: &AttemptDir, output: &Path, key: Option<&Path>) -> Result<(Manifest, bool)> {
+pub fn export(
+    attempt: &AttemptDir,
+    checkpoint: Option<u32>,
+    output: &Path,
+    key: Option<&Path>,
+) -> Result<(Manifest, bool)> {
     // Held to the end, so that nothing resumes or removes the attempt meanwhile.
     let _settled = attempt.settled().context("only a settled attempt can be exported")?;
     let unwritable = || format!("cannot write {}", output.display());
@@ -22,7 +27,7 @@ pub fn export(attempt: &AttemptDir, output: &Path, key: Option<&Path>) -> Result
             .remedy("name a file with -o"));
     }
     attempt.evidence()?;
-    let (files, notes, is_complete) = gather(attempt)?;
+    let (files, notes, is_complete) = gather(attempt, checkpoint)?;
     let mut manifest = None;
     let staged = StagedFile::write(rustix::fs::CWD, output, 0o600, |file| {
         manifest = Some(pack(attempt.id(), files, notes, key, BufWriter::new(file)));
@@ -37,7 +42,10 @@ pub fn export(attempt: &AttemptDir, output: &Path, key: Option<&Path>) -> Result
 
 type Named<T> = Vec<(&'static str, T)>;
 
-fn gather(attempt: &AttemptDir) -> Result<(Named<File>, Vec<String>, bool)> {
+fn gather(
+    attempt: &AttemptDir,
+    checkpoint: Option<u32>,
+) -> Result<(Named<File>, Vec<String>, bool)> {
     let mut files = Vec::new();
     let records = [EVIDENCE, "plan.json", "spec.json"].map(|name| (name, attempt.dir().join(name)));
     for (name, path) in
@@ -52,14 +60,14 @@ fn gather(attempt: &AttemptDir) -> Result<(Named<File>, Vec<String>, bool)> {
             }
         }
     }
-    if let Some(next) = attempt.successor()? {
+    if let (Some(next), None) = (attempt.successor()?, checkpoint) {
         return Ok((
             files,
             vec![format!("there is no patch: the attempt {next} has the workspace")],
             true,
         ));
     }
-    let Some(workspace) = attempt.workspace()? else {
+    let Some(workspace) = crate::service::review::open(attempt, checkpoint)? else {
         return Ok((
             files,
             vec!["there is no patch: the attempt keeps no workspace".to_owned()],
@@ -67,7 +75,8 @@ fn gather(attempt: &AttemptDir) -> Result<(Named<File>, Vec<String>, bool)> {
         ));
     };
     let mut patch = BufWriter::new(tempfile::tempfile().context("cannot make a temporary file")?);
-    let (notes, is_complete) = workspace.write_patch(&mut patch)?;
+    let (mut notes, is_complete) = workspace.write_patch(&mut patch)?;
+    notes.extend(checkpoint.map(|number| format!("the patch is that of checkpoint {number}")));
     files.push((PATCH, patch.into_inner().context("cannot write the patch")?));
     Ok((files, notes, is_complete))
 }

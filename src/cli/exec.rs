@@ -30,6 +30,20 @@ pub struct Args {
     command: Vec<OsString>,
 }
 
+#[derive(clap::Args)]
+pub struct ShellArgs {
+    #[command(flatten)]
+    named: Named,
+    #[command(flatten)]
+    tty: console::Choice,
+}
+
+/// Runs bash, or `sh` where the sandbox has no bash.
+pub fn shell(ShellArgs { named, tty }: ShellArgs) -> Result<u8> {
+    let command = ["sh", "-c", "if command -v bash >/dev/null; then exec bash; fi; exec sh"];
+    run(Args { named, env: Vec::new(), cwd: None, tty, command: command.map(Into::into).into() })
+}
+
 pub fn run(args: Args) -> Result<u8> {
     let attempt = args.named.find(Intent::Change)?;
     let has_terminal = args.tty.given().unwrap_or_else(terminal::interactive);

@@ -36,8 +36,13 @@ pub fn run(args: Args) -> Result<u8> {
     }
     let verb = if args.dry_run { "would remove" } else { "removed" };
     let mut text = format!(
-        "{verb} {}{} ({})\n",
+        "{verb} {}{}{} ({})\n",
         count(collected.removed.len(), "attempt"),
+        if collected.pool_trees > 0 {
+            format!(", {} of the pool", count(collected.pool_trees, "tree"))
+        } else {
+            String::new()
+        },
         if collected.images { " and the images" } else { "" },
         Size(collected.bytes)
     );

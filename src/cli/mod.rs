@@ -3,7 +3,9 @@
 mod agents;
 mod attach;
 mod authority;
+mod checkpoint;
 mod console;
+mod cp;
 mod detach;
 mod diagnostics;
 mod doctor;
@@ -56,15 +58,25 @@ enum Command {
     Run(Box<run::Args>),
     /// Run again on an attempt's workspace and home
     Resume(Box<run::ResumeArgs>),
+    /// Start a new attempt from a copy of an attempt's workspace and home, or of a checkpoint
+    Fork(Box<run::ForkArgs>),
     /// Run another command in a live attempt
     Exec(exec::Args),
+    /// Open a shell in a live attempt
+    Shell(exec::ShellArgs),
+    /// Copy a file or a directory into an attempt, or out of it
+    Cp(cp::Args),
+    /// Record a live attempt's workspace and home, and print the checkpoint's number
+    Checkpoint(checkpoint::Args),
+    /// List an attempt's checkpoints
+    Checkpoints(checkpoint::Args),
     /// Join a live attempt's terminal or output; Ctrl-P Ctrl-Q leaves
     Attach(attach::Args),
     /// Show what an attempt's worker printed
     Logs(logs::Args),
-    /// Wait for an attempt to end, and exit with its status
+    /// Wait for attempts to end, and exit with the first status that is not 0
     Wait(wait::Args),
-    /// End an attempt: SIGTERM, a grace period, then the kill
+    /// End attempts: SIGTERM, a grace period, then the kill
     Stop(stop::Args),
     /// List attempts
     Ps(ps::Args),
@@ -124,7 +136,12 @@ fn dispatch(command: Command) -> Result<u8> {
     match command {
         Command::Run(args) => run::run(*args),
         Command::Resume(args) => run::resume(*args),
+        Command::Fork(args) => run::fork(*args),
         Command::Exec(args) => exec::run(args),
+        Command::Shell(args) => exec::shell(args),
+        Command::Cp(args) => cp::run(args),
+        Command::Checkpoint(args) => checkpoint::take(args),
+        Command::Checkpoints(args) => checkpoint::list(args),
         Command::Attach(args) => attach::run(args),
         Command::Logs(args) => logs::run(args),
         Command::Wait(args) => wait::run(args),
@@ -148,9 +165,9 @@ fn dispatch(command: Command) -> Result<u8> {
 }
 
 fn lacks_dashes(usage: &clap::Error, args: &[OsString]) -> bool {
-    let takes_a_command = args
-        .first()
-        .is_some_and(|verb| ["run", "exec", "resume", "spec"].map(Some).contains(&verb.to_str()));
+    let takes_a_command = args.first().is_some_and(|verb| {
+        ["run", "exec", "resume", "fork", "spec"].map(Some).contains(&verb.to_str())
+    });
     let stray = usage.get(ContextKind::InvalidArg).map(ToString::to_string);
     takes_a_command
         && usage.kind() == ErrorKind::UnknownArgument

@@ -8,7 +8,9 @@ use clap::ValueEnum;
 
 use super::target;
 use crate::base::{Context, Result, Size, Span};
-use crate::policy::{Axis, EngineKind, Env, Filesystem, GrantSpec, LimitMode, Limits, Policy};
+use crate::policy::{
+    Axis, Caches, EngineKind, Env, Filesystem, GrantSpec, LimitMode, Limits, Policy,
+};
 use crate::service::request::RunRequest;
 
 #[derive(clap::Args)]
@@ -50,6 +52,15 @@ pub struct Options {
     /// Bring matching ignored paths of the checkout in
     #[arg(long, value_name = "GLOB", help_heading = ACCESS)]
     include: Vec<String>,
+    /// How node_modules, target and the like come in [default: copy, or overlay if too large]
+    #[arg(long, value_name = "HOW", help_heading = ACCESS)]
+    caches: Option<Caches>,
+    /// Bring the git hooks that lie outside the working tree in
+    #[arg(long, help_heading = ACCESS)]
+    hooks: bool,
+    /// Take a checkpoint this often if something has changed; 0s is never [default: 5m for an agent]
+    #[arg(long, value_name = "TIME")]
+    checkpoint_every: Option<Span>,
     /// Set a variable, or pass the host's
     #[arg(long, value_name = "NAME[=VALUE]", help_heading = ACCESS)]
     env: Vec<String>,
@@ -127,7 +138,17 @@ impl Options {
             image: self.image,
             agent: self.agent,
             publish: self.publish,
-            filesystem: Filesystem { read, write, scratch, hide, include, ..Default::default() },
+            filesystem: Filesystem {
+                read,
+                write,
+                scratch,
+                hide,
+                include,
+                caches: self.caches,
+                hooks: self.hooks.then_some(true),
+                checkpoint_every: self.checkpoint_every,
+                ..Default::default()
+            },
             env,
             limits: Limits {
                 memory,

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::output;
+use crate::base::text::count;
 use crate::base::text::shell_word;
 use crate::base::{Context, Result, Size};
 use crate::policy::EngineKind;
@@ -35,6 +36,8 @@ struct Row {
     created: Timestamp,
     checkout: String,
     command: Vec<String>,
+    #[serde(default)]
+    agent: Option<String>,
     changes: Option<Changes>,
     size: Option<u64>,
 }
@@ -50,7 +53,8 @@ pub fn run(args: Args) -> Result<u8> {
     }
     let now = Timestamp::now();
     let cells = rows.into_iter().map(|row| {
-        let command = row.command.iter().map(shell_word).collect::<Vec<_>>().join(" ");
+        let words = row.agent.map_or(row.command, |agent| vec![agent]);
+        let command = words.iter().map(shell_word).collect::<Vec<_>>().join(" ");
         let cut = if command.chars().count() > MAX_COMMAND { "..." } else { "" };
         [
             row.id,
@@ -68,7 +72,18 @@ pub fn run(args: Args) -> Result<u8> {
     let head = [
         "ID", "NAME", "ENGINE", "STATE", "OUTCOME", "AGE", "CHANGED", "SIZE", "CHECKOUT", "COMMAND",
     ];
-    output::print(output::table(head, cells)).map(|()| 0)
+    output::print(output::table(head, cells))?;
+    let pool = store.pool();
+    let slots = if args.all { pool.slots() } else { Vec::new() };
+    if !slots.is_empty() {
+        let (trees, bytes) =
+            (count(slots.len(), "tree"), Size(slots.iter().map(|slot| slot.bytes).sum()));
+        output::say(format!(
+            "the pool holds {trees} for reuse, {bytes} of at most {}; `immure gc` trims it",
+            Size(pool.capacity())
+        ));
+    }
+    Ok(0)
 }
 
 /// Reads one row. An unreadable record is reported, so that it hides no other.

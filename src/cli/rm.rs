@@ -1,17 +1,15 @@
 //! `rm`: remove attempts.
 
-use std::collections::HashSet;
-
 use super::output;
-use crate::base::{Context, Result, runtime};
+use super::target::Several;
+use crate::base::{Result, runtime};
 use crate::service::attempts;
-use crate::store::{Intent, LAST, Store};
+use crate::store::Intent;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Names, prefixes of ids, or `last`
-    #[arg(value_name = "ATTEMPT", default_value = LAST)]
-    attempts: Vec<String>,
+    #[command(flatten)]
+    named: Several,
     /// Stop it if it is live, and drop work that was not applied
     #[arg(long, short)]
     force: bool,
@@ -21,11 +19,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<u8> {
-    let store = Store::open(&Context::of_process())?;
-    let attempts = args.attempts.iter().map(|name| store.find(name, Intent::Change));
-    let (mut status, mut removed) = (0, Vec::new());
-    let (attempts, mut seen) = (attempts.collect::<Result<Vec<_>>>()?, HashSet::new());
-    for attempt in attempts.iter().filter(|attempt| seen.insert(attempt.id())) {
+    let ((attempts, mut status), mut removed) = (args.named.find(Intent::Change)?, Vec::new());
+    for attempt in &attempts {
         match runtime::block_on(attempts::remove(attempt, args.force)) {
             Ok(warnings) => {
                 warnings.into_iter().for_each(output::say);

@@ -1,7 +1,8 @@
-//! `run` and `resume`. The process that runs either is the attempt's supervisor.
+//! `run`, `resume` and `fork`. The process that runs one of them is the attempt's supervisor.
 
 use std::io::{self, IsTerminal};
 use std::os::fd::{OwnedFd, RawFd};
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::signal::unix::{SignalKind, signal};
@@ -15,9 +16,10 @@ use crate::base::{Context, ErrorKind, Result, ResultExt, runtime};
 use crate::sandbox::{Stop, Stopper};
 use crate::service::attempts;
 use crate::service::request::RunRequest;
-use crate::store::{AttemptDir, Intent};
+use crate::store::{AttemptDir, Intent, LAST, Store};
 use crate::supervisor::AttemptIo;
 use crate::sys;
+use crate::workspace::Progress;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -32,6 +34,18 @@ pub struct Args {
 pub struct ResumeArgs {
     #[command(flatten)]
     named: Named,
+    #[command(flatten)]
+    how: RunOptions,
+}
+
+#[derive(clap::Args)]
+pub struct ForkArgs {
+    /// A name, a prefix of an id or `last`, with @N for a checkpoint
+    #[arg(value_name = "ATTEMPT[@N]", default_value = LAST)]
+    attempt: String,
+    /// Keep nothing of the fork afterwards
+    #[arg(long)]
+    rm: bool,
     #[command(flatten)]
     how: RunOptions,
 }
@@ -68,12 +82,17 @@ struct RunOptions {
 }
 
 pub fn run(args: Args) -> Result<u8> {
-    supervise(args.how, args.rm, None)
+    supervise(args.how, args.rm, None, None)
+}
+
+pub fn fork(args: ForkArgs) -> Result<u8> {
+    let origin = Store::open(&Context::of_process())?.find_at(&args.attempt, Intent::Change)?;
+    supervise(args.how, args.rm, None, Some(origin))
 }
 
 pub fn resume(args: ResumeArgs) -> Result<u8> {
     let earlier = args.named.find(Intent::Change)?;
-    supervise(args.how, false, Some(earlier))
+    supervise(args.how, false, Some(earlier), None)
 }
 
 /// Runs the server of `--remote`.
@@ -86,7 +105,12 @@ pub fn serve() -> Result<u8> {
     })
 }
 
-fn supervise(how: RunOptions, remove: bool, resume: Option<AttemptDir>) -> Result<u8> {
+fn supervise(
+    how: RunOptions,
+    remove: bool,
+    resume: Option<AttemptDir>,
+    fork: Option<(AttemptDir, Option<u32>)>,
+) -> Result<u8> {
     if how.detach && how.events == Some(1) {
         return Err(ErrorKind::InvalidInput
             .error("cannot write events to descriptor 1")
@@ -108,6 +132,8 @@ fn supervise(how: RunOptions, remove: bool, resume: Option<AttemptDir>) -> Resul
         remove,
         interactive,
         resume,
+        fork,
+        progress: (!how.quiet).then(|| Arc::new(output::say) as Progress),
         ..how.options.into_request()?
     };
     let tell = |line: String| {

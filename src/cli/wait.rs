@@ -1,6 +1,6 @@
 //! `wait`: until an attempt has ended.
 
-use super::target::Named;
+use super::target::Several;
 use super::{output, summary};
 use crate::base::{Result, runtime};
 use crate::record::State;
@@ -10,19 +10,27 @@ use crate::store::Intent;
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    named: Named,
-    /// Print the evidence
+    named: Several,
+    /// Print the evidence, or for several attempts an array of it
     #[arg(long)]
     json: bool,
 }
 
 pub fn run(args: Args) -> Result<u8> {
-    let attempt = args.named.find(Intent::Read)?;
-    let evidence = runtime::block_on(attempt.wait())?;
-    if args.json {
-        output::json(&evidence)?;
-    } else if evidence.state == State::Settled {
-        summary::say(&attempt, &evidence, !attempt.exists(), false, false)?;
+    let ((found, mut first_failure), mut all) = (args.named.find(Intent::Read)?, Vec::new());
+    for attempt in &found {
+        let status = runtime::block_on(attempt.wait()).and_then(|evidence| {
+            if !args.json && evidence.state == State::Settled {
+                summary::say(attempt, &evidence, !attempt.exists(), false, false)?;
+            }
+            all.push(evidence);
+            attempts::status(attempt, &all[all.len() - 1])
+        });
+        let status = status.unwrap_or_else(output::fail);
+        first_failure = if first_failure == 0 { status } else { first_failure };
     }
-    attempts::status(&attempt, &evidence)
+    if args.json {
+        args.named.print(&all)?;
+    }
+    Ok(first_failure)
 }

@@ -15,7 +15,7 @@ use std::path::PathBuf;
 use procfs::process::Status;
 
 pub use self::checkout::Checkout;
-pub use self::paths::{program_outside, resolve, system_program};
+pub use self::paths::{is_executable, program_outside, resolve, system_program};
 use crate::base::{Context, Result, ResultExt};
 
 /// The facts of the host from which a plan is made. Paths are resolved.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use super::capabilities::Capabilities;
+use super::capabilities::{Capabilities, Isolation};
 use super::environment::Environment;
 use super::model::{INIT, Mount, MountKind, Plan, Role, RootFs, User};
 use super::root;
@@ -16,6 +16,7 @@ use crate::record::Limits;
 use crate::seccomp::Variant;
 
 const VERSION: u32 = 1;
+const BESIDE_CHECKOUT: &str = "beside-checkout";
 /// The environment variables that are passed by default. They only say how to show text.
 const PRESENTATION: [&str; 7] =
     ["TERM", "COLORTERM", "NO_COLOR", "LANG", "LC_ALL", "LC_CTYPE", "TZ"];
@@ -87,6 +88,7 @@ fn mounts(inputs: &Inputs, home: &Path) -> Result<Vec<Mount>> {
     }
     all.extend(inputs.home.map(|source| Mount::bind(Role::Home, source, home, true)));
     all.extend(inputs.mounts.iter().cloned());
+    all.extend(beside_checkout(inputs, &all));
 
     let by_target: BTreeMap<PathBuf, Mount> =
         all.into_iter().map(|mount| (mount.target.clone(), mount)).collect();
@@ -106,6 +108,22 @@ fn mounts(inputs: &Inputs, home: &Path) -> Result<Vec<Mount>> {
         }
     }
     Ok(by_target.into_values().collect())
+}
+
+/// A writable directory in the place of the checkout's parent, for `git worktree add ../x`, unless
+/// something is there already. It lies in the worker's home, and is kept as the home is.
+fn beside_checkout(inputs: &Inputs, mounts: &[Mount]) -> Option<Mount> {
+    let home = inputs
+        .home
+        .filter(|_| inputs.image.is_none() && inputs.capabilities.isolation != Isolation::Shared)?;
+    let parent = mounts.iter().find(|mount| mount.role == Role::Workspace)?.target.parent()?;
+    let in_root = ["/etc", "/run", "/var/tmp", INIT]
+        .map(Path::new)
+        .into_iter()
+        .chain([inputs.host.written_home.as_path()]);
+    let is_taken = mounts.iter().any(|mount| parent.starts_with(&mount.target))
+        || in_root.into_iter().any(|path| path.starts_with(parent));
+    (!is_taken).then(|| Mount::bind(Role::Home, &home.join(BESIDE_CHECKOUT), parent, true))
 }
 
 fn environment(inputs: &Inputs, home: &Path, shell: &Path) -> Result<Environment> {

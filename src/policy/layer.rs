@@ -78,7 +78,18 @@ impl Policy {
 
 impl Filesystem {
     fn overlay(&mut self, upper: Self) {
-        let Self { read, write, scratch, hide, include, caches, history, toolchains } = upper;
+        let Self {
+            read,
+            write,
+            scratch,
+            hide,
+            include,
+            caches,
+            hooks,
+            checkpoint_every,
+            history,
+            toolchains,
+        } = upper;
         for lower in [&mut self.read, &mut self.write, &mut self.scratch] {
             lower.retain(|path| ![&read, &write, &scratch].iter().any(|list| list.contains(path)));
         }
@@ -88,6 +99,8 @@ impl Filesystem {
         append(&mut self.hide, hide);
         append(&mut self.include, include);
         replace(&mut self.caches, caches);
+        replace(&mut self.hooks, hooks);
+        replace(&mut self.checkpoint_every, checkpoint_every);
         replace(&mut self.history, history);
         replace(&mut self.toolchains, toolchains);
     }

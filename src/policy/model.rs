@@ -44,7 +44,13 @@ pub struct Filesystem {
     pub hide: Vec<String>,
     /// Globs of ignored paths to bring in.
     pub include: Vec<String>,
+    /// Default: a cache is copied, unless it is too large and gets an overlay.
     pub caches: Option<Caches>,
+    /// Whether git hooks that lie outside the working tree come in. Default: false.
+    pub hooks: Option<bool>,
+    /// How often a checkpoint is taken if something has changed; `0s` is never. Default: five
+    /// minutes for an agent, and else never.
+    pub checkpoint_every: Option<Span>,
     /// Whether the worker sees the repository's history. Default: true.
     pub history: Option<bool>,
     /// Whether the toolchains on `PATH` come in. Default: true.
@@ -53,6 +59,7 @@ pub struct Filesystem {
 
 /// How `node_modules`, `target` and the like reach the worker.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[serde(rename_all = "snake_case")]
 pub enum Caches {
     #[default]

@@ -64,6 +64,12 @@ pub struct Evidence {
     /// The git repositories and worktrees that the worker left in its home, relative to that.
     #[serde(default)]
     pub home_repositories: Vec<String>,
+    /// The preset that the command was run with.
+    #[serde(default)]
+    pub agent: Option<String>,
+    /// The attempt, and after `@` its checkpoint, whose files this one started with.
+    #[serde(default)]
+    pub forked_from: Option<String>,
     pub resumed_from: Option<String>,
     pub resumed_by: Option<String>,
 }

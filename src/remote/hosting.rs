@@ -70,6 +70,8 @@ pub fn prepare(request: &RemoteRequest, store: &Store) -> Result<Prepared> {
         name: None,
         copy: WorkspaceCopy::default(),
         resumed: None,
+        forked: None,
+        checkpoint_interval: None,
         ask: false,
         remove: false,
         gaps: Vec::new(),

@@ -146,6 +146,11 @@ pub trait Sandbox: Send + Sync {
     /// Connects to a server on the loopback inside.
     async fn dial(&self, port: u16) -> io::Result<Box<dyn Bridged>>;
 
+    /// Stops every process inside, for as long as the result lives. It blocks.
+    fn pause(&self) -> io::Result<Box<dyn Send>> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
     /// Waits until each close of a connection so far has been passed on.
     async fn catch_up(&self) {}
 

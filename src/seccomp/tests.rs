@@ -129,6 +129,14 @@ fn terminal_injection_is_denied_whatever_the_high_bits() {
 }
 
 #[test]
+fn extents_cannot_be_swapped() {
+    for request in [0xC028_660F, 0xC0C0_586D] {
+        expect(&ALL, "ioctl", &[0, request | HIGH], EPERM);
+    }
+    expect(&ALL, "ioctl", &[0, libc::FICLONE], ALLOWED);
+}
+
+#[test]
 fn limits_and_priorities_cannot_be_aimed_at_init() {
     for init in [1, 1 | HIGH] {
         expect(&ALL, "prlimit64", &[init, 7, 0x1000], EPERM);

@@ -24,19 +24,27 @@ pub async fn remove(attempt: &AttemptDir, force: bool) -> Result<Vec<Error>> {
     attempt.remove_at(&mut *location::of(attempt), force).await
 }
 
-/// Stops every attempt at once, so that none waits out another's grace period. Gives the id of
-/// each, or why it is not settled.
-pub async fn stop_all(store: &Store) -> Result<Vec<Result<String>>> {
+/// Stops the attempts at once, so that none waits out another's grace period.
+pub async fn stop_each(attempts: &[AttemptDir], grace: Option<Span>) -> Vec<Result<Evidence>> {
     let mut stopping = tokio::task::JoinSet::new();
-    for attempt in store.unsettled()? {
-        stopping.spawn(async move {
-            match stop(&attempt, None).await.and_then(|evidence| status(&attempt, &evidence)) {
-                Err(error) if attempt.exists() => Err(error),
-                _ => Ok(attempt.id().to_owned()),
-            }
-        });
+    for (at, attempt) in attempts.iter().cloned().enumerate() {
+        stopping.spawn(async move { (at, stop(&attempt, grace).await) });
     }
-    Ok(stopping.join_all().await)
+    let mut stopped = stopping.join_all().await;
+    stopped.sort_by_key(|(at, _)| *at);
+    stopped.into_iter().map(|(_, evidence)| evidence).collect()
+}
+
+/// Stops every attempt. Gives the id of each, or why it is not settled.
+pub async fn stop_all(store: &Store) -> Result<Vec<Result<String>>> {
+    let all = store.unsettled()?;
+    let id = |(attempt, stopped): (&AttemptDir, Result<Evidence>)| match stopped
+        .and_then(|evidence| status(attempt, &evidence))
+    {
+        Err(error) if attempt.exists() => Err(error),
+        _ => Ok(attempt.id().to_owned()),
+    };
+    Ok(all.iter().zip(stop_each(&all, None).await).map(id).collect())
 }
 
 /// The worker's exit status. Fails unless the attempt is settled.

@@ -19,6 +19,8 @@ pub struct Collected {
     pub reasons: BTreeMap<String, String>,
     /// Directories with a worker's files whose attempt is gone.
     pub orphans: Vec<PathBuf>,
+    /// How many trees were removed from the pool.
+    pub pool_trees: usize,
     pub bytes: u64,
     #[serde(skip)]
     pub images: bool,
@@ -44,8 +46,12 @@ pub fn collect(store: &Store, options: &GcOptions) -> Result<Collected> {
         let failed = collect_attempt(attempt, options, &mut collected).err();
         collected.errors.extend(failed.filter(|_| attempt.exists()));
     }
+    let spare = store.pool().spare(options.force);
+    collected.pool_trees = spare.len();
+    collected.bytes += spare.iter().map(|slot| slot.bytes).sum::<u64>();
     if !options.dry_run {
         collected.orphans = crate::store::sweep::sweep(store, options.force)?;
+        store.pool().remove(&spare)?;
     }
     collected.images = options.images && !store.unsettled()?.iter().any(AttemptDir::is_live);
     if collected.images {

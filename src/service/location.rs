@@ -1,5 +1,7 @@
 //! The one place that chooses between this host and another.
 
+use std::path::Path;
+
 use crate::base::Context;
 use crate::engine;
 use crate::remote::backend::Remote;
@@ -23,10 +25,11 @@ pub fn of(attempt: &AttemptDir) -> Box<dyn Location> {
 }
 
 /// How to confine git for `attempt`.
-pub fn confinement(attempt: &AttemptDir) -> Confinement {
+pub fn confinement(attempt: &AttemptDir, checkout: &Path) -> Confinement {
     let used = attempt.evidence().map_or(engine::DEFAULT, |evidence| evidence.engine);
     Confinement {
         engine: of(attempt).helper_engine(used),
         context: attempt.store().context().clone(),
+        checkout: checkout.into(),
     }
 }

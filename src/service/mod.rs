@@ -1,6 +1,8 @@
 //! Each operation on attempts, written once. The command line and the API only translate to these.
 
 pub mod attempts;
+#[cfg(feature = "cli")]
+pub mod copy;
 pub mod gc;
 pub mod grants;
 mod location;

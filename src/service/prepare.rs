@@ -2,20 +2,28 @@
 //!
 //! No record is written here. It may install tools, unpack an image, or migrate a resumed attempt.
 
+use std::time::Duration;
+
 use super::request::{self, RunRequest};
+use super::resume::ForkOrigin;
 use super::{location, resume};
+use crate::base::error::Error;
 use crate::base::text::shell_word;
 use crate::base::{Result, dirs};
 use crate::engine;
 use crate::host::{Checkout, Host};
 use crate::plan::{INNER_ID, Sources};
+use crate::policy::GrantSpec;
 use crate::policy::Policy;
 use crate::sandbox::files::SCRATCH;
 use crate::sandbox::local::confined::Confinement;
 use crate::sandbox::{Backend, SandboxSpec, WorkspaceCopy};
 use crate::store::{AttemptDir, ResolvedPolicy, Resumed, Store, index, lockdown};
+use crate::supervisor::checkpoints;
 use crate::supervisor::{Prepared, RunContext};
 use crate::workspace::{CheckoutScan, Options, Placement};
+
+const AGENT_CHECKPOINT_INTERVAL: Duration = Duration::from_mins(5);
 
 /// Plans an attempt and checks its tools. `notify` gets slow steps as they begin, and warnings.
 pub fn prepare(request: RunRequest, notify: &dyn Fn(String)) -> Result<Prepared> {
@@ -35,16 +43,27 @@ pub fn plan(
     request.name.as_deref().map(index::check_name).transpose()?;
     let hidden_by_flags = request::read_hide_flags(&mut request)?;
     let resumed = request.resume.take().map(Resumed::claim).transpose()?;
-    let (checkout, policy) = match &resumed {
-        Some(resumed) => resume::policy(resumed, &request)?,
+    let fork = request.fork.take().map(ForkOrigin::open).transpose()?;
+    let forked = fork.as_ref().map(|origin| (origin.attempt.clone(), origin.checkpoint));
+    let earlier = resumed.as_ref().map(|one| &one.attempt).or(forked.as_ref().map(|(one, _)| one));
+    let (checkout, policy) = match earlier {
+        Some(earlier) => resume::policy(earlier, &request)?,
         None => {
             let checkout = Checkout::discover(&request.cwd, &context)?;
             let policy = ResolvedPolicy::new(request::load(&request, &checkout)?, &checkout.cwd);
             (checkout, policy)
         }
     };
-    let earlier = resumed.as_ref().and_then(|resumed| resumed.evidence.remote.as_deref());
-    let location = location::choose(request.remote.as_deref().or(earlier), &context);
+    let evidence = earlier.map(AttemptDir::evidence).transpose()?;
+    if let Some(earlier) = evidence.as_ref().filter(|_| request.command.is_empty()) {
+        request.command =
+            resume::default_command(earlier, &policy.policy, fork.is_some(), &context)?;
+    }
+    let earlier_host = evidence.as_ref().and_then(|earlier| earlier.remote.as_deref());
+    let location = location::choose(request.remote.as_deref().or(earlier_host), &context);
+    let no_checkpoints =
+        checkpoints::refusal(request.remove, location.files_elsewhere("").is_some());
+    let checkpoint_interval = checkpoint_interval(&policy.policy, &request.flags, no_checkpoints)?;
     let engine = engine::choose(&policy.policy, &request.waived)?;
     let id = dirs::random_hex(6);
     let paths =
@@ -53,25 +72,51 @@ pub fn plan(
     let sources = Sources::new(&host, &root, paths.dir.join(SCRATCH))?;
 
     let placement = location.placement(engine);
-    let kept = resumed.as_ref().map(|resumed| resume::mounts(resumed, placement, &checkout.cwd));
+    let kept = match (&resumed, &fork) {
+        (Some(resumed), _) => resume::reopen(&resumed.attempt, placement, &checkout.cwd)?,
+        (_, Some(fork)) => {
+            fork.mounts(&paths, placement)?.map(|mounts| (mounts, WorkspaceCopy::default()))
+        }
+        _ => None,
+    };
     let (mut notes, mut gaps, mut secrets) = Default::default();
-    let (workspace, copy) = match kept.transpose()?.flatten() {
-        Some(mounts) => (mounts, WorkspaceCopy::default()),
+    let (workspace, mut copy) = match kept {
+        Some(kept) => kept,
         None => {
-            let options = scan_options(&policy.policy, &host, placement, request.remove);
+            let options = scan_options(&policy.policy, &host, placement, &request, &store);
             let scan = CheckoutScan::take(&checkout, &options)?;
             gaps = idle_hide_patterns(&scan, &options.hide, &hidden_by_flags);
             (notes, secrets) =
                 ([scan.notes(), Vec::clone(&gaps)].concat(), scan.secrets().to_vec());
-            let git = Confinement { engine: location.helper_engine(engine), context };
+            let git = Confinement {
+                engine: location.helper_engine(engine),
+                context,
+                checkout: root.clone(),
+            };
             (scan.mounts(&paths.workspace), WorkspaceCopy::new(scan, paths.workspace.clone(), git))
         }
     };
+    if let Some(fork) = fork {
+        let (paths, cwd) = (paths.clone(), checkout.cwd.clone());
+        copy = copy.after(move || fork.copy_to(&paths, placement, &cwd));
+        let limited = policy
+            .policy
+            .grant
+            .iter()
+            .filter(|grant| grant.uses.is_some() || grant.max_bytes.is_some());
+        let note = |grant: &GrantSpec| {
+            format!(
+                "the limited grant {} stays with the forked attempt; `immure grant` gives the fork its own",
+                grant.id()
+            )
+        };
+        Vec::extend(&mut notes, limited.map(note));
+    }
     Vec::extend(
         &mut notes,
         store.interrupted_applies(Some(&root))?.iter().map(AttemptDir::interrupted_note),
     );
-    if resumed.is_some() && request.policy_file.is_none() {
+    if evidence.is_some() && request.policy_file.is_none() {
         notes.extend(policy.outdated(&root));
     }
 
@@ -90,23 +135,60 @@ pub fn plan(
     };
     let backend = location.plan(&spec, &host, sources, progress)?;
     tracing::debug!(attempt = id, %engine, "planned");
-    Ok((RunContext { spec, store, name, policy, copy, resumed, ask, remove, gaps }, backend, notes))
+    let run = RunContext {
+        spec,
+        store,
+        name,
+        policy,
+        copy,
+        resumed,
+        forked,
+        checkpoint_interval,
+        ask,
+        remove,
+        gaps,
+    };
+    Ok((run, backend, notes))
 }
 
-fn scan_options(policy: &Policy, host: &Host, placement: Placement, throwaway: bool) -> Options {
+/// How often to take a checkpoint. Where there can be none, a flag that asks for them is refused.
+fn checkpoint_interval(
+    policy: &Policy,
+    flags: &Policy,
+    refusal: Option<Error>,
+) -> Result<Option<Duration>> {
+    let asked = |policy: &Policy| policy.filesystem.checkpoint_every.map(|every| every.0);
+    let interval = asked(policy).or(policy.agent.as_ref().map(|_| AGENT_CHECKPOINT_INTERVAL));
+    match refusal {
+        Some(error) if asked(flags).is_some_and(|every| !every.is_zero()) => Err(error),
+        Some(_) => Ok(None),
+        None => Ok(interval.filter(|every| !every.is_zero())),
+    }
+}
+
+fn scan_options(
+    policy: &Policy,
+    host: &Host,
+    placement: Placement,
+    request: &RunRequest,
+    store: &Store,
+) -> Options {
     let filesystem = &policy.filesystem;
     Options {
         context: host.context.clone(),
         hide: filesystem.hide.clone(),
         include: filesystem.include.clone(),
-        caches: filesystem.caches.unwrap_or_default(),
+        caches: filesystem.caches,
+        hooks: filesystem.hooks.unwrap_or(false),
+        pool: Some(store.pool()),
+        progress: request.progress.clone(),
         history: filesystem.history.unwrap_or(true),
         placement,
         owner: match placement {
             Placement::InPlace => (host.user.uid, host.user.gid),
             _ => (INNER_ID, INNER_ID),
         },
-        throwaway,
+        throwaway: request.remove,
     }
 }
 

@@ -8,6 +8,7 @@ use crate::base::{Context, Result};
 use crate::host::Checkout;
 use crate::policy::{self, Axis, Loaded, Policy};
 use crate::store::AttemptDir;
+use crate::workspace::Progress;
 use crate::workspace::hidden;
 
 #[derive(Default)]
@@ -27,6 +28,10 @@ pub struct RunRequest {
     /// The worker will have a terminal.
     pub interactive: bool,
     pub resume: Option<AttemptDir>,
+    /// The attempt to start from a copy of, and the checkpoint.
+    pub fork: Option<(AttemptDir, Option<u32>)>,
+    /// Is told how far a long copy has come.
+    pub progress: Option<Progress>,
     /// Run the command itself, even if the resumed attempt ran an agent.
     pub no_agent: bool,
     /// A trial of one mechanism: the user's files must load, but only `flags` count.

@@ -1,14 +1,23 @@
-//! Works out the policy and the mounts with which a settled attempt goes on.
+//! Works out the policy and the mounts with which an earlier attempt goes on, resumed or forked.
 
 use std::path::{Path, PathBuf};
 
 use super::location;
 use super::request::{self, RunRequest};
+use crate::base::{Context, runtime};
 use crate::base::{ErrorKind, Result};
 use crate::host::Checkout;
 use crate::policy::Filesystem;
-use crate::store::{ResolvedPolicy, Resumed};
+use crate::policy::{Policy, preset};
+use crate::record::Evidence;
+use crate::sandbox::WorkspaceCopy;
+use crate::sandbox::files::AttemptPaths;
+use crate::store::AttemptDir;
+use crate::store::ResolvedPolicy;
+use crate::store::attempt::Settled;
+use crate::workspace::Workspace;
 use crate::workspace::{self, Mounts, Placement};
+use std::ffi::OsString;
 
 /// Names the first key that differs, of those that decide what a copy holds.
 fn changed_key(old: &Filesystem, new: &Filesystem) -> Option<&'static str> {
@@ -24,15 +33,17 @@ fn changed_key(old: &Filesystem, new: &Filesystem) -> Option<&'static str> {
         ("hide", settled(&old.hide) != settled(&new.hide)),
         ("include", settled(&old.include) != settled(&new.include)),
         ("caches", old.caches.unwrap_or_default() != new.caches.unwrap_or_default()),
+        ("hooks", old.hooks.unwrap_or(false) != new.hooks.unwrap_or(false)),
         ("history", old.history.unwrap_or(true) != new.history.unwrap_or(true)),
     ];
     changes.into_iter().find_map(|(key, changed)| changed.then_some(key))
 }
 
 /// The earlier policy under the new flags, unless a policy file is named in its place.
-pub fn policy(resumed: &Resumed, request: &RunRequest) -> Result<(Checkout, ResolvedPolicy)> {
-    let mut resolved = ResolvedPolicy::read(&resumed.attempt.dir())?;
-    let root = Path::new(&resumed.evidence.checkout);
+pub fn policy(earlier: &AttemptDir, request: &RunRequest) -> Result<(Checkout, ResolvedPolicy)> {
+    let mut resolved = ResolvedPolicy::read(&earlier.dir())?;
+    let evidence = earlier.evidence()?;
+    let root = Path::new(&evidence.checkout);
     let mut checkout = Checkout::discover(root, &request.context)?;
     (checkout.root, checkout.cwd) = (
         root.into(),
@@ -51,7 +62,7 @@ pub fn policy(resumed: &Resumed, request: &RunRequest) -> Result<(Checkout, Reso
         resolved.policy.agent = None;
     }
     if let Some(key) = changed_key(&copied, &resolved.policy.filesystem)
-        && resumed.attempt.workspace()?.is_some()
+        && earlier.workspace_dir().exists()
     {
         return Err(ErrorKind::InvalidInput
             .error(format!("cannot resume with another `{key}`"))
@@ -63,20 +74,96 @@ pub fn policy(resumed: &Resumed, request: &RunRequest) -> Result<(Checkout, Reso
     Ok((checkout, resolved))
 }
 
-/// The mounts of the workspace, if one was kept.
-pub fn mounts(resumed: &Resumed, placement: Placement, cwd: &Path) -> Result<Option<Mounts>> {
-    let Some(kept) = resumed.attempt.workspace()? else { return Ok(None) };
-    let earlier = location::of(&resumed.attempt).placement(resumed.evidence.engine);
-    if placement == Placement::Portable && earlier != Placement::Portable {
+/// What to run if the user named nothing: an agent continues its conversation, and a fork of a
+/// command runs that again.
+pub fn default_command(
+    earlier: &Evidence,
+    policy: &Policy,
+    is_fork: bool,
+    context: &Context,
+) -> Result<Vec<OsString>> {
+    let words = match &policy.agent {
+        Some(agent)
+            if earlier.started.is_some()
+                && earlier.agent.as_ref().is_none_or(|was| was == agent) =>
+        {
+            preset::continue_args(agent, earlier.checkout.as_ref(), context)?
+        }
+        None if is_fork && earlier.agent.is_none() => earlier.command.clone(),
+        _ => Vec::new(),
+    };
+    Ok(words.into_iter().map(Into::into).collect())
+}
+
+fn check_placement(earlier: &AttemptDir, placement: Placement) -> Result<()> {
+    if placement == Placement::Portable
+        && location::of(earlier).placement(earlier.evidence()?.engine) != placement
+    {
         return Err(ErrorKind::Unsupported
             .error("an attempt that ran on this host cannot go on elsewhere")
             .because("its workspace borrows the checkout's git objects")
             .remedy("apply its work, and start a new attempt with --remote"));
     }
-    let mounts = kept.mounts(placement, cwd)?;
+    Ok(())
+}
+
+/// The mounts of the resumed attempt's workspace, and the step that rebuilds its tree. `None` if it
+/// kept none.
+pub fn reopen(
+    earlier: &AttemptDir,
+    placement: Placement,
+    cwd: &Path,
+) -> Result<Option<(Mounts, WorkspaceCopy)>> {
+    let Some(mut kept) = earlier.workspace()? else { return Ok(None) };
+    check_placement(earlier, placement)?;
+    let (mounts, cwd) = (kept.mounts(&kept.dir, placement), cwd.to_owned());
     for cache in &mounts.caches {
         // A volatile overlay leaves a mark there that bars the next mount.
         workspace::remove_tree(&cache.work.join("work"))?;
     }
-    Ok(Some(mounts))
+    Ok(Some((mounts, WorkspaceCopy::default().after(move || kept.reopen(placement, &cwd)))))
+}
+
+/// An attempt's files at one moment, which a fork starts from.
+pub struct ForkOrigin {
+    pub attempt: AttemptDir,
+    pub checkpoint: Option<u32>,
+    workspace: Option<Workspace>,
+    /// Keeps the attempt from being resumed or removed, unless the files are a checkpoint's.
+    settled: Option<Settled>,
+}
+
+impl ForkOrigin {
+    /// Takes a checkpoint if none is named and the attempt is live.
+    pub fn open((attempt, mut checkpoint): (AttemptDir, Option<u32>)) -> Result<Self> {
+        if checkpoint.is_none() && attempt.is_live() {
+            checkpoint = Some(runtime::block_on(attempt.checkpoint())?.number);
+        }
+        let (settled, workspace) = match checkpoint {
+            Some(number) => (None, Some(attempt.workspace_at(number)?)),
+            None => (Some(attempt.settled()?), attempt.workspace()?),
+        };
+        Ok(Self { attempt, checkpoint, workspace, settled })
+    }
+
+    /// The mounts of the fork's workspace at `paths`, if the origin kept one.
+    pub fn mounts(&self, paths: &AttemptPaths, placement: Placement) -> Result<Option<Mounts>> {
+        let mounts = |kept: &Workspace| {
+            check_placement(&self.attempt, placement)
+                .map(|()| kept.mounts(&paths.workspace, placement))
+        };
+        self.workspace.as_ref().map(mounts).transpose()
+    }
+
+    /// Copies the workspace and the home to `paths`.
+    pub fn copy_to(self, paths: &AttemptPaths, placement: Placement, cwd: &Path) -> Result<()> {
+        let home = self.workspace.as_ref().and_then(Workspace::home_at_checkpoint);
+        Workspace::fork_home(&home.unwrap_or_else(|| self.attempt.home_dir()), &paths.home)?;
+        let pool = self.attempt.store().pool();
+        let copied = self
+            .workspace
+            .map_or(Ok(()), |kept| kept.fork(&paths.workspace, &pool, placement, cwd));
+        drop(self.settled);
+        copied
+    }
 }

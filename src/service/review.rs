@@ -9,10 +9,16 @@ use crate::record::State;
 use crate::store::AttemptDir;
 use crate::store::attempt::Settled;
 use crate::workspace::apply::commit::Proceed;
-use crate::workspace::{Applied, ApplyRequest, Branched, RelPath, Workspace};
+use crate::workspace::{
+    Applied, ApplyRequest, BranchRequest, Branched, Fetched, RelPath, Settlement, Workspace,
+};
 
-/// The workspace as it is now, to be read. `None` if the attempt changed nothing.
-pub fn open(attempt: &AttemptDir) -> Result<Option<Workspace>> {
+/// The workspace as it is now or was at a checkpoint, to be read. `None` if the attempt changed
+/// nothing.
+pub fn open(attempt: &AttemptDir, checkpoint: Option<u32>) -> Result<Option<Workspace>> {
+    if let Some(number) = checkpoint {
+        return attempt.workspace_at(number).map(Some);
+    }
     let is_unsettled = || attempt.evidence().is_ok_and(|evidence| evidence.state != State::Settled);
     if location::of(attempt).files_elsewhere(attempt.id()).is_some() && is_unsettled() {
         runtime::block_on(attempt.fetch_workspace())?;
@@ -33,24 +39,38 @@ pub fn resolve(workspace: &Workspace, base: &RelPath, paths: &[PathBuf]) -> Resu
     paths.iter().map(resolve).collect()
 }
 
-/// The work of a settled attempt. No other command changes it while this lives.
+/// Brings the worker's branches and tags into the checkout. The attempt may be live.
+pub fn fetch(attempt: &AttemptDir, checkpoint: Option<u32>) -> Result<Fetched> {
+    let _settled =
+        (checkpoint.is_none() && !attempt.is_live()).then(|| attempt.settled()).transpose()?;
+    let Some(workspace) = open(attempt, checkpoint)? else { return Ok(Fetched::default()) };
+    workspace.fetch(
+        &[attempt.label(), attempt.id()],
+        &location::confinement(attempt, workspace.checkout()),
+    )
+}
+
+/// Work that no process changes any more: a settled attempt's, or a checkpoint's.
 pub struct SettledWork<'a> {
     attempt: &'a AttemptDir,
-    settled: Settled,
+    /// A checkpoint needs no lock, since it never changes.
+    _settled: Option<Settled>,
     pub workspace: Workspace,
 }
 
+impl Settlement for SettledWork<'_> {}
+
 impl<'a> SettledWork<'a> {
     /// Waits for other commands, and opens the work. `None` if the attempt changed nothing.
-    pub fn open(attempt: &'a AttemptDir) -> Result<Option<Self>> {
-        let settled = attempt.settled()?;
-        Ok(attempt.workspace()?.map(|workspace| Self { attempt, settled, workspace }))
+    pub fn open(attempt: &'a AttemptDir, checkpoint: Option<u32>) -> Result<Option<Self>> {
+        let _settled = checkpoint.is_none().then(|| attempt.settled()).transpose()?;
+        Ok(open(attempt, checkpoint)?.map(|workspace| Self { attempt, _settled, workspace }))
     }
 
     /// Applies the changes. `proceed` is called before each step, and its error rolls the apply
     /// back.
     pub fn apply(&self, request: &ApplyRequest, proceed: Proceed) -> Result<Applied> {
-        let applied = self.workspace.apply(&self.settled, request, proceed)?;
+        let applied = self.workspace.apply(self, request, proceed)?;
         let (changes, conflicts) = (applied.effects.len(), applied.conflicts.len());
         tracing::info!(
             attempt = self.attempt.id(),
@@ -62,8 +82,12 @@ impl<'a> SettledWork<'a> {
         Ok(applied)
     }
 
-    /// Brings the worker's commits to the new branch `name`.
-    pub fn branch(&self, name: &str, dry_run: bool) -> Result<Branched> {
-        self.workspace.branch(&self.settled, name, dry_run, &location::confinement(self.attempt))
+    /// Brings the worker's commits to a new branch.
+    pub fn branch(&self, request: &BranchRequest) -> Result<Branched> {
+        self.workspace.branch(
+            self,
+            request,
+            &location::confinement(self.attempt, self.workspace.checkout()),
+        )
     }
 }

@@ -17,7 +17,7 @@ use crate::base::{ErrorKind, Result, ResultExt};
 use crate::record::evidence::VERSION;
 use crate::record::{Evidence, State};
 use crate::sandbox::AttemptPaths;
-use crate::workspace::{self, Settlement, Workspace};
+use crate::workspace::{self, Workspace};
 
 pub const EVIDENCE: &str = "evidence.json";
 pub const RELAY: &str = "relay";
@@ -36,8 +36,6 @@ pub struct AttemptDir {
 pub struct Settled {
     _lock: File,
 }
-
-impl Settlement for Settled {}
 
 impl AttemptDir {
     pub(super) fn new(store: Store, marker: Marker) -> Self {
@@ -140,12 +138,7 @@ impl AttemptDir {
     /// Opens the workspace. `None` if the attempt changed nothing. Refuses an attempt that was
     /// resumed.
     pub fn workspace(&self) -> Result<Option<Workspace>> {
-        if let Some(next) = self.successor()? {
-            return Err(ErrorKind::WrongState
-                .error(format!("the attempt {} was resumed", self.id()))
-                .because(format!("its workspace now belongs to the attempt {next}"))
-                .remedy(format!("name {next} instead")));
-        }
+        self.refuse_if_resumed()?;
         // Read first: a worker that had started by then had its whole copy.
         let evidence = self.evidence();
         if let Err(error) = &evidence
@@ -168,6 +161,34 @@ impl AttemptDir {
                 .error(format!("the workspace of the attempt {} was removed", self.label()))
                 .remedy(format!("remove the rest with `immure rm {}`", self.id()))),
         }
+    }
+
+    pub fn refuse_if_resumed(&self) -> Result<()> {
+        self.successor()?.map_or(Ok(()), |next| {
+            Err(ErrorKind::WrongState
+                .error(format!("the attempt {} was resumed", self.id()))
+                .because(format!("its workspace now belongs to the attempt {next}"))
+                .remedy(format!("name {next} instead")))
+        })
+    }
+
+    /// Opens the workspace as it was at a checkpoint.
+    pub fn workspace_at(&self, checkpoint: u32) -> Result<Workspace> {
+        self.refuse_if_resumed()?;
+        Workspace::open_at(&self.workspace_dir(), Some(checkpoint), self.store.context())?
+            .ok_or_else(|| {
+                ErrorKind::NotFound
+                    .error(format!("the attempt {} has no checkpoint {checkpoint}", self.label()))
+                    .remedy(format!("`immure checkpoints {}` lists them", self.label()))
+            })
+    }
+
+    /// Removes the workspace of an attempt that has no process left, and gives the pool what the
+    /// worker did not touch.
+    pub fn recycle(&self, workspace: Workspace) -> Result<()> {
+        let doomed = rename_for_removal(&self.workspace_dir());
+        workspace.recycle(&self.store.pool(), &doomed);
+        workspace::remove_tree(&doomed)
     }
 
     /// What to tell the user about this attempt's interrupted apply.
@@ -273,7 +294,7 @@ impl AttemptDir {
                 .remedy(format!("run `immure reconcile {label}`"))),
             _ => Err(refusal
                 .because("it is still running")
-                .remedy(format!("`immure wait {label}`, or `immure stop {label}`"))),
+                .remedy(format!("`immure wait {label}`, or `immure stop {label}`; `apply --live` takes its work as it is now"))),
         }
     }
 

@@ -21,6 +21,13 @@ pub enum Intent {
     Change,
 }
 
+/// Splits `A@N` into the attempt's name and the checkpoint's number.
+pub fn split_checkpoint(word: &str) -> (&str, Option<u32>) {
+    let parts =
+        word.rsplit_once('@').and_then(|(name, number)| Some((name, Some(number.parse().ok()?))));
+    parts.unwrap_or((word, None))
+}
+
 pub fn check_name(name: &str) -> Result<()> {
     let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
     if plain && name.len() <= MAX_NAME && name != LAST && name.starts_with(char::is_alphanumeric) {
@@ -89,6 +96,12 @@ impl Store {
                 .because(format!("the live attempt {} has it", other.id()))
                 .remedy(format!("choose another, or `immure stop {name}`"))),
         }
+    }
+
+    /// Finds the attempt that `name` or `name@N` stands for, with the checkpoint's number.
+    pub fn find_at(&self, name: &str, intent: Intent) -> Result<(AttemptDir, Option<u32>)> {
+        let (name, checkpoint) = split_checkpoint(name);
+        Ok((self.find(name, intent)?, checkpoint))
     }
 
     /// Finds an attempt by its name, a prefix of its id, or `last`.

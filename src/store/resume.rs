@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use super::attempt::{AttemptDir, Settled};
 use crate::base::{ErrorKind, Result};
 use crate::record::Evidence;
+use crate::record::State;
 use crate::relay::EarlierLog;
 
 /// The attempt that is being resumed, locked against other commands.
@@ -35,16 +36,32 @@ impl Resumed {
         self.evidence.name.clone()
     }
 
-    /// The receipt logs that hold the grants spent so far, newest first.
+    /// Removes a successor whose worker never ran, so that all is as before the resume.
+    pub fn take_back(&self, successor: &AttemptDir) -> Result<()> {
+        if self.attempt.evidence()?.resumed_by.is_some() {
+            self.attempt.write(&self.evidence)?;
+        }
+        successor.erase(&self.absent)
+    }
+}
+
+impl AttemptDir {
+    /// The receipt logs that hold the grants spent so far, newest first. The attempt that reads them
+    /// gets no limited grant if it is a fork.
     ///
     /// A log carries on all that its attempt inherited. Those of release 0.1 did not, so behind
     /// such an attempt the earlier ones are read too, as far as they are still there.
-    pub fn receipt_logs(&self) -> Result<Vec<EarlierLog>> {
-        let (mut logs, mut next) =
-            (Vec::new(), Some((self.attempt.clone(), self.evidence.clone())));
+    pub fn receipt_logs(&self, for_fork: bool) -> Result<Vec<EarlierLog>> {
+        let (mut logs, mut next) = (Vec::new(), Some((self.clone(), self.evidence()?)));
         while let Some((attempt, evidence)) = next.take() {
-            let head = evidence.relay.and_then(|summary| summary.head);
-            logs.push(EarlierLog { dir: attempt.relay_dir(), head });
+            let (head, is_open) =
+                (evidence.relay.and_then(|summary| summary.head), evidence.state != State::Settled);
+            logs.push(EarlierLog {
+                dir: attempt.relay_dir(),
+                head,
+                is_open,
+                keeps_budgets: for_fork,
+            });
             if let (None, Some(id)) = (evidence.workspace, evidence.resumed_from) {
                 let precedes =
                     |other: &AttemptDir| other.id() == id && other.marker() < attempt.marker();
@@ -55,13 +72,5 @@ impl Resumed {
             }
         }
         Ok(logs)
-    }
-
-    /// Removes a successor whose worker never ran, so that all is as before the resume.
-    pub fn take_back(&self, successor: &AttemptDir) -> Result<()> {
-        if self.attempt.evidence()?.resumed_by.is_some() {
-            self.attempt.write(&self.evidence)?;
-        }
-        successor.erase(&self.absent)
     }
 }

@@ -9,7 +9,7 @@ use super::attempt::{AttemptDir, SOCKET, discard};
 use crate::base::{Error, Result};
 use crate::record::{Evidence, State};
 use crate::sandbox::files::SCRATCH;
-use crate::workspace::{self, RelPath, Untaken, Workspace};
+use crate::workspace::{self, Checkpoint, RelPath, Untaken, Workspace};
 
 /// How long plain `gc` keeps an attempt for its home or its ignored files alone.
 const LEFTOVERS_LIFETIME: Duration = Duration::from_hours(14 * 24);
@@ -21,7 +21,7 @@ pub enum Retention {
     RepositoryInHome(RelPath),
     /// It cannot be told whether there is work.
     Unknown(Error),
-    /// It has only a home or ignored files, which `gc` keeps until then and `rm` does not.
+    /// It has only a home, ignored files or checkpoints, which `gc` keeps until then and `rm` does not.
     Leftovers(Timestamp),
 }
 
@@ -32,7 +32,11 @@ impl fmt::Display for Retention {
             Self::RepositoryInHome(path) => write!(f, "a repository or worktree at ~/{path}"),
             Self::Unknown(error) => write!(f, "it may hold work: {}", error.one_line()),
             Self::Leftovers(until) => {
-                write!(f, "files in its home or ignored files, until {}", until.strftime("%F"))
+                write!(
+                    f,
+                    "checkpoints, files in its home or ignored files, until {}",
+                    until.strftime("%F")
+                )
             }
         }
     }
@@ -68,15 +72,17 @@ impl AttemptDir {
             evidence.home_repositories =
                 found.repositories.iter().map(ToString::to_string).collect();
         }
-        match Workspace::open(&dir, self.store().context())? {
-            Some(kept) if !evidence.changes.insert(kept.settle()?).is_empty() => Ok(()),
-            None if evidence.started.is_some() && dir.exists() => {
-                Err(Workspace::without_manifest(&dir))
-            }
-            // The worktrees in the home depend on the workspace's git directory.
-            Some(_) if !evidence.home_repositories.is_empty() => Ok(()),
-            _ => discard(&dir),
+        let Some(workspace) = Workspace::open(&dir, self.store().context())? else {
+            let is_damaged = evidence.started.is_some() && dir.exists();
+            return if is_damaged { Err(Workspace::without_manifest(&dir)) } else { discard(&dir) };
+        };
+        let has_changes = !evidence.changes.insert(workspace.settle()?).is_empty();
+        // The worktrees in the home depend on the workspace's git directory.
+        if has_changes || !evidence.home_repositories.is_empty() || Checkpoint::exists_in(&dir) {
+            workspace.shrink(&self.store().pool());
+            return Ok(());
         }
+        self.recycle(workspace)
     }
 
     /// Why the attempt must be kept, if it must.
@@ -105,7 +111,10 @@ impl AttemptDir {
         let was_applied = kept.map_or(Ok(false), |kept| kept.was_applied())?;
         let until = evidence.ended.unwrap_or_else(Timestamp::now).checked_add(LEFTOVERS_LIFETIME);
         let until = until.unwrap_or(Timestamp::MAX);
-        let is_kept = (home.has_content || has_ignored) && !was_applied && Timestamp::now() < until;
+        let has_checkpoints = Checkpoint::exists_in(&self.workspace_dir());
+        let is_kept = (home.has_content || has_ignored || has_checkpoints)
+            && !was_applied
+            && Timestamp::now() < until;
         Ok(is_kept.then_some(Retention::Leftovers(until)))
     }
 }

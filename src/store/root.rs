@@ -15,6 +15,7 @@ use crate::base::{Context, Result, ResultExt, text};
 use crate::host;
 use crate::record::Evidence;
 use crate::sandbox::AttemptPaths;
+use crate::workspace::Pool;
 
 pub const ATTEMPTS: &str = "attempts";
 
@@ -95,6 +96,10 @@ impl Store {
         let [workspace, home] =
             [WORKSPACES, HOMES].map(|kind| self.root.join(kind).join(workspace));
         AttemptPaths { id: id.into(), dir: self.dir_of(id), workspace, home }
+    }
+
+    pub fn pool(&self) -> Pool {
+        Pool::new(&self.root)
     }
 
     pub fn root(&self) -> &Path {

@@ -15,6 +15,7 @@ use crate::record::{AttemptOutcome, Evidence, State};
 use crate::relay::control::{RelayReply, RelayRequest};
 use crate::sandbox::{Command, Input};
 use crate::store::AttemptDir;
+use crate::workspace::Checkpoint;
 
 const REVOKE_TIMEOUT: Duration = Duration::from_secs(30);
 const SUSPENSION_POLL: Duration = Duration::from_millis(500);
@@ -139,6 +140,16 @@ impl AttemptDir {
         let channel =
             self.ask(&ControlRequest::Refresh, &[]).await?.ok_or_else(|| self.not_live())?;
         reply(&channel).await?.map(drop).ok_or_else(|| self.not_live())
+    }
+
+    /// Has the supervisor take a checkpoint.
+    pub async fn checkpoint(&self) -> Result<Checkpoint> {
+        let channel =
+            self.ask(&ControlRequest::Checkpoint, &[]).await?.ok_or_else(|| self.not_live())?;
+        match reply(&channel).await? {
+            Some((ControlReply::Checkpoint(Some(checkpoint)), _)) => Ok(checkpoint),
+            _ => Err(self.not_live()),
+        }
     }
 
     /// Waits for the end, and gives the evidence. It is `unknown` if the supervisor died.

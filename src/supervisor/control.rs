@@ -23,6 +23,7 @@ use crate::record::{AttemptOutcome, Evidence};
 use crate::relay::control::{RelayReply, RelayRequest};
 use crate::sandbox::{Command, Input, Process, ProcessControl, Stop};
 use crate::store::attempt::SOCKET;
+use crate::workspace::Checkpoint;
 
 /// How long those who wait get to take their answer once the attempt has ended.
 const LAST_REPLY_TIMEOUT: Duration = Duration::from_secs(2);
@@ -41,6 +42,7 @@ pub enum ControlRequest {
     Attach,
     /// Brings the workspace here up to date with that of a worker on another host.
     Refresh,
+    Checkpoint,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -52,6 +54,7 @@ pub enum ControlReply {
     /// Carries the pipe to the worker's terminal, if it has one.
     Attached,
     Refreshed,
+    Checkpoint(Option<Checkpoint>),
 }
 
 /// JSON in frames.
@@ -148,6 +151,10 @@ async fn obey(
         }
         ControlRequest::Refresh => {
             session(shared).await?.sandbox.fetch_workspace().await.map(|()| ControlReply::Refreshed)
+        }
+        ControlRequest::Checkpoint => {
+            let sandbox = session(shared).await?.sandbox.clone();
+            shared.checkpoints.take(sandbox, false).await.map(ControlReply::Checkpoint)
         }
         ControlRequest::Exec(command) => exec(command, fds, channel, shared).await,
         ControlRequest::Attach => {

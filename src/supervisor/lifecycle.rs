@@ -12,7 +12,8 @@ use crate::base::Result;
 use crate::record::{AttemptOutcome, Evidence, Lifecycle, OutcomeKind, State, Summary};
 use crate::relay;
 use crate::sandbox::{Backend, Stop};
-use crate::store::{AttemptDir, Resumed, attempt};
+use crate::store::{AttemptDir, Resumed};
+use crate::workspace::Workspace;
 
 pub struct Supervisor {
     pub attempt: AttemptDir,
@@ -22,8 +23,8 @@ pub struct Supervisor {
     pub backend: Box<dyn Backend>,
     /// The task that serves the control socket.
     pub control: Option<JoinHandle<()>>,
-    /// The tasks that serve the ports of `--publish`.
-    pub publishers: JoinSet<()>,
+    /// The tasks that serve the ports of `--publish`, and take checkpoints.
+    pub background: JoinSet<()>,
     /// Held for as long as the attempt is live.
     pub lock: File,
     /// `--rm`.
@@ -51,6 +52,7 @@ impl Supervisor {
     /// meanwhile.
     pub async fn settle(&mut self, Stop { mut outcome, grace }: Stop) -> Result<()> {
         self.shared.phase.send_replace(Phase::Ending);
+        self.shared.checkpoints.cancel();
         let failed = outcome.status != 0
             && outcome.kind != OutcomeKind::Cancelled
             && outcome.kind != OutcomeKind::Deadline;
@@ -67,19 +69,9 @@ impl Supervisor {
         self.attempt.store().free_ballast_if_full();
         self.evidence.relay = Some(self.shared.relay.shutdown().await);
         let grace = grace.unwrap_or(self.evidence.limits.grace.0);
-        // Work that is not to be kept can go while the kernel takes the confinement down.
-        let goes_now = self.remove
-            && grace.is_zero()
-            && !self.backend.fetches_files()
-            && self.evidence.limits.disk.is_none()
-            && self.evidence.started.is_some();
-        let mut discards = JoinSet::new();
-        for tree in self.attempt.files().into_iter().filter(|_| goes_now) {
-            discards.spawn_blocking(move || attempt::discard(&tree));
-        }
         let settlement =
             self.backend.destroy(&mut self.evidence, grace, &self.shared.stopper).await;
-        while discards.join_next().await.is_some() {}
+        self.shared.checkpoints.idle().await;
         self.evidence.conclude(settlement.as_ref().ok().cloned());
         tracing::info!(attempt = self.attempt.id(), state = %self.evidence.state, "scanned");
         settlement.map(drop)
@@ -87,7 +79,10 @@ impl Supervisor {
 
     pub fn record(&mut self) -> Result<()> {
         if self.remove && self.evidence.state == State::Settled {
-            return self.attempt.erase(&self.attempt.files());
+            let workspace =
+                Workspace::open(&self.attempt.workspace_dir(), self.attempt.store().context());
+            let recycled = workspace.ok().flatten().map_or(Ok(()), |one| self.attempt.recycle(one));
+            return self.attempt.erase(&self.attempt.files()).and(recycled);
         }
         let home_is_untouched = self.backend.home_is_untouched();
         let receipts = self.close_receipts();
@@ -112,7 +107,7 @@ impl Supervisor {
     /// of the work.
     pub async fn leave(mut self, recorded: bool) -> Evidence {
         self.backend.close(recorded && self.evidence.state == State::Settled).await;
-        self.publishers.shutdown().await;
+        self.background.shutdown().await;
         drop(self.lock);
         self.events.lifecycle(Lifecycle::Ended {
             state: self.evidence.state,

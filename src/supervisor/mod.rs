@@ -3,6 +3,7 @@
 //! It is a chain of types: `Prepared` starts and gives `Running`, which finishes and gives the
 //! `Evidence`. Other processes reach a live supervisor over its control socket.
 
+pub mod checkpoints;
 pub mod client;
 mod control;
 pub mod events;

@@ -53,7 +53,9 @@ impl AttemptDir {
                     .remedy("check `git status`")
             })),
         }
-        self.erase(&self.files()).map(|()| warnings)
+        self.erase(&self.files())?;
+        // Frees the packs that only this attempt needed.
+        self.store().pool().remove(&[]).map(|()| warnings)
     }
 
     fn refuse_if_it_holds_work(&self) -> Result<()> {

@@ -15,9 +15,11 @@ use crate::record::evidence::{self, VERSION};
 use crate::record::{EventKind, Evidence, Limits, State};
 use crate::relay::{ASK_WAIT, Config, Relay};
 use crate::sandbox::{ProcessRegistry, ProcessRole, SandboxSpec, WorkspaceCopy};
+use crate::store::AttemptDir;
 use crate::store::attempt::RELAY;
 use crate::store::root::{ATTEMPTS, HOMES, WORKSPACES};
 use crate::store::{ResolvedPolicy, Resumed, Store};
+use crate::workspace::POOL;
 
 pub struct RunContext {
     pub spec: SandboxSpec,
@@ -26,6 +28,9 @@ pub struct RunContext {
     pub policy: ResolvedPolicy,
     pub copy: WorkspaceCopy,
     pub resumed: Option<Resumed>,
+    /// The attempt that this is a fork of, and the checkpoint.
+    pub forked: Option<(AttemptDir, Option<u32>)>,
+    pub checkpoint_interval: Option<Duration>,
     /// Whether a request that no grant covers waits for the user.
     pub ask: bool,
     /// Whether nothing is kept afterwards, not even the work.
@@ -50,16 +55,17 @@ impl RunContext {
             attempt: evidence.name.clone().unwrap_or_else(|| self.spec.paths.id.clone()),
             checkout: self.spec.checkout.root.clone(),
             forbidden: writable
-                .chain([ATTEMPTS, WORKSPACES, HOMES].map(|kind| self.store.root().join(kind)))
+                .chain([ATTEMPTS, WORKSPACES, HOMES, POOL].map(|kind| self.store.root().join(kind)))
                 .collect(),
             init: crate::init::install(self.store.root())?,
             grants: grants.to_vec(),
             settings: self.spec.policy.relay.clone(),
             ask: self.ask.then_some(ASK_WAIT),
-            inherit: self
-                .resumed
-                .as_ref()
-                .map_or(Ok(Vec::new()), |resumed| resumed.receipt_logs())?,
+            inherit: match (&self.resumed, &self.forked) {
+                (Some(resumed), _) => resumed.attempt.receipt_logs(false)?,
+                (_, Some((origin, _))) => origin.receipt_logs(true)?,
+                _ => Vec::new(),
+            },
             on_event: Box::new(move |event| events.announce(EventKind::Relay(event))),
             on_command: Box::new(move |pid| {
                 registry.add(ProcessRole::Command, pid as i32).map(drop)
@@ -108,6 +114,11 @@ impl RunContext {
                     .clone(),
             ),
             home_repositories: Vec::new(),
+            agent: self.spec.policy.agent.clone(),
+            forked_from: self.forked.as_ref().map(|(origin, checkpoint)| match checkpoint {
+                Some(number) => format!("{}@{number}", origin.id()),
+                None => origin.id().into(),
+            }),
             resumed_from: self.resumed.as_ref().map(|resumed| resumed.attempt.id().to_owned()),
             resumed_by: None,
         })

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use tokio::sync::watch;
 
+use super::checkpoints::Checkpoints;
 use super::output::Viewers;
 use crate::record::Evidence;
 use crate::relay::Relay;
@@ -13,6 +14,7 @@ use crate::sandbox::{ProcessControl, Sandbox, Stopper};
 pub struct SharedState {
     pub relay: Relay,
     pub stopper: Stopper,
+    pub checkpoints: Checkpoints,
     pub phase: watch::Sender<Phase>,
     /// The attached readers of standard output and of standard error.
     pub viewers: [Arc<Viewers>; 2],

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tokio::sync::watch;
 
+use super::checkpoints::{self, Checkpoints};
 use super::events::{EventListener, EventSender};
 use super::lifecycle::Supervisor;
 use super::run::RunContext;
@@ -24,6 +25,7 @@ use crate::sandbox::{
 };
 use crate::store::lockdown;
 use crate::workspace;
+use crate::workspace::Checkpointer;
 
 /// How an attempt is connected to its caller.
 pub struct AttemptIo {
@@ -119,8 +121,14 @@ impl Prepared {
         events.lifecycle(Lifecycle::Starting);
 
         let port_server = io.port_server.unwrap_or_else(|| Box::new((relay.clone(), grants)));
+        let (store, paths) = (&run.store, paths.clone());
+        let checkpointer =
+            Checkpointer::new(store.context().clone(), store.pool(), paths.workspace, paths.home);
+        let checkpointer =
+            checkpoints::refusal(run.remove, backend.fetches_files()).map_or(Ok(checkpointer), Err);
         let shared = Arc::new(SharedState {
             relay,
+            checkpoints: Checkpoints::new(checkpointer),
             stopper: io.stopper.clone(),
             phase: watch::Sender::new(Phase::Starting),
             viewers: Default::default(),
@@ -137,7 +145,7 @@ impl Prepared {
             lock,
             remove,
             passed_gate,
-            publishers: Default::default(),
+            background: Default::default(),
         };
         let start =
             supervisor.start_worker(&mut run.copy, registry, io.terminal, port_server, stdio);
@@ -162,8 +170,14 @@ impl Prepared {
         let session = Arc::new(Session { sandbox, worker: control });
         supervisor.events.lifecycle(Lifecycle::Running);
         for (port, listener) in published {
-            supervisor.publishers.spawn(publish::serve(listener, port, session.clone()));
+            supervisor.background.spawn(publish::serve(listener, port, session.clone()));
             supervisor.events.lifecycle(Lifecycle::Published { port });
+        }
+        if let Some(interval) = run.checkpoint_interval {
+            let (shared, sandbox) = (supervisor.shared.clone(), session.sandbox.clone());
+            supervisor
+                .background
+                .spawn(async move { shared.checkpoints.take_every(sandbox, interval).await });
         }
         supervisor.shared.phase.send_replace(Phase::Running(session));
         Ok(Running::new(supervisor, end, [stdout, stderr]))
@@ -200,6 +214,7 @@ impl Supervisor {
         lockdown::refuse_if_on(attempt.store())?;
         // Lets a stop that came during the copy take effect before the worker starts.
         tokio::task::yield_now().await;
+        self.shared.checkpoints.worker_starts().await;
         let worker = self.backend.release(&mut setup, relay).await?;
         tracing::debug!("released the worker");
         Ok((sandbox, worker))

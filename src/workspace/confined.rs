@@ -33,5 +33,5 @@ pub struct Output {
     pub stderr: Vec<u8>,
 }
 
-/// Proof that no process of the attempt is left to change its tree.
+/// Proof that no process can change the tree: the attempt is settled, or it is a checkpoint's.
 pub trait Settlement {}

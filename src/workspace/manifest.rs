@@ -13,7 +13,9 @@ use super::tree::{Dir, Node, Stamp};
 use crate::base::dirs::StagedFile;
 use crate::base::{ErrorKind, Result, ResultExt};
 
-/// The format version of every file that the workspace stores.
+/// The manifest's format version. In version 1 it listed every file, and there was no index.
+pub const MANIFEST_VERSION: u32 = 2;
+/// The format version of the workspace's other records.
 pub const VERSION: u32 = 1;
 pub const TREE: &str = "tree";
 pub const MANIFEST: &str = "manifest.json";
@@ -36,7 +38,17 @@ pub struct Manifest {
     pub overlays: Vec<RelPath>,
     /// Directories whose contents are never compared.
     pub caches: BTreeSet<RelPath>,
+    /// The starting state of the paths that the index does not list. An open workspace adds those
+    /// that it lists and that have changed.
     pub entries: BTreeMap<RelPath, ManifestEntry>,
+    #[serde(default)]
+    pub is_indexed: bool,
+    /// Whether no worker could reach the tree's files but through its own mount.
+    #[serde(default)]
+    pub is_recyclable: bool,
+    /// The indexed paths whose mere presence decides what is held back.
+    #[serde(default)]
+    pub landmarks: BTreeSet<RelPath>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -71,6 +83,8 @@ pub enum Base {
     Kept(u64),
     /// In the pack of the apply with this number, at this offset.
     Applied(u32, u64),
+    /// Among the workspace's contents.
+    Stored(super::contents::Location),
 }
 
 /// A repository of the checkout: its own, a submodule or one that is merely nested in it.
@@ -136,10 +150,12 @@ pub fn load<T: DeserializeOwned>(dir: &Dir, name: &str) -> Result<Option<T>> {
     // Each record starts with its version, so a large one is not parsed twice to learn it.
     let digits = bytes.strip_prefix(b"{\"version\":").unwrap_or_default();
     let version = serde_json::Deserializer::from_slice(digits).into_iter::<u32>().next();
+    let known =
+        if [MANIFEST, MANIFEST_BACKUP].contains(&name) { MANIFEST_VERSION } else { VERSION };
     match version {
-        Some(Ok(version)) if version > VERSION => Err(ErrorKind::NewerVersion
+        Some(Ok(version)) if version > known => Err(ErrorKind::NewerVersion
             .error(unreadable())
-            .because(format!("it has version {version}, and this immure knows version {VERSION}"))
+            .because(format!("it has version {version}, and this immure knows version {known}"))
             .remedy("use the newer immure that wrote it")),
         _ => serde_json::from_slice(&bytes)
             .map_err(|cause| ErrorKind::Damaged.error(unreadable()).because(cause)),
@@ -163,8 +179,8 @@ mod tests {
     fn a_record_from_a_newer_immure_is_refused() {
         let temp = tempfile::tempdir().unwrap();
         let dir = Dir::open(temp.path()).unwrap();
-        dir.write(MANIFEST.as_bytes(), br#"{"version":2,"other":[]}"#).unwrap();
+        dir.write(MANIFEST.as_bytes(), br#"{"version":3,"other":[]}"#).unwrap();
         let error = load::<Manifest>(&dir, MANIFEST).unwrap_err().to_string();
-        assert!(error.contains("it has version 2"), "{error}");
+        assert!(error.contains("it has version 3"), "{error}");
     }
 }

@@ -4,11 +4,14 @@
 //!
 //! | name | holds |
 //! |---|---|
-//! | `tree/` | the copy, with its private git directories |
-//! | `overlays/` | what the worker wrote to caches |
-//! | `manifest.json` | every path of the copy as it was at the start |
-//! | `manifest.backup.json` | a copy of it, made at settlement |
-//! | `kept` | the starting bytes of changed files, and of those that git could not give back |
+//! | `tree/` | the copy, with its private git directories; after settlement, only what changed |
+//! | `overlays/` | what the worker wrote to caches that are overlays |
+//! | `manifest.json` | the repositories, the rules and the symlinks as they were at the start |
+//! | `index` | every file and directory as it was at the start, and whether it has left the tree |
+//! | `manifest.backup.json`, `index.backup` | copies of those two, made at settlement |
+//! | `contents/` | the bytes of files that have left the tree, or that git could not give back |
+//! | `checkpoints/` | for each, a `tree/` of what had changed, an `index` and a `home/` |
+//! | `kept` | the starting bytes of changed files |
 //! | `originals.json` | where in `kept` the bytes are that were added at settlement |
 //! | `applies/` | a journal for each apply |
 //! | `branched.json` | the work that has left on a branch |
@@ -16,31 +19,43 @@
 //! None of these records the directory's own path, so it can be moved.
 
 pub mod apply;
+mod checkpoint;
 mod confined;
+mod contents;
+mod fork;
 mod git;
 pub mod hidden;
+mod index;
 mod manifest;
 pub mod mounts;
 mod open;
 mod path;
+mod pool;
+mod recycle;
 mod review;
 mod rules;
 pub mod snapshot;
 #[cfg(test)]
 mod tests;
+mod transfer;
 mod tree;
+mod unchanged;
 mod untaken;
+mod uv;
 
 pub use self::apply::{
     Applied, ApplyRequest, Effect, Undone, has_open_journal, has_staging_directory,
 };
+pub use self::checkpoint::{Checkpoint, Checkpointer};
 pub use self::confined::{Confined, Job, Output, Settlement};
-pub use self::git::Branched;
+pub use self::git::{BranchRequest, Branched, Fetched};
 pub use self::mounts::{Mounts, Placement};
 pub use self::open::Workspace;
 pub use self::path::RelPath;
+pub use self::pool::{POOL, Pool};
 pub use self::review::{Change, ChangeSet, FilePatch, HeldBack, Omission};
-pub use self::snapshot::{CheckoutScan, Options};
+pub use self::snapshot::{CheckoutScan, Options, Progress};
+pub use self::transfer::Download;
 pub use self::tree::{
     disk_usage, disk_usage_since, receive_tree, remove_tree, scan_home, send_tree,
 };

@@ -109,3 +109,8 @@ pub(super) fn make_overlay(dir: &Dir, number: usize) -> io::Result<()> {
     overlays.make(format!("{number}.upper").as_bytes())?;
     overlays.make(format!("{number}.work").as_bytes()).map(drop)
 }
+
+/// The directories of the workspace at `dir` that its worker writes to.
+pub fn writable_dirs(dir: &Path) -> Vec<PathBuf> {
+    vec![dir.join(TREE), dir.join(OVERLAYS)]
+}

@@ -82,6 +82,11 @@ impl RelPath {
         self.0.as_path()
     }
 
+    /// The path for a system call, in which the root is `.`.
+    pub fn or_dot(&self) -> &[u8] {
+        if self.is_root() { b"." } else { self.as_bytes() }
+    }
+
     pub fn is_root(&self) -> bool {
         self.as_bytes().is_empty()
     }
@@ -141,7 +146,7 @@ impl Borrow<[u8]> for RelPath {
 
 impl fmt::Display for RelPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&text::escape_bytes(if self.is_root() { b"." } else { self.as_bytes() }))
+        f.write_str(&text::escape_bytes(self.or_dot()))
     }
 }
 

@@ -135,7 +135,21 @@ struct Scene {
     temp: tempfile::TempDir,
     root: PathBuf,
     tree: PathBuf,
-    workspace: Workspace,
+    dir: PathBuf,
+}
+
+fn open(dir: &Path) -> Workspace {
+    Workspace::open(dir, &Context::default()).unwrap().unwrap()
+}
+
+/// Copies the checkout at `root` to the workspace `dir`, and returns the tree.
+fn copy(root: &Path, dir: &Path, options: &Options) -> PathBuf {
+    let checkout = Checkout::discover(root, &Context::default()).unwrap();
+    let mut scan = CheckoutScan::take(&checkout, options).unwrap();
+    let tree = scan.mounts(dir).tree;
+    scan.scaffold(dir).unwrap();
+    scan.populate(dir, &Unused).unwrap();
+    tree
 }
 
 /// `staged` is given to git, if there is any, and `dirty` is not.
@@ -149,20 +163,8 @@ fn scene(staged: Option<&Work>, dirty: &Work) -> Scene {
         git(&root, &["add", "--all"]);
     }
     perform(&root, dirty);
-    let scan = CheckoutScan::take(
-        &Checkout::discover(&root, &Context::default()).unwrap(),
-        &Options::default(),
-    )
-    .unwrap();
-    let tree = scan.mounts(&dir).tree;
-    scan.scaffold(&dir).unwrap();
-    scan.populate(&dir, &Unused).unwrap();
-    Scene {
-        temp,
-        root,
-        tree,
-        workspace: Workspace::open(&dir, &Context::default()).unwrap().unwrap(),
-    }
+    let tree = copy(&root, &dir, &Options::default());
+    Scene { temp, root, tree, dir }
 }
 
 #[test]
@@ -182,7 +184,7 @@ fn without_mounts_the_tree_is_a_working_repository_where_it_lies() {
             &["-c", "user.name=A", "-c", "user.email=a@example.com", "commit", "-qm", "First"],
         );
         let options = Options { placement, ..Options::default() };
-        let scan =
+        let mut scan =
             CheckoutScan::take(&Checkout::discover(&root, &Context::default()).unwrap(), &options)
                 .unwrap();
         let mounts = scan.mounts(&dir);
@@ -223,20 +225,20 @@ proptest! {
         dirty in work(false),
         rounds in prop::collection::vec(work(true), 1..3),
     ) {
-        let Scene { root, tree, workspace, temp: _temp } = &scene(staged.as_ref(), &dirty);
+        let Scene { root, tree, dir, temp: _temp } = &scene(staged.as_ref(), &dirty);
         prop_assert_eq!(picture(root), picture(tree));
-        prop_assert!(workspace.settle().unwrap().is_empty());
+        prop_assert!(open(dir).settle().unwrap().is_empty());
         let mut history = Vec::new();
         for work in &rounds {
             let before = picture(root);
             perform(tree, work);
-            let applied = workspace.apply(&Unused, &ApplyRequest::default(), &|| Ok(())).unwrap();
+            let applied = open(dir).apply(&Unused, &ApplyRequest::default(), &|| Ok(())).unwrap();
             prop_assert!(applied.done, "{:?}", applied.conflicts);
             let (mut expected, mut found) = (picture(tree), picture(root));
             history.extend((found != before).then_some(before));
             let is_held = expected.remove(&Path::new("held").join(HELD)).is_some();
             prop_assert_eq!(applied.held.len(), usize::from(is_held));
-            prop_assert_eq!(workspace.settle().unwrap().unapplied, is_held);
+            prop_assert_eq!(open(dir).settle().unwrap().unapplied, is_held);
             if is_held {
                 expected.remove(Path::new("held"));
                 found.remove(Path::new("held"));
@@ -244,7 +246,7 @@ proptest! {
             prop_assert_eq!(found, expected);
         }
         for before in history.into_iter().rev() {
-            workspace.undo(false, &|| Ok(())).unwrap();
+            open(dir).undo(false, &|| Ok(())).unwrap();
             prop_assert_eq!(picture(root), before);
         }
     }
@@ -256,13 +258,13 @@ proptest! {
         worker in work(false),
         user in work(false),
     ) {
-        let Scene { root, tree, workspace, temp } = &scene(staged.as_ref(), &dirty);
+        let Scene { root, tree, dir, temp } = &scene(staged.as_ref(), &dirty);
         let replay = temp.path().join("replay");
         prop_assert!(Command::new("cp").arg("-a").args([root, &replay]).status().unwrap().success());
         perform(tree, &worker);
         perform(root, &user);
         let mut patch = Vec::new();
-        workspace.write_patch(&mut patch).unwrap();
+        open(dir).write_patch(&mut patch).unwrap();
         fs::write(temp.path().join("patch"), patch).unwrap();
         // Git neither knows of an empty directory nor puts a file in its place.
         prop_assert!(Command::new("find").arg(&replay).args(["-mindepth", "1", "-not", "-path", "*/.git/*", "-type", "d", "-empty", "-delete"]).status().unwrap().success());
@@ -279,19 +281,125 @@ proptest! {
         user in work(false),
         markers in any::<bool>(),
     ) {
-        let Scene { root, tree, workspace, temp: _temp } = &scene(staged.as_ref(), &dirty);
+        let Scene { root, tree, dir, temp: _temp } = &scene(staged.as_ref(), &dirty);
         let start = picture(root);
         perform(tree, &worker);
         perform(root, &user);
         let (ours, theirs) = (picture(root), picture(tree));
-        let applied = workspace.apply(&Unused, &ApplyRequest { markers, ..ApplyRequest::default() }, &|| Ok(())).unwrap();
+        let applied = open(dir).apply(&Unused, &ApplyRequest { markers, ..ApplyRequest::default() }, &|| Ok(())).unwrap();
         let after = picture(root);
         for (path, what) in ours.iter().filter(|(path, _)| start.get(*path) == theirs.get(*path)) {
             prop_assert_eq!(after.get(path), Some(what), "the worker left {:?} alone", path);
         }
         if applied.done && after != ours {
-            workspace.undo(false, &|| Ok(())).unwrap();
+            open(dir).undo(false, &|| Ok(())).unwrap();
         }
         prop_assert_eq!(picture(root), ours);
+    }
+}
+
+/// All that a worker can see of a tree: kinds, contents, modes, mtimes and extended attributes.
+fn full_picture(root: &Path) -> Vec<String> {
+    let describe = |(path, what): (PathBuf, _)| {
+        let (full, mut names) = (root.join(&path), [0; 256]);
+        let (found, attributes) =
+            (full.symlink_metadata().unwrap(), rustix::fs::llistxattr(&full, &mut names));
+        format!("{path:?} {what:?} {:?} {:?} {attributes:?}", found.permissions(), found.modified())
+    };
+    let top = (PathBuf::from("."), ("directory", Vec::new()));
+    picture(root).into_iter().chain([top]).map(describe).collect()
+}
+
+/// Changes the mode or adds an attribute of some of the entries in `tree`.
+fn vandalise(tree: &Path, dice: &[u8]) {
+    let paths = picture(tree).into_keys().map(|path| tree.join(path)).chain([tree.into()]);
+    for (path, die) in paths.filter(|path| !path.is_symlink()).zip(dice) {
+        match die {
+            0 => {
+                rustix::fs::lsetxattr(&path, "user.note", b"hello", rustix::fs::XattrFlags::empty())
+                    .unwrap()
+            }
+            1 => fs::set_permissions(&path, fs::Permissions::from_mode(0o3717)).unwrap(),
+            _ => {}
+        }
+    }
+}
+
+fn pooled_scene(start: &Work) -> (tempfile::TempDir, PathBuf, Options) {
+    // The build directory is on a disk, where the temporary one may be in memory.
+    let temp = tempfile::tempdir_in(std::env::current_exe().unwrap().parent().unwrap()).unwrap();
+    let (root, pool) = (temp.path().join("checkout"), Pool::new(temp.path()));
+    assert!(pool.is_usable(), "unproved: the build directory is not on ext4, XFS or btrfs");
+    fs::create_dir(&root).unwrap();
+    git(&root, &["init", "--quiet", "--template="]);
+    perform(&root, start);
+    fs::create_dir(root.join("node_modules")).unwrap();
+    fs::write(root.join(".gitignore"), "node_modules").unwrap();
+    perform(&root.join("node_modules"), start);
+    // A file that was only just written is never reused.
+    std::thread::sleep(std::time::Duration::from_millis(25));
+    (temp, root, Options { pool: Some(pool), ..Options::default() })
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 40, rng_seed: RngSeed::Fixed(13), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn a_recycled_tree_equals_a_fresh_copy(
+        start in work(false),
+        rounds in prop::collection::vec((work(false), prop::collection::vec(0..8u8, 0..30), work(false), any::<bool>(), any::<bool>()), 1..4),
+    ) {
+        let (temp, root, mut options) = pooled_scene(&start);
+        let pool = Pool::new(temp.path());
+        let mut dir = temp.path().join("first");
+        let mut tree = copy(&root, &dir, &options);
+        for (round, (by_worker, dice, by_user, is_kept, hides)) in rounds.into_iter().enumerate() {
+            perform(&tree, &by_worker);
+            perform(&tree.join("node_modules"), &by_user);
+            vandalise(&tree, &dice);
+            if is_kept { open(&dir).shrink(&pool) } else { open(&dir).recycle(&pool, &dir) }
+            prop_assert_eq!(pool.slots().len(), 1);
+            perform(&root, &by_user);
+            options.hide = if hides { vec!["a".into()] } else { Vec::new() };
+
+            dir = temp.path().join(format!("recycled-{round}"));
+            tree = copy(&root, &dir, &options);
+            prop_assert_eq!(pool.slots().len(), 0);
+            let fresh = copy(&root, &temp.path().join(format!("fresh-{round}")), &Options { pool: None, ..options.clone() });
+            prop_assert_eq!(full_picture(&tree), full_picture(&fresh));
+            prop_assert!(open(&dir).settle().unwrap().is_empty());
+        }
+    }
+
+    #[test]
+    fn a_shrunk_tree_keeps_its_patch_and_is_rebuilt_without_the_checkout(start in work(false), done in work(true), later in work(false)) {
+        let (temp, root, options) = pooled_scene(&start);
+        let (pool, dir) = (Pool::new(temp.path()), temp.path().join("kept"));
+        let tree = copy(&root, &dir, &options);
+        perform(&tree, &done);
+        let patch = |dir: &Path| {
+            let mut patch = Vec::new();
+            open(dir).write_patch(&mut patch).unwrap();
+            patch
+        };
+        let (before, first_patch) = (full_picture(&tree), patch(&dir));
+        open(&dir).settle().unwrap();
+        open(&dir).shrink(&pool);
+
+        // The next worker ruins the same files, and then the checkout and the pool go.
+        let next = copy(&root, &temp.path().join("next"), &options);
+        perform(&next, &later);
+        perform(&next.join("node_modules"), &later);
+        [&root, &temp.path().join("next")].iter().for_each(|path| remove_tree(path).unwrap());
+        pool.remove(&pool.spare(true)).unwrap();
+
+        prop_assert_eq!(&patch(&dir), &first_patch);
+        let fork = temp.path().join("fork");
+        open(&dir).fork(&fork, &pool, Placement::Mounted, &root).unwrap();
+        open(&dir).rebuild().unwrap();
+        for dir in [&dir, &fork] {
+            prop_assert_eq!(&full_picture(&dir.join("tree")), &before);
+            prop_assert_eq!(&patch(dir), &first_patch);
+        }
     }
 }

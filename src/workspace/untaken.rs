@@ -71,7 +71,10 @@ impl Workspace {
             // A full disk must not cost the settlement. `diff` fails if it later lacks a version.
             let _ = review.keep_originals();
             if matches!(self.home.stat(MANIFEST_BACKUP.as_bytes()), Ok(None)) {
-                let _ = manifest::store(&self.home, MANIFEST_BACKUP, &self.manifest, false);
+                let _ = std::fs::copy(
+                    self.dir.join(manifest::MANIFEST),
+                    self.dir.join(MANIFEST_BACKUP),
+                );
             }
         }
         Ok(changes)
@@ -86,14 +89,14 @@ impl Workspace {
         Ok(!Journals::of(self).numbers()?.is_empty() || !Taken::load(self)?.tips.is_empty())
     }
 
-    /// Whether the worker's HEAD is on a commit of its own that no branch has brought yet.
+    /// Whether the worker's HEAD or one of its branches is on a commit that has not been brought.
     pub fn has_commits_to_bring(&self) -> Result<bool> {
         let Some(repo) = self.manifest.repos.first().filter(|repo| repo.path.is_root()) else {
             return Ok(false);
         };
-        let head = self.refs(repo).ok().and_then(|refs| refs.head());
-        let head = head.filter(|head| !repo.tips.contains(head));
-        head.map_or(Ok(false), |head| Ok(!Taken::load(self)?.tips.contains(&head)))
+        let (refs, taken) = (self.refs(repo).unwrap_or_default(), Taken::load(self)?);
+        let mut tips = refs.below("refs/heads").map(|(_, tip)| tip.to_owned()).chain(refs.head());
+        Ok(tips.any(|tip| !repo.tips.contains(&tip) && !taken.tips.contains(&tip)))
     }
 
     /// The refs of a repository in the worker's tree.
@@ -195,14 +198,19 @@ impl Workspace {
 
 /// Removes from `objects` the blobs of files that the user had at the start or has applied since.
 fn forget_known_blobs(objects: &mut BTreeSet<ObjectId>, repo: &RepoRecord, applied: &Baseline) {
-    for (path, entry) in applied.entries.iter() {
+    let reviewed = applied.entries.iter().map(|(path, entry)| (path.clone(), entry.clone()));
+    for (path, entry) in reviewed.chain(applied.workspace.unchanged.entries(true)) {
         if objects.is_empty() {
             return;
         }
         let bytes = match (&entry.node, &entry.base) {
             (Node::Link(target), _) => Some(target.0.clone()),
-            (node, Some(Base::Kept(_) | Base::Applied(..))) if node.size() <= MAX_KEPT => {
-                applied.content(path, entry).and_then(|file| Some(file.bytes().ok()?.into_owned()))
+            (node, Some(Base::Kept(_) | Base::Applied(..) | Base::Stored(_)))
+                if node.size() <= MAX_KEPT =>
+            {
+                applied
+                    .content(&path, &entry)
+                    .and_then(|file| Some(file.bytes().ok()?.into_owned()))
             }
             _ => None,
         };

@@ -174,5 +174,11 @@ pub fn converses(agent: &Agent) {
         });
         tmux.at("host>");
         assert_eq!(tmux.settings(), settings);
+        assert!(world.cli("ps --all").ok().ends_with(&format!(" {}", agent.name)));
+
+        // Only the continued conversation can bring the answer back to a cleared screen.
+        tmux.enter("clear; echo cleared$?; $IMMURE resume");
+        eventually("it is resumed", || !world.inspect("last")["resumed_from"].is_null());
+        tmux.sees(DONE);
     });
 }

@@ -292,6 +292,28 @@ fn terminal_exec_publish_a_live_diff_and_stop_work_as_they_do_here() {
 }
 
 #[test]
+fn cp_fetch_and_fork_work_and_a_checkpoint_is_refused_with_the_reason() {
+    with_far_host(&["crun"], |w, far| {
+        far.worker(&["--checkpoint-every", "1m"], "true").run().refused(&["another host"]);
+        far.worker(&["--detach", "--name", "w"], "exec sleep 600").run().ok();
+        w.cli("cp README.md w:copy").ok();
+        w.exec("w", "git add copy; git commit -qm Copy; echo note >~/note").ok();
+        w.cli("cp w:~/note ..").ok();
+        w.cli("fetch w").ok();
+        assert_eq!(
+            w.unconfined("cat ../note; git show immure/w/main:copy").ok(),
+            "note\nA project."
+        );
+        for line in ["checkpoint w", "apply w --live", "fork w"] {
+            w.cli(line).refused(&["another host"]);
+        }
+        w.cli("stop w").exits(0);
+        assert_eq!(far.cli("fork w -- git log -1 --format=%s").ok(), "Copy");
+        assert_eq!(w.inspect("last")["remote"], w.inspect("w")["remote"]);
+    });
+}
+
+#[test]
 fn a_lost_link_ends_the_worker_and_reads_unknown_until_reconcile_reaches_the_host() {
     with_far_host(&["crun"], |w, far| {
         let marker = format!("sleep 600.{}", far.port);

@@ -5,6 +5,7 @@ extern crate test_attribute;
 
 mod layouts;
 mod packages;
+mod projects;
 mod publish;
 mod registry;
 #[path = "../support/mod.rs"]

@@ -10,6 +10,7 @@ mod crashes;
 mod credentials;
 mod diagnostics;
 mod floods;
+mod forks;
 mod grants;
 mod server;
 #[path = "../support/mod.rs"]

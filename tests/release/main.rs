@@ -7,6 +7,7 @@
 #[macro_use]
 extern crate test_attribute;
 
+#[expect(clippy::type_complexity, reason = "the signatures are spelled out on purpose")]
 mod api;
 mod home;
 mod listings;

@@ -10,7 +10,7 @@ use crate::store::{Intent, Store};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A name, an id prefix or `last`
+    /// A name, an id prefix or `last`, with @N for the patch of a checkpoint
     #[arg(default_value = "last")]
     attempt: String,
     /// The tar to write [default: immure-ID.tar]
@@ -25,9 +25,11 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<u8> {
-    let attempt = Store::open(&Context::of_process())?.find(&args.attempt, Intent::Read)?;
+    let (attempt, checkpoint) =
+        Store::open(&Context::of_process())?.find_at(&args.attempt, Intent::Read)?;
     let path = args.output.unwrap_or_else(|| format!("immure-{}.tar", attempt.id()).into());
-    let (manifest, is_complete) = bundle::export(&attempt, &path, args.sign.as_deref())?;
+    let (manifest, is_complete) =
+        bundle::export(&attempt, checkpoint, &path, args.sign.as_deref())?;
     let status = if is_complete { 0 } else { INCOMPLETE };
     if args.json {
         let (path, signed) = (path.to_string_lossy(), args.sign.is_some());

@@ -8,13 +8,14 @@ use serde_json::json;
 use super::render::{self, JsonPath, json_held, json_path, reasons, say_list};
 use super::signals::HeldSignals;
 use super::target::{self, Target};
+use crate::base::runtime;
 use crate::base::text::{count, shell_word};
 use crate::base::{ErrorKind, Result};
 use crate::cli::output::{self, INCOMPLETE};
 use crate::record::REFUSED_STATUS as REFUSED;
 use crate::service::review::SettledWork;
 use crate::store::{AttemptDir, Intent};
-use crate::workspace::{Applied, ApplyRequest, Effect, RelPath, Undone};
+use crate::workspace::{Applied, ApplyRequest, BranchRequest, Checkpoint, Effect, RelPath, Undone};
 
 /// The status when the checkout was changed and the apply did not complete.
 const PARTLY_APPLIED: u8 = 2;
@@ -35,6 +36,12 @@ pub struct Args {
     /// Bring the worker's commits to a new branch, and leave the working tree alone
     #[arg(long, value_name = "NAME")]
     branch: Option<String>,
+    /// Sign those commits on the host, as `git commit -S` would
+    #[arg(long, requires = "branch")]
+    sign: bool,
+    /// Take a checkpoint of a running attempt, and apply that
+    #[arg(long)]
+    live: bool,
     /// Report as JSON
     #[arg(long)]
     json: bool,
@@ -55,7 +62,7 @@ pub fn run(args: Args) -> Result<u8> {
 }
 
 fn apply(args: Args, signals: &HeldSignals) -> Result<u8> {
-    let (attempt, paths) = args.target.find(Intent::Change)?;
+    let (attempt, mut checkpoint, paths) = args.target.find(Intent::Change)?;
     let label = shell_word(attempt.label());
     if !paths.is_empty() && (args.undo || args.branch.is_some()) {
         return Err(ErrorKind::InvalidInput
@@ -63,7 +70,16 @@ fn apply(args: Args, signals: &HeldSignals) -> Result<u8> {
             .remedy("name only the attempt"));
     }
 
-    let (applied, here) = match SettledWork::open(&attempt)? {
+    if checkpoint.is_none() && attempt.is_live() {
+        if args.undo {
+            checkpoint = Checkpoint::list(&attempt.workspace_dir())?.last().map(|last| last.number);
+        } else if args.live {
+            checkpoint = Some(runtime::block_on(attempt.checkpoint())?.number);
+        }
+    }
+    // The hints below have to name the same state again.
+    let label = checkpoint.map_or(label.clone(), |number| format!("{label}@{number}"));
+    let (applied, here) = match SettledWork::open(&attempt, checkpoint)? {
         None if args.undo || args.branch.is_some() || !paths.is_empty() => {
             return Err(ErrorKind::WrongState.error(format!("the attempt {label} changed nothing")));
         }
@@ -73,7 +89,8 @@ fn apply(args: Args, signals: &HeldSignals) -> Result<u8> {
             let others = attempt.store().interrupted_applies(Some(workspace.checkout()))?;
             others.iter().map(AttemptDir::interrupted_note).for_each(output::say);
             if let Some(name) = &args.branch {
-                let branched = work.branch(name, args.dry_run)?;
+                let branched =
+                    work.branch(&BranchRequest { name, sign: args.sign, dry_run: args.dry_run })?;
                 let reported =
                     super::branch::report(attempt.id(), name, &branched, args.dry_run, args.json);
                 return after_report(reported, !args.dry_run);

@@ -15,7 +15,12 @@ pub fn report(
     dry_run: bool,
     json: bool,
 ) -> Result<u8> {
-    let Branched { tip, commits, held, uncommitted } = branched;
+    let Branched { tip, commits, held, uncommitted, lacks_signatures } = branched;
+    if *lacks_signatures {
+        output::say(
+            "you sign every commit, and these are not signed; --sign signs them with your key",
+        );
+    }
     if json {
         output::json(&json!({
             "version": 1,

@@ -1,14 +1,19 @@
 //! `immure diff`
 
+use std::path::PathBuf;
+
 use serde_json::json;
 
 use super::render::{self, json_path, reasons, say_list};
 use super::screen::{BOLD, GREEN, RED, Screen, YELLOW};
 use super::target::{self, Target};
 use crate::base::Result;
+use crate::base::error::Error;
+use crate::base::error::ErrorKind;
 use crate::base::text::{count, shell_word};
 use crate::cli::output::{self, INCOMPLETE};
-use crate::store::Intent;
+use crate::store::{AttemptDir, Intent, index};
+use crate::workspace::RelPath;
 use crate::workspace::{Change, ChangeSet, FilePatch, Omission, Workspace};
 
 const MAX_BAR: u64 = 30;
@@ -18,6 +23,9 @@ const MAX_NAME_WIDTH: usize = 50;
 pub struct Args {
     #[command(flatten)]
     target: Target,
+    /// Compare with the tree of another attempt or checkpoint, and not with the start
+    #[arg(long, value_name = "ATTEMPT[@N]")]
+    against: Option<String>,
     /// List the changed paths with their counts of lines
     #[arg(long, conflicts_with = "json")]
     stat: bool,
@@ -33,13 +41,26 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<u8> {
-    let (attempt, paths) = args.target.find(Intent::Read)?;
-    let workspace = crate::service::review::open(&attempt)?;
+    let (attempt, checkpoint, words) = args.target.find(Intent::Read)?;
+    let workspace = crate::service::review::open(&attempt, checkpoint)?;
+    let other = args.against.as_deref().map(|name| {
+        let (other, checkpoint) = attempt.store().find_at(name, Intent::Read)?;
+        workspace.as_ref().ok_or_else(|| kept_no_tree(&attempt, &other))?;
+        crate::service::review::open(&other, checkpoint)?
+            .ok_or_else(|| kept_no_tree(&other, &attempt))
+    });
+    let other = other.transpose()?;
     let paths = workspace
         .as_ref()
-        .map_or(Ok(Vec::new()), |workspace| target::resolve(workspace, &paths))?;
-    let review = workspace.as_ref().map(|workspace| workspace.review(&paths)).transpose()?;
-    let check_not_removed = || workspace.iter().try_for_each(Workspace::check_not_removed);
+        .map_or(Ok(Vec::new()), |workspace| target::resolve(workspace, &words))?;
+    let review = workspace.as_ref().map(|workspace| match &other {
+        Some(other) => ChangeSet::between(other, workspace, &paths),
+        None => workspace.review(&paths),
+    });
+    let review = review.transpose()?;
+    refuse_second_attempt(&attempt, &words, &paths, review.as_ref())?;
+    let check_not_removed =
+        || workspace.iter().chain(&other).try_for_each(Workspace::check_not_removed);
     if args.json {
         let report = as_json(attempt.id(), review.as_ref());
         return check_not_removed().and_then(|()| output::json(&report)).map(|()| 0);
@@ -70,7 +91,10 @@ pub fn run(args: Args) -> Result<u8> {
     } else if !paths.is_empty() {
         output::say("nothing changed at those paths");
     }
-    if workspace.as_ref().map_or(Ok(false), Workspace::has_commits_to_bring)? && paths.is_empty() {
+    if workspace.as_ref().map_or(Ok(false), Workspace::has_commits_to_bring)?
+        && paths.is_empty()
+        && other.is_none()
+    {
         render::say_commits(&shell_word(attempt.label()));
     }
     if review.ignored > 0 && paths.is_empty() {
@@ -81,6 +105,38 @@ pub fn run(args: Args) -> Result<u8> {
         ));
     }
     check_not_removed().map(|()| status)
+}
+
+fn kept_no_tree(idle: &AttemptDir, other: &AttemptDir) -> Error {
+    ErrorKind::WrongState
+        .error(format!("the attempt {} changed nothing, and kept no tree to compare", idle.label()))
+        .remedy(format!("`immure diff {}` compares the other with its own start", other.label()))
+}
+
+/// Refuses a path at which nothing changed if it is an attempt's name, since the empty result would
+/// say that the two attempts are the same.
+fn refuse_second_attempt(
+    attempt: &AttemptDir,
+    words: &[PathBuf],
+    paths: &[RelPath],
+    review: Option<&ChangeSet>,
+) -> Result<()> {
+    for (at, word) in words.iter().enumerate() {
+        let is_changed = review.zip(paths.get(at)).is_some_and(|(review, path)| {
+            review.changes().any(|change| change.path.is_within(path))
+        });
+        let (is_file, word) = (word.symlink_metadata().is_ok(), word.to_string_lossy());
+        let is_attempt = |(other, _): (AttemptDir, _)| {
+            (word.len() >= 4 && !is_file) || other.label() == index::split_checkpoint(&word).0
+        };
+        if !is_changed && attempt.store().find_at(&word, Intent::Read).is_ok_and(is_attempt) {
+            let (label, word) = (attempt.label(), shell_word(&*word));
+            return Err(ErrorKind::InvalidInput
+                .error(format!("{word} is an attempt, and stands where a path belongs"))
+                .remedy(format!("compare the two with `immure diff {label} --against {word}`, or for a path write ./{word}")));
+        }
+    }
+    Ok(())
 }
 
 /// Changes that were not written, with the reasons.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use crate::base::text::shell_word;
 use crate::base::{Context, ErrorKind, Result};
 use crate::cli::target;
-use crate::store::{AttemptDir, Intent, LAST, Store};
+use crate::store::{AttemptDir, Intent, LAST, Store, index};
 use crate::workspace::{RelPath, Workspace};
 
 /// The shortest id prefix that is accepted. A shorter word may be a file that the worker added.
@@ -14,7 +14,7 @@ const MIN_PREFIX: usize = 4;
 // An attempt, and optionally some of its paths.
 #[derive(clap::Args)]
 pub struct Target {
-    /// A name, an id prefix or `last` [default: last]
+    /// A name, an id prefix or `last`, with @N for a checkpoint [default: last]
     #[arg(value_name = "ATTEMPT")]
     attempt: Option<PathBuf>,
     /// Only these files and directories
@@ -29,19 +29,19 @@ impl Target {
     /// Finds the attempt and the paths. The first word is an attempt's name or id, or else a path
     /// of `last`, or else an id's prefix. Ids are random, so a file must never be taken for the
     /// start of one.
-    pub(super) fn find(self, intent: Intent) -> Result<(AttemptDir, Vec<PathBuf>)> {
+    pub(super) fn find(self, intent: Intent) -> Result<(AttemptDir, Option<u32>, Vec<PathBuf>)> {
         let store = Store::open(&Context::of_process())?;
         let mut paths = [self.paths, self.after_dashes].concat();
         let word = self.attempt.unwrap_or_else(|| LAST.into());
         let text = word.to_string_lossy();
-        let found = store.find(&text, intent);
-        if text == LAST || found.as_ref().is_ok_and(|one| [one.id(), one.label()].contains(&&*text))
-        {
-            return Ok((found?, paths));
+        let (text, checkpoint) = index::split_checkpoint(&text);
+        let found = store.find(text, intent);
+        if text == LAST || found.as_ref().is_ok_and(|one| [one.id(), one.label()].contains(&text)) {
+            return Ok((found?, checkpoint, paths));
         }
         if text.contains(['/', '.']) || word.symlink_metadata().is_ok() {
             paths.insert(0, word);
-            return Ok((store.find(LAST, intent)?, paths));
+            return Ok((store.find(LAST, intent)?, None, paths));
         }
         let word = shell_word(&word);
         let remedy = format!(
@@ -52,7 +52,7 @@ impl Target {
             true => {
                 Err(ErrorKind::NotFound.error(format!("there is no attempt {word}")).remedy(remedy))
             }
-            false => Ok((found.map_err(|error| error.remedy(remedy))?, paths)),
+            false => Ok((found.map_err(|error| error.remedy(remedy))?, checkpoint, paths)),
         }
     }
 }

@@ -39,6 +39,8 @@ pub struct Preset {
     pub args: Vec<String>,
     /// Further arguments, where there is a terminal.
     pub terminal_args: Vec<String>,
+    /// The arguments that continue the last conversation, for a `resume` or `fork` without any.
+    pub continue_args: Option<Vec<String>>,
     /// The arguments of the extended preset. They are kept apart, so that its last flag takes no
     /// word of this one as a value.
     #[serde(skip)]
@@ -99,6 +101,7 @@ impl Preset {
             base_terminal_args: base.terminal_args,
             args: self.args,
             terminal_args: self.terminal_args,
+            continue_args: self.continue_args.or(base.continue_args),
             command: self.command.or(base.command),
             install: self.install.or(base.install),
             native: self.native.or(base.native),

@@ -73,6 +73,11 @@ pub fn prepare(
     }
 }
 
+/// The arguments with which the agent `name` continues its last conversation.
+pub fn continue_args(name: &str, checkout: &Path, context: &Context) -> Result<Vec<String>> {
+    Ok(Preset::find(name, checkout, context)?.continue_args.unwrap_or_default())
+}
+
 /// Which of a preset's models is used, and the path of its base URL. It holds no secret.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ModelChoice(Option<(usize, String)>);

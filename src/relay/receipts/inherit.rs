@@ -9,11 +9,15 @@ use crate::record::{Grant, Origin};
 
 const REMEDY: &str = "apply the attempt's work, and start a new one with `immure run`";
 
-/// The receipt log of a settled attempt.
+/// The receipt log of an attempt that is resumed or forked.
 pub struct EarlierLog {
     pub dir: PathBuf,
     /// The hash of its last line, as the attempt's evidence recorded it.
     pub head: Option<String>,
+    /// Whether its attempt is still running, so that it has no last line yet.
+    pub is_open: bool,
+    /// Whether its attempt keeps the grants with limited uses or bytes, which are then revoked here.
+    pub keeps_budgets: bool,
 }
 
 /// Each grant that a policy gave, by its id, as far spent as any of the logs says.
@@ -22,7 +26,7 @@ pub fn spent_grants(logs: &[EarlierLog]) -> Result<BTreeMap<String, Grant>> {
     for log in logs {
         let state = Follower::new(&log.dir).into_final_state();
         let (head, ledger) = state.map_err(|error| error.remedy(REMEDY))?;
-        if head != log.head {
+        if head != log.head && !log.is_open {
             return Err(ErrorKind::Damaged
                 .error("the receipt log does not end as the attempt's evidence says")
                 .because("a revocation or a use may be missing from it")
@@ -34,6 +38,8 @@ pub fn spent_grants(logs: &[EarlierLog]) -> Result<BTreeMap<String, Grant>> {
             known.used = known.used.max(grant.used);
             known.bytes = known.bytes.max(grant.bytes);
             known.revoked |= grant.revoked;
+            known.revoked |=
+                log.keeps_budgets && (grant.uses.is_some() || grant.max_bytes.is_some());
             known.given_at = known.given_at.min(grant.given_at);
         }
     }

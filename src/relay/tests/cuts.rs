@@ -226,7 +226,8 @@ fn a_resumed_attempt_keeps_what_was_used_revoked_or_left_uncounted() {
 
     let dir = crashed.relay.config.dir.clone();
     let head = crate::relay::read(&dir).unwrap().summary.head;
-    let earlier = vec![crate::relay::EarlierLog { dir, head }];
+    let earlier =
+        vec![crate::relay::EarlierLog { dir, head, is_open: false, keeps_budgets: false }];
     let resumed = Rig::with(&policy, |config| config.inherit = earlier).unwrap();
     let grants = resumed.relay.grants();
     let states: Vec<_> = grants.iter().map(|grant| grant.state).collect();

@@ -26,6 +26,7 @@ use crate::sandbox::files::{self, AttemptPaths};
 use crate::sandbox::process::Worker;
 use crate::sandbox::spec::SandboxSpec;
 use crate::sandbox::stop::Stopper;
+use crate::workspace;
 use crate::workspace::Placement;
 
 /// How long an engine may take to bring a process to the gate.
@@ -148,7 +149,16 @@ impl Backend for LocalBackend {
                 container.gate(plan, &self.tools, &worker);
             (setup.evidence.observed, setup.evidence.reported) = (observed, reported);
             setup.evidence.init_sha256 = init_sha256;
-            Ok((Arc::new(LocalSandbox::new(init, ports, passed?, plan.cwd.clone())), worker))
+            Ok((
+                Arc::new(LocalSandbox::new(
+                    init,
+                    ports,
+                    passed?,
+                    container.worker_processes(),
+                    plan,
+                )),
+                worker,
+            ))
         };
         let allowed = plan.limits.timeout.map(|timeout| timeout.0 + START_ALLOWANCE);
         let allowed = allowed.unwrap_or(START_TIMEOUT).min(START_TIMEOUT);
@@ -172,7 +182,8 @@ impl Backend for LocalBackend {
         agent.home_files.iter().try_for_each(|(path, bytes)| home.seed(path, bytes))?;
         files::write_json(&paths.dir, files::PLAN, plan)?;
 
-        let trees = vec![paths.workspace.clone(), paths.dir.join(files::SCRATCH)];
+        let mut trees = workspace::mounts::writable_dirs(&paths.workspace);
+        trees.push(paths.dir.join(files::SCRATCH));
         let disk = DiskWatch::new(&self.state, paths.home.clone(), trees, &plan.limits);
         setup.evidence.limits.reserve = Some(self.disk.insert(disk).reserve);
         let assurance = |axis| match plan.capabilities.confines(axis) {

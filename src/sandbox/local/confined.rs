@@ -14,14 +14,19 @@ use crate::engine::{self, Tools, launcher};
 use crate::host::toolchains::Toolchains;
 use crate::host::{self, Host};
 use crate::init::wire::Program;
+use crate::plan::Sources;
 use crate::plan::{Inputs, Isolation, Mount, Plan, Role};
 use crate::policy::{self, EngineKind, LimitMode};
 use crate::record::{AttemptOutcome, Limits, Settlement};
 use crate::workspace::{Confined, Job, Output};
+use std::ffi::OsString;
+use std::path::PathBuf;
 
 pub struct Confinement {
     pub engine: EngineKind,
     pub context: Context,
+    /// No program is taken from here.
+    pub checkout: PathBuf,
 }
 
 impl Confinement {
@@ -35,14 +40,29 @@ impl Confinement {
             memory: Some(Size(host.memory / 2)),
             ..Default::default()
         };
+        // The user's toolchains come in only if the system lacks the program.
+        let is_in_system = |name: &OsString| {
+            Toolchains::none().path.iter().any(|dir| host::is_executable(&dir.join(name)))
+        };
+        let (mut toolchains, mut mounts) = (Toolchains::none(), Vec::new());
+        if !job.argv.first().is_some_and(is_in_system) {
+            toolchains = Toolchains {
+                scratch: Vec::new(),
+                ..Toolchains::find(host, &self.checkout, &self.checkout)
+            };
+            let mut sources = Sources::new(host, &self.checkout, PathBuf::new())?;
+            sources.add_toolchains(&toolchains);
+            mounts = sources.mounts;
+        }
+        mounts.extend(read.chain(write));
         let mut plan = crate::plan::build(Inputs {
             host,
             engine: self.engine,
             capabilities: engine::capabilities(self.engine),
             waived: Default::default(),
             image: None,
-            mounts: read.chain(write).collect(),
-            toolchains: &Toolchains::none(),
+            mounts,
+            toolchains: &toolchains,
             home: None,
             limits: Limits::decide(&asked, host.memory, Ok(()))?,
             cwd: &job.cwd,

@@ -182,6 +182,10 @@ impl Container {
         self.processes.pids().unwrap_or_default()
     }
 
+    pub fn worker_processes(&self) -> ProcessSet {
+        self.processes.of_worker()
+    }
+
     pub fn oom_kills(&self) -> u64 {
         self.processes.cgroup.as_ref().map_or(0, Cgroup::oom_kills)
     }

@@ -64,7 +64,8 @@ impl Home {
     pub fn populate(dir: PathBuf, plan: &Plan) -> Result<Self> {
         dirs::create_private(&dir)?;
         let mut home = Self { dir, populated: BTreeSet::new() };
-        for (mount, _, path) in within(plan, Role::Home) {
+        for (mount, bound, path) in within(plan, Role::Home) {
+            let path = &bound.strip_prefix(&home.dir).unwrap_or("".as_ref()).join(path);
             match (plan.capabilities.isolation, mount.source()) {
                 (Isolation::Shared, Some(source)) => home.link(path, source)?,
                 _ => drop(home.add(path, mount.is_directory())?),

@@ -6,6 +6,7 @@
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::io::Errno;
@@ -19,11 +20,12 @@ use crate::record::{Cgroup, Settlement};
 const TIMEOUT: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(20);
 
+#[derive(Clone)]
 pub struct Namespace {
     kind: &'static str,
     /// What `/proc/PID/ns/KIND` reads for a member.
     link: String,
-    _held: File,
+    _held: Arc<File>,
 }
 
 impl Namespace {
@@ -33,7 +35,7 @@ impl Namespace {
         if std::fs::metadata(format!("/proc/self/ns/{kind}"))?.ino() == number {
             return Err(io::Error::other(format!("its {kind} namespace is the host's own")));
         }
-        Ok(Self { kind, link: format!("{kind}:[{number}]"), _held: file })
+        Ok(Self { kind, link: format!("{kind}:[{number}]"), _held: file.into() })
     }
 
     pub fn of(pid: i32, kind: &'static str) -> io::Result<Self> {
@@ -131,6 +133,27 @@ impl ProcessSet {
 
     pub fn pids(&self) -> io::Result<Vec<i32>> {
         self.scan(|_, _, _| ()).map(|scan| [scan.inside, scan.others].concat())
+    }
+
+    /// The worker's processes, init apart.
+    pub fn workers(&self) -> io::Result<Vec<Identity>> {
+        let found = std::cell::RefCell::new(Vec::new());
+        // The handle shows that the pid was still the member's when it was identified.
+        self.scan(|pid, handle, inside| {
+            let identity = inside.then(|| Identity::of(pid).ok()?).flatten();
+            found.borrow_mut().extend(identity.filter(|_| !handle.has_ended()));
+        })?;
+        Ok(found.into_inner())
+    }
+
+    /// A second handle on the worker's processes, without the engine's.
+    pub fn of_worker(&self) -> Self {
+        Self {
+            inside: self.inside.clone(),
+            init: self.init.clone(),
+            holder: self.holder.clone(),
+            ..Self::default()
+        }
     }
 
     pub fn is_helper(&self, pid: i32) -> bool {

@@ -11,9 +11,12 @@ use async_trait::async_trait;
 
 use super::gate::Passed;
 use super::init_client::{Gated, InitClient, InitProcess};
+use super::pause::Paused;
 use super::ports::PortForwarder;
+use super::process_set::ProcessSet;
 use crate::base::{Error, ErrorKind, Result, Span};
 use crate::init::wire::Program;
+use crate::plan::Isolation;
 use crate::plan::{Environment, Plan};
 use crate::record::AttemptOutcome;
 use crate::relay::{Bridged, Listener};
@@ -26,6 +29,8 @@ pub struct LocalSandbox {
     ports: Arc<PortForwarder>,
     passed: Passed,
     cwd: PathBuf,
+    processes: ProcessSet,
+    isolation: Isolation,
     /// The worker's environment, which further processes get too. Set when the worker starts.
     env: OnceLock<Environment>,
 }
@@ -35,9 +40,11 @@ impl LocalSandbox {
         init: Arc<InitClient>,
         ports: Arc<PortForwarder>,
         passed: Passed,
-        cwd: PathBuf,
+        processes: ProcessSet,
+        plan: &Plan,
     ) -> Self {
-        Self { init, ports, passed, cwd, env: OnceLock::new() }
+        let (cwd, isolation) = (plan.cwd.clone(), plan.capabilities.isolation);
+        Self { init, ports, passed, cwd, processes, isolation, env: OnceLock::new() }
     }
 
     /// Has the process that passed the gate run `argv`.
@@ -89,6 +96,10 @@ impl Sandbox for LocalSandbox {
 
     async fn dial(&self, port: u16) -> io::Result<Box<dyn Bridged>> {
         self.ports.dial(port).await
+    }
+
+    fn pause(&self) -> io::Result<Box<dyn Send>> {
+        Ok(Box::new(Paused::new(&self.processes, self.isolation == Isolation::OwnKernel)?))
     }
 
     async fn catch_up(&self) {

@@ -25,6 +25,9 @@ const PACK: &[u8] = b"contents";
 pub struct Journal {
     pub version: u32,
     pub request: ApplyRequest,
+    /// Which state of the tree was applied. A later one has a larger number.
+    #[serde(default)]
+    pub epoch: u64,
     /// The directory at the top of the checkout where files wait for their turn.
     pub staging: RelPath,
     /// In the order of their paths.

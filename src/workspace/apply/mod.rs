@@ -127,10 +127,13 @@ impl<'a> LockedCheckout<'a> {
         pack: Option<(&Pack, u32)>,
         proceed: Proceed,
     ) -> Result<(Applied, Plan)> {
+        self.refuse_older_checkpoint()?;
         let review = ChangeSet::new(Baseline::after_applies(self.workspace)?, &request.paths)?;
         self.check_paths(&review, &request.paths)?;
         let mut plan = Planner::new(&review.baseline, &self.checkout, pack)
             .plan(&plan::select(&review), proceed)?;
+        // The files of a tree that is being removed would look deleted.
+        self.workspace.check_not_removed()?;
         let applied = Applied {
             effects: std::mem::take(&mut plan.effects),
             conflicts: std::mem::take(&mut plan.conflicts),
@@ -141,6 +144,24 @@ impl<'a> LockedCheckout<'a> {
             ..Default::default()
         };
         Ok((applied, plan))
+    }
+
+    /// Refuses to go back in time, since the newer work would count as deleted.
+    fn refuse_older_checkpoint(&self) -> Result<()> {
+        let Some(checkpoint) = self.workspace.checkpoint else { return Ok(()) };
+        for number in self.journals.numbers()? {
+            if self
+                .journals
+                .load_if_intact(number)?
+                .is_some_and(|later| later.epoch > self.workspace.epoch())
+            {
+                return Err(ErrorKind::Conflict
+                    .error(format!("cannot apply checkpoint {checkpoint}"))
+                    .because("later work of this attempt has been applied")
+                    .remedy("take that back first, with `immure apply --undo`"));
+            }
+        }
+        Ok(())
     }
 
     /// Refuses a named path that the worker never changed, which is most likely a typing mistake.
@@ -176,6 +197,7 @@ impl<'a> LockedCheckout<'a> {
         let journal = Journal {
             version: VERSION,
             request: request.clone(),
+            epoch: self.workspace.epoch(),
             staging: RelPath::default().join(format!("{STAGING}{}", dirs::random_hex(4))),
             steps: plan.steps.into_values().collect(),
             taken: plan.taken,

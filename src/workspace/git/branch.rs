@@ -14,12 +14,14 @@ use rustix::fs::AtFlags;
 use serde::{Deserialize, Serialize};
 
 use super::scratch::{self, Scratch};
+use super::sign;
 use super::{filters, install, objects};
 use crate::base::{Error, ErrorKind, Result, ResultExt, text};
 use crate::workspace::confined::{Confined, Settlement};
 use crate::workspace::manifest::{self, RepoRecord, VERSION};
 use crate::workspace::open::Workspace;
 use crate::workspace::path::RelPath;
+use crate::workspace::review::ChangeSet;
 use crate::workspace::review::{Change, HeldBack, HoldBackRules};
 use crate::workspace::tree::{Content, Dir, Node};
 
@@ -27,8 +29,17 @@ const TAKEN: &str = "branched.json";
 const MAX_PACK: &str = "--max-input-size=2147483648";
 const MAX_HASHED: u64 = 256 << 20;
 
+pub struct BranchRequest<'a> {
+    pub name: &'a str,
+    /// Sign each commit on the host, with the user's own setting.
+    pub sign: bool,
+    pub dry_run: bool,
+}
+
 #[derive(Debug)]
 pub struct Branched {
+    /// Whether the user signs every commit, and these are not signed.
+    pub lacks_signatures: bool,
     pub tip: String,
     /// Oldest first.
     pub commits: Vec<Commit>,
@@ -57,99 +68,108 @@ pub struct Taken {
 }
 
 impl Taken {
+    pub(super) fn store(mut self, workspace: &Workspace) -> io::Result<()> {
+        self.version = VERSION;
+        manifest::store(&workspace.home, TAKEN, &self, false)
+    }
+
     pub fn load(workspace: &Workspace) -> Result<Self> {
         Ok(manifest::ignore_damage(manifest::load(&workspace.home, TAKEN))?.unwrap_or_default())
     }
 }
 
 impl Workspace {
-    pub fn branch(
-        &self,
-        _: &impl Settlement,
-        name: &str,
-        dry_run: bool,
-        confined: &dyn Confined,
-    ) -> Result<Branched> {
+    /// The checkout's own repository, with a lock that keeps other applies and fetches out.
+    pub(super) fn lock_repository(&self) -> Result<(&RepoRecord, Dir)> {
         let repo =
             self.manifest.repos.first().filter(|repo| repo.path.is_root()).ok_or_else(|| {
                 ErrorKind::WrongState
                     .error("the checkout is not a git repository")
                     .remedy("take the files with `immure apply`")
             })?;
+        let checkout = self.open_checkout()?;
+        checkout.lock_if_possible();
         scratch::remove_leftovers(&self.home);
-        let (branch, existing) = install::find_branch(&self.dir, repo, name, confined)?;
-        let refs = self.refs(repo).context("cannot read the worker's refs")?;
-        let worker_tip = refs.head().filter(|tip| !repo.tips.contains(tip)).ok_or_else(|| {
-            ErrorKind::WrongState
-                .error("the worker's HEAD has no new commits")
-                .remedy("take its files with `immure apply`")
-        })?;
-        let store = objects::open(repo)
-            .ok_or_else(|| Error::new("cannot open the checkout's git objects"))?;
-        let exists =
-            |id: &&String| gix::ObjectId::from_hex(id.as_bytes()).is_ok_and(|id| store.exists(&id));
-        let known: String = repo
-            .tips
-            .iter()
-            .chain(&repo.head)
-            .filter(exists)
-            .map(|id| format!("^{id}\n"))
-            .collect();
+        Ok((repo, checkout))
+    }
 
-        let checked = self
-            .check(repo, &worker_tip, &known, confined)
-            .context("the worker's commits were refused")?;
-        let mut replayed = BTreeSet::new();
-        if repo.stand_in.is_some() {
-            replayed = super::missing_from_checkout(&checked.dir, repo)
-                .context("cannot read the commits")?;
-        }
-        let tip = match repo.stand_in.as_ref().zip(repo.head.as_ref()) {
-            Some((stand_in, head)) => replant(&checked, &worker_tip, stand_in, head)?,
-            None => worker_tip.clone(),
-        };
+    /// The commit that the branch `name` is to get: the worker's HEAD, or else its branch of that
+    /// name, or else its only branch with new commits.
+    fn tip_to_bring(&self, repo: &RepoRecord, name: &str) -> Result<String> {
+        let refs = self.refs(repo).context("cannot read the worker's refs")?;
+        let new: Vec<_> =
+            refs.below("refs/heads").filter(|(_, tip)| !repo.tips.contains(*tip)).collect();
+        let only = new.first().filter(|_| new.len() == 1);
+        let other = new.iter().find(|(branch, _)| *branch == name.as_bytes()).or(only);
+        let head = refs.head().filter(|tip| !repo.tips.contains(tip));
+        head.or(other.map(|(_, tip)| (*tip).to_owned())).ok_or_else(|| {
+            let error = ErrorKind::WrongState.error("the worker's HEAD has no new commits");
+            let names: Vec<_> =
+                new.iter().take(8).map(|(branch, _)| text::escape_bytes(branch)).collect();
+            match names.is_empty() {
+                true => error.remedy("take its files with `immure apply`"),
+                false => {
+                    error.because(format!("they are on the branches {}", names.join(", "))).remedy(
+                        "give --branch one of those names, or take them all with `immure fetch`",
+                    )
+                }
+            }
+        })
+    }
+
+    pub fn branch(
+        &self,
+        _: &impl Settlement,
+        request: &BranchRequest,
+        confined: &dyn Confined,
+    ) -> Result<Branched> {
+        let BranchRequest { name, sign, dry_run } = *request;
+        let (repo, _lock) = self.lock_repository()?;
+        let (branch, existing) = install::find_branch(&self.dir, repo, name, confined)?;
+        let worker_tip = self.tip_to_bring(repo, name)?;
+        let checked = self.check(repo, vec![worker_tip.clone()], confined)?;
+        let tip = checked.tips[0].clone();
         // A branch that is at this tip and was never recorded is what a killed run left.
-        let mut taken = Taken { version: VERSION, ..Taken::load(self)? };
-        if existing.as_ref().is_some_and(|at| *at != tip || taken.tips.contains(&tip)) {
+        let mut taken = Taken::load(self)?;
+        if existing.as_ref().is_some_and(|at| *at != tip || sign || taken.tips.contains(&tip)) {
             return Err(install::name_is_taken(name, &branch));
         }
-        let range = format!("{tip}\n{known}");
-        let new_store = gix::odb::at(checked.path.join("objects"), repo.format.hash())
-            .context("cannot read the commits")?;
         let review = self.review(&[])?;
-        let files = objects::files_of(&new_store, &tip)
-            .ok_or_else(|| Error::new("cannot read the worker's last commit"))?;
-        let written = written_by(&checked, &range)?;
-        let is_new = |file: &&Written| file.is_file && !store.exists(&file.id);
-        let new_files = written.iter().filter(is_new).map(|file| &file.path).collect();
-        filters::refuse_unfiltered(&checked, repo, self, &tip, &new_files)?;
-        let (held, lfs) = self.inspect(&written, &new_store, &files);
-        let (committed, uncommitted): (Vec<_>, Vec<_>) =
-            review.changes().partition(|change| self.is_committed(&files, &new_store, change));
-        let uncommitted = uncommitted
-            .iter()
-            .filter(|change| !change.is_in_git_directory())
-            .map(|change| change.path.clone())
-            .collect();
-        let branched = Branched { commits: commits(&checked, &range)?, tip, held, uncommitted };
+        let (committed, uncommitted) = self.split_by_commit(&review, &checked, &tip)?;
+        let uncommitted = uncommitted.iter().filter(|change| !change.is_in_git_directory());
+        let mut branched = Branched {
+            lacks_signatures: !sign && sign::is_usual(self),
+            commits: commits(&checked.scratch, &checked.range)?,
+            tip,
+            held: checked.held.clone(),
+            uncommitted: uncommitted.map(|change| change.path.clone()).collect(),
+        };
         if dry_run {
             return Ok(branched);
         }
-
-        let pack = checked.pack(&range, &[])?;
-        install::objects(repo, &pack, &self.tree, &lfs)
-            .context("cannot add the commits to the checkout")?;
-        if existing.is_none() {
-            install::branch(&self.dir, repo, &branch, &branched.tip, confined)?;
+        checked.install(self, repo, &mut taken)?;
+        if sign {
+            let order = checked.scratch.git(
+                &["rev-list", "--stdin", "--reverse", "--topo-order"],
+                checked.range.as_bytes(),
+            )?;
+            let signed = sign::commits(self, &checked.store, order.lines())
+                .context("cannot sign the commits")?;
+            // The unsigned commits are in the checkout only until git prunes them.
+            taken.replayed.extend(signed.keys().cloned());
+            for id in
+                branched.commits.iter_mut().map(|commit| &mut commit.id).chain([&mut branched.tip])
+            {
+                *id = signed.get(id).unwrap_or(id).clone();
+            }
         }
-        taken.replayed.extend(replayed.iter().map(ToString::to_string));
-        taken
-            .tips
-            .extend(branched.commits.iter().map(|commit| commit.id.clone()).chain([worker_tip]));
+        if existing.is_none() {
+            install::set_ref(&self.dir, repo, &branch, &branched.tip, false, confined)?;
+        }
         taken
             .files
             .extend(committed.iter().map(|change| (change.path.clone(), change.new.clone())));
-        manifest::store(&self.home, TAKEN, &taken, false).map_err(|cause| {
+        taken.store(self).map_err(|cause| {
             ErrorKind::PartlyApplied
                 .error(format!("the branch {name} was made, but the attempt cannot record that"))
                 .because(cause)
@@ -158,19 +178,95 @@ impl Workspace {
         Ok(branched)
     }
 
-    /// Makes a scratch repository that holds the commits up to `tip`, checked.
-    fn check<'a>(
+    /// Splits the worker's changes into those that the commit `tip` has, and the others.
+    pub(super) fn split_by_commit<'a>(
+        &self,
+        review: &'a ChangeSet,
+        checked: &Checked,
+        tip: &str,
+    ) -> Result<(Vec<&'a Change>, Vec<&'a Change>)> {
+        let files = objects::files_of(&checked.store, tip)
+            .ok_or_else(|| Error::new("cannot read the worker's last commit"))?;
+        Ok(review.changes().partition(|change| self.is_committed(&files, &checked.store, change)))
+    }
+
+    /// Checks all that the worker's `tips` reach and the checkout lacks.
+    pub(super) fn check<'a>(
         &self,
         repo: &RepoRecord,
-        tip: &str,
-        known: &str,
+        worker_tips: Vec<String>,
+        confined: &'a dyn Confined,
+    ) -> Result<Checked<'a>> {
+        let own = objects::open(repo)
+            .ok_or_else(|| Error::new("cannot open the checkout's git objects"))?;
+        let exists =
+            |id: &&String| gix::ObjectId::from_hex(id.as_bytes()).is_ok_and(|id| own.exists(&id));
+        let known: String = repo
+            .tips
+            .iter()
+            .chain(&repo.head)
+            .filter(exists)
+            .map(|id| format!("^{id}\n"))
+            .collect();
+        let range = |tips: &[String]| format!("{}\n{known}", tips.join("\n"));
+        let scratch = self
+            .receive(repo, &range(&worker_tips), confined)
+            .context("the worker's commits were refused")?;
+        let (mut replayed, mut tips) = (BTreeSet::new(), worker_tips.clone());
+        if repo.stand_in.is_some() {
+            replayed = super::missing_from_checkout(&scratch.dir, repo)
+                .context("cannot read the commits")?;
+        }
+        if let Some((stand_in, head)) = repo.stand_in.as_ref().zip(repo.head.as_ref()) {
+            tips = tips
+                .iter()
+                .map(|tip| replant(&scratch, tip, stand_in, head))
+                .collect::<Result<_>>()?;
+        }
+        let range = range(&tips);
+        let store = gix::odb::at(scratch.path.join("objects"), repo.format.hash())
+            .context("cannot read the commits")?;
+        let written = written_by(&scratch, &range)?;
+        let is_new = |file: &&Written| file.is_file && !own.exists(&file.id);
+        let new_files = written.iter().filter(is_new).map(|file| &file.path).collect();
+        let (mut held, mut lfs) = (BTreeSet::new(), BTreeSet::new());
+        for tip in tips.iter().collect::<BTreeSet<_>>() {
+            let files = match objects::files_of(&store, tip) {
+                Some(files) => Some(files),
+                None => objects::files_of(
+                    &store,
+                    &scratch.id(&["rev-parse", "--verify", &format!("{tip}^{{commit}}")], b"")?,
+                ),
+            };
+            let files = files.ok_or_else(|| Error::new("cannot read the worker's last commit"))?;
+            filters::refuse_unfiltered(&scratch, repo, self, tip, &new_files)?;
+            let found = self.inspect(&written, &store, &files);
+            held.extend(found.0);
+            lfs.extend(found.1);
+        }
+        Ok(Checked {
+            scratch,
+            store,
+            range,
+            worker_tips,
+            tips,
+            replayed,
+            held: held.into_iter().collect(),
+            lfs,
+        })
+    }
+
+    /// Makes a scratch repository that holds the objects of `range`, each hashed and checked.
+    fn receive<'a>(
+        &self,
+        repo: &RepoRecord,
+        range: &str,
         confined: &'a dyn Confined,
     ) -> Result<Scratch<'a>> {
         let scratch = || Scratch::new(&self.dir, repo, repo.format.with_ref_files(), confined);
         let (sender, receiver) = (scratch()?, scratch()?);
         self.lend_objects(&sender.dir).context("cannot read the worker's objects")?;
-        let range = format!("{tip}\n{known}");
-        let sent = sender.pack(&range, &[])?;
+        let sent = sender.pack(range, &[])?;
         let receive = || -> io::Result<()> {
             let pack = sent.list()?.into_iter().find(|entry| entry.name.ends_with(b".pack"));
             let name = pack.ok_or(io::ErrorKind::NotFound)?.name;
@@ -280,6 +376,38 @@ impl Workspace {
     }
 }
 
+/// New commits that have passed every check, in a scratch repository.
+pub(super) struct Checked<'a> {
+    scratch: Scratch<'a>,
+    store: gix::odb::Handle,
+    /// The new commits, as input for git.
+    range: String,
+    worker_tips: Vec<String>,
+    /// What each of the worker's tips is in the checkout. They differ if the commits were replayed.
+    pub tips: Vec<String>,
+    replayed: BTreeSet<gix::ObjectId>,
+    pub held: Vec<HeldBack>,
+    lfs: BTreeSet<String>,
+}
+
+impl Checked<'_> {
+    /// Adds the objects to the checkout's repository, and to what counts as `taken`.
+    pub fn install(
+        &self,
+        workspace: &Workspace,
+        repo: &RepoRecord,
+        taken: &mut Taken,
+    ) -> Result<()> {
+        let pack = self.scratch.pack(&self.range, &[])?;
+        install::objects(repo, &pack, &workspace.tree, &self.lfs)
+            .context("cannot add the commits to the checkout")?;
+        let commits = commits(&self.scratch, &self.range)?.into_iter().map(|commit| commit.id);
+        taken.tips.extend(commits.chain(self.worker_tips.clone()).chain(self.tips.clone()));
+        taken.replayed.extend(self.replayed.iter().map(ToString::to_string));
+        Ok(())
+    }
+}
+
 /// One version of a path that a commit writes. The id of a deletion is null.
 struct Written {
     path: RelPath,
@@ -312,7 +440,7 @@ fn replant(checked: &Scratch, tip: &str, stand_in: &str, head: &str) -> Result<S
             .remedy("take its files with `immure apply`"));
     }
     let branch = "scratch";
-    checked.git(&["update-ref", "HEAD", tip], b"")?;
+    checked.git(&["update-ref", "HEAD", &format!("{tip}^{{commit}}")], b"")?;
     let export = [
         "fast-export",
         "--no-data",

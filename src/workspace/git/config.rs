@@ -7,12 +7,27 @@ use gix::bstr::{BString, ByteSlice};
 use gix::config::file::{Metadata, includes, init};
 
 use crate::base::{Context, Result, ResultExt};
+use crate::workspace::RelPath;
 use crate::workspace::manifest::Format;
 use crate::workspace::tree::Dir;
 
 /// The settings that the worker gets. None names a program or holds a credential, URLs aside.
 const PASSED: [(&str, &[&str]); 9] = [
-    ("core", &["filemode", "autocrlf", "eol", "sparsecheckout", "sparsecheckoutcone"]),
+    (
+        "core",
+        &[
+            "filemode",
+            "autocrlf",
+            "safecrlf",
+            "eol",
+            "symlinks",
+            "quotepath",
+            "whitespace",
+            "commentchar",
+            "sparsecheckout",
+            "sparsecheckoutcone",
+        ],
+    ),
     ("index", &["sparse"]),
     ("user", &["name", "email"]),
     ("init", &["defaultbranch"]),
@@ -48,16 +63,7 @@ pub struct Config(Vec<Setting>);
 impl Config {
     /// Reads the user's own files, with their includes.
     pub fn global(git_dir: &Path, context: &Context) -> Self {
-        let paths = gix::config::path::interpolate::Context {
-            home_dir: context.home().ok(),
-            ..Default::default()
-        };
-        let conditions =
-            includes::conditional::Context { git_dir: Some(git_dir), branch_name: None };
-        let options = init::Options {
-            includes: includes::Options::follow(paths, conditions),
-            ..Default::default()
-        };
+        let options = following_includes(git_dir, None, context);
         let mut config = Self::default();
         for path in global_files(context) {
             let Ok(mut bytes) = std::fs::read(&path) else { continue };
@@ -67,6 +73,39 @@ impl Config {
             }
         }
         config
+    }
+
+    /// Adds the name and the address that git would use in the worktree whose git directory is
+    /// `own`. They are all that is taken from a file that the checkout's configuration includes.
+    pub(super) fn resolve_identity(
+        &mut self,
+        own: &Path,
+        local: &[PathBuf],
+        branch: Option<&RelPath>,
+        context: &Context,
+    ) {
+        let system =
+            context.variable("GIT_CONFIG_NOSYSTEM").is_none().then(|| SYSTEM_CONFIG.into());
+        let mut all = gix::config::File::default();
+        for path in system.into_iter().chain(global_files(context)).chain(local.iter().cloned()) {
+            let Some(bytes) = read_file(&path) else { continue };
+            let origin = Metadata::from(gix::config::Source::User).at(path);
+            if let Ok(file) =
+                gix::config::File::from_bytes_no_includes(&bytes, origin, Default::default())
+            {
+                let _ = all.append(file);
+            }
+        }
+        let branch = branch
+            .and_then(|name| <&gix::refs::FullNameRef>::try_from(name.as_bytes().as_bstr()).ok());
+        let _ = all.resolve_includes(following_includes(own, branch, context));
+        let mut resolved = Self::default();
+        resolved.extend(&all);
+        self.0.extend(resolved.0.into_iter().filter(|setting| setting.section == "user"));
+    }
+
+    pub(super) fn has_includes(&self) -> bool {
+        self.0.iter().any(|setting| setting.section.starts_with("include"))
     }
 
     /// Adds a file of the checkout's, which does not get to include others.
@@ -131,9 +170,20 @@ impl Config {
 
     /// The ignore rules of `core.excludesFile`, for the working tree at `worktree`.
     pub fn excludes(&self, worktree: &Path, context: &Context) -> Vec<u8> {
-        let named = self.get("core", "excludesfile").map(|path| expand(path, worktree, context));
+        self.user_rules("excludesfile", "ignore", worktree, context)
+    }
+
+    /// The text of the file that `core.KEY` names, or else of the user's file `default`.
+    pub fn user_rules(
+        &self,
+        key: &str,
+        default: &str,
+        worktree: &Path,
+        context: &Context,
+    ) -> Vec<u8> {
+        let named = self.get("core", key).map(|path| expand(path, worktree, context));
         named
-            .or_else(|| user_file("ignore", context))
+            .or_else(|| user_file(default, context))
             .and_then(|path| read_file(&path))
             .unwrap_or_default()
     }
@@ -165,6 +215,29 @@ impl Config {
             Self::parse(now).ok()?.0.into_iter().filter(|setting| !before.contains(setting)),
         ))
     }
+}
+
+fn following_includes<'a>(
+    git_dir: &'a Path,
+    branch_name: Option<&'a gix::refs::FullNameRef>,
+    context: &'a Context,
+) -> init::Options<'a> {
+    let paths = gix::config::path::interpolate::Context {
+        home_dir: context.home().ok(),
+        ..Default::default()
+    };
+    let conditions = includes::conditional::Context { git_dir: Some(git_dir), branch_name };
+    init::Options { includes: includes::Options::follow(paths, conditions), ..Default::default() }
+}
+
+/// The worker's settings that name places in its own tree.
+pub(super) fn own_paths(paths: impl Iterator<Item = (&'static str, Vec<u8>)>) -> Vec<u8> {
+    render(paths.map(|(key, path)| Setting {
+        section: "core".into(),
+        subsection: None,
+        key: key.into(),
+        value: path.into(),
+    }))
 }
 
 fn render(settings: impl Iterator<Item = Setting>) -> Vec<u8> {
@@ -231,7 +304,7 @@ fn quoted(value: &[u8]) -> Vec<u8> {
 
 /// Removes the user, the password and the query from a URL, since each can hold a token. SSH keeps
 /// its user name.
-fn without_credentials(value: &[u8]) -> Vec<u8> {
+pub(super) fn without_credentials(value: &[u8]) -> Vec<u8> {
     let Some((scheme, rest)) = value.split_once_str("://") else { return value.to_vec() };
     let (user, place) = rest.rsplit_once_str("@").unwrap_or((b"", rest));
     let place = &place[..place.find_byteset("?#").unwrap_or(place.len())];
@@ -240,6 +313,8 @@ fn without_credentials(value: &[u8]) -> Vec<u8> {
         false => [scheme, b"://", place].concat(),
     }
 }
+
+pub(super) const SYSTEM_CONFIG: &str = "/etc/gitconfig";
 
 /// The most that is read of a configuration, ignore or attributes file.
 pub const MAX_TEXT: u64 = 8 << 20;

@@ -3,8 +3,9 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
+use super::config::SYSTEM_CONFIG;
 use super::config::{Config, Setting, expand, global_files, read_file, user_file};
-use super::repo::git_dir;
+use super::location::git_dir;
 use crate::base::Context;
 use crate::workspace::manifest::RepoRecord;
 
@@ -58,7 +59,6 @@ const COMMANDS: [(&str, &[&str]); 22] = [
     ("trailer", &["cmd", "command"]),
     ("uploadpack", &["packobjectshook"]),
 ];
-const SYSTEM_CONFIG: &str = "/etc/gitconfig";
 
 impl GitExecPaths {
     /// Reads the configuration of `repo`, which lies in the checkout at `root`.

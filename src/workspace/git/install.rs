@@ -1,4 +1,4 @@
-//! The only writes to the checkout's git directory: a checked pack, and one new branch.
+//! The only writes to the checkout's git directory: a checked pack, and refs to it.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -34,17 +34,25 @@ pub(super) fn find_branch(
             .error(format!("`{name}` is not a valid branch name"))
             .remedy("choose one like `agent/fix-tests`")
     })?;
-    let common = repo.common.as_path();
-    let refs = match repo.format.reftable {
-        true => read_reftable(workspace, repo, common, confined)?,
-        false => Dir::open(common)
-            .and_then(|git| Refs::read(&git, &git))
-            .context("cannot read the checkout's refs")
-            .map_err(|error| error.remedy("if the checkout was moved, move it back"))?,
-    };
+    let refs = read_refs(workspace, repo, confined)?;
     match (refs.id_of(&branch).map(str::to_owned), refs.clash(&branch)) {
         (None, Some(other)) => Err(name_is_taken(name, other)),
         (existing, _) => Ok((branch, existing)),
+    }
+}
+
+pub(super) fn read_refs(
+    workspace: &Path,
+    repo: &RepoRecord,
+    confined: &dyn Confined,
+) -> Result<Refs> {
+    let common = repo.common.as_path();
+    match repo.format.reftable {
+        true => read_reftable(workspace, repo, common, confined),
+        false => Dir::open(common)
+            .and_then(|git| Refs::read(&git, &git))
+            .context("cannot read the checkout's refs")
+            .map_err(|error| error.remedy("if the checkout was moved, move it back")),
     }
 }
 
@@ -73,6 +81,7 @@ pub(super) fn objects(
                 &top.join("pack").join(&entry.name),
                 &Content::at(packs, &top.join(&entry.name))?,
                 0o444,
+                false,
             )?;
         }
     }
@@ -83,17 +92,19 @@ pub(super) fn objects(
             && content.len() <= MAX_LFS
             && sha256(&content)? == *id
         {
-            add(&common, &path, &content, 0o444)?;
+            add(&common, &path, &content, 0o444, false)?;
         }
     }
     Ok(())
 }
 
-pub(super) fn branch(
+/// Points the ref `branch` at `tip`. Without `replace` it must be new.
+pub(super) fn set_ref(
     workspace: &Path,
     repo: &RepoRecord,
     branch: &RelPath,
     tip: &str,
+    replace: bool,
     confined: &dyn Confined,
 ) -> Result<()> {
     let failed = || format!("cannot make {branch}");
@@ -106,7 +117,9 @@ pub(super) fn branch(
         }
         fs::symlinkat(&tables, &scratch.dir, "reftable").with_context(failed)?;
         scratch.write.push(tables);
-        let create = [b"create ", branch.as_bytes(), b"\0", tip.as_bytes(), b"\0"].concat();
+        let (verb, end) = if replace { ("update ", "\0\0") } else { ("create ", "\0") };
+        let create =
+            [verb.as_bytes(), branch.as_bytes(), b"\0", tip.as_bytes(), end.as_bytes()].concat();
         return scratch
             .git(&["update-ref", "-z", "--stdin"], &create)
             .map(drop)
@@ -114,7 +127,7 @@ pub(super) fn branch(
     }
     let content = Content::Bytes(format!("{tip}\n").into_bytes());
     match Dir::open(common)
-        .and_then(|git| add(&git, branch, &content, 0o666))
+        .and_then(|git| add(&git, branch, &content, 0o666, replace))
         .with_context(failed)?
     {
         true => Ok(()),
@@ -125,10 +138,16 @@ pub(super) fn branch(
     }
 }
 
-/// Writes a file whole or not at all. Returns false if it is there already.
+/// Writes a file whole or not at all. Without `replace`, returns false if it is there already.
 ///
 /// It takes none of git's lock files, since one that a kill left would stop both git and a repeat.
-fn add(root: &Dir, path: &RelPath, content: &Content, mode: u32) -> io::Result<bool> {
+fn add(
+    root: &Dir,
+    path: &RelPath,
+    content: &Content,
+    mode: u32,
+    replace: bool,
+) -> io::Result<bool> {
     let owner = fs::fstat(root).map(|stat| (stat.st_uid, stat.st_gid))?;
     let dir = path.parent().names().try_fold(root.child(b".")?, |above, name| {
         match above.try_child(name)? {
@@ -136,7 +155,7 @@ fn add(root: &Dir, path: &RelPath, content: &Content, mode: u32) -> io::Result<b
             None => above.make(name).inspect(|_| above.give(name, owner)),
         }
     })?;
-    if dir.stat(path.name())?.is_some() {
+    if !replace && dir.stat(path.name())?.is_some() {
         return Ok(false);
     }
     // One name serves all writers, so each clears what a killed one left. They take turns.
@@ -148,7 +167,10 @@ fn add(root: &Dir, path: &RelPath, content: &Content, mode: u32) -> io::Result<b
         content.write_to(&file)?;
         root.give(STAGED, owner);
         file.sync_all()?;
-        root.rename_new(STAGED, &dir, path.name())
+        match replace {
+            true => Ok(fs::renameat(root, STAGED, &dir, path.name())?),
+            false => root.rename_new(STAGED, &dir, path.name()),
+        }
     };
     match write().inspect_err(|_| drop(remove_in(root, STAGED))) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(false),

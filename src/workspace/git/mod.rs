@@ -2,25 +2,29 @@
 //!
 //! The checkout's repository is read in-process. Where git itself is needed it runs confined, on
 //! a scratch repository whose configuration is ours, so it obeys neither the checkout nor the
-//! worker.
+//! worker. Only `sign` runs the user's git, on commits that were checked.
 
 mod branch;
 mod config;
 mod exec_paths;
+mod fetch;
 mod filters;
 mod flatten;
 mod history;
 mod install;
 mod inventory;
+mod location;
 mod objects;
 mod private;
 mod refs;
 mod repo;
 mod scratch;
+mod sign;
 
-pub use self::branch::{Branched, Taken};
+pub use self::branch::{BranchRequest, Branched, Taken};
 pub use self::config::{Config, MAX_TEXT, read_file};
 pub use self::exec_paths::GitExecPaths;
+pub use self::fetch::Fetched;
 pub use self::inventory::{missing_from_checkout, own_objects};
 pub use self::objects::Objects;
 pub use self::private::{Copied, point_at_stores};

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use gix::index::write::{Extensions, Options};
 
+use super::config;
 use super::config::MAX_TEXT;
 use super::repo::{Repo, index_stat};
 use super::scratch::{copy, read_reftable};
@@ -31,13 +32,18 @@ const IN_PROGRESS: [&str; 11] = [
     "sequencer",
 ];
 
+/// Each reflog is a file to write in every run.
+const MAX_REFLOGS: usize = 200;
+
 /// What the copy of the working files tells the git directory.
 pub struct Copied<'a> {
     /// The workspace's directory.
     pub dir: &'a Path,
     pub tree: &'a Dir,
-    /// The path and the copy's stamp of each file that equals its entry in the index.
-    pub clean: Vec<(&'a RelPath, Stamp)>,
+    /// The place in the index, and the copy's stamp, of each file that equals its entry there.
+    pub clean: Vec<(usize, Stamp)>,
+    /// Whether to copy the hooks that lie outside the working tree.
+    pub hooks: bool,
     pub owner: (u32, u32),
     pub hide: &'a Globs,
     pub confined: &'a dyn Confined,
@@ -48,40 +54,103 @@ impl Repo {
     pub fn make_private(mut self, copied: &Copied) -> Result<RepoRecord> {
         let failed = "cannot make the worker's git directory";
         let git = copied.tree.make_all(&self.record.path.join(".git")).context(failed)?;
-        self.populate(&git).context(failed)?;
+        self.populate(&git, copied.hooks).context(failed)?;
+        let mut clean = copied.clean.clone();
         if self.record.format.reftable {
             self.refs = read_reftable(copied.dir, &self.record, &self.own, copied.confined)?;
             self.record.head = self.refs.head();
         }
         if self.flattened {
+            let path = |at: usize| self.index.entry(at).path(&self.index).to_owned();
+            let paths: Vec<_> = clean.iter().map(|(at, stamp)| (path(*at), *stamp)).collect();
             self.flatten(&git, copied)?;
+            let place = |(path, stamp): (gix::bstr::BString, Stamp)| {
+                Some((self.index.entry_index_by_path(path.as_ref()).ok()?, stamp))
+            };
+            clean = paths.into_iter().filter_map(place).collect();
         } else {
             self.copy_history(&git).context(failed)?;
         }
         self.record.tips = self.refs.tips();
         self.refs.write(&git).context(failed)?;
-        self.write_index(&git, copied).context(failed)
+        self.write_index(&git, &clean, copied.owner).context(failed)
     }
 
-    fn populate(&self, git: &Dir) -> io::Result<()> {
-        git.make(b"hooks")?;
+    fn populate(&self, git: &Dir, with_hooks: bool) -> io::Result<()> {
+        let hooks = git.make(b"hooks")?;
+        for (name, path) in if with_hooks { self.hooks() } else { Vec::new() } {
+            let text = config::read_file(&path)
+                .ok_or_else(|| io::Error::other(format!("cannot read {}", path.display())))?;
+            hooks.create(&name, 0o755)?.write_all(&text)?;
+        }
         git.make(b"refs")?.make(b"heads")?;
         git.make(b"objects")?;
         let info = git.make(b"info")?;
         info.write(b"exclude", &self.shown_excludes)?;
+        for (name, text) in ["user-attributes", "attributes"].iter().zip(&self.attributes) {
+            if !text.is_empty() {
+                info.write(name.as_bytes(), text)?;
+            }
+        }
         if self.config.is_on("core", "sparsecheckout")
             && let Some(from) = Dir::open(&self.own)?.try_child(b"info")?
         {
             copy(&from, &info, b"sparse-checkout", 0)?;
         }
-        let with_lfs = self.uses_lfs && Path::new("/usr/bin/git-lfs").exists();
         let format = self.record.format.with_ref_files();
-        git.write(b"config", &self.config.private(format, !self.flattened, with_lfs)).map(drop)
+        let mut text =
+            self.config.private(format, !self.flattened, self.uses_lfs && self.has_lfs_program);
+        let hooks =
+            self.hooks_in_tree.as_ref().and_then(|hooks| hooks.below(self.record.path.as_bytes()));
+        let paths = [
+            hooks.map(|path| ("hooksPath", if path.is_empty() { b"." } else { path }.to_vec())),
+            (!self.attributes[0].is_empty())
+                .then(|| ("attributesFile", b".git/info/user-attributes".to_vec())),
+        ];
+        text.extend(config::own_paths(paths.into_iter().flatten()));
+        git.write(b"config", &text).map(drop)
+    }
+
+    /// Copies the reflogs, one of which is the list of stashes.
+    fn copy_reflogs(&self, own: &Dir, common: &Dir, git: &Dir) -> io::Result<()> {
+        let logs = RelPath::default().join("logs");
+        let named = ["refs/stash", "refs/heads", "refs/remotes"].into_iter().flat_map(|prefix| {
+            let full = move |rest: &[u8]| {
+                if rest.is_empty() {
+                    prefix.into()
+                } else {
+                    [prefix.as_bytes(), b"/", rest].concat()
+                }
+            };
+            self.refs.below(prefix).map(move |(rest, _)| (common, full(rest)))
+        });
+        for (from, name) in std::iter::once((own, b"HEAD".to_vec())).chain(named).take(MAX_REFLOGS)
+        {
+            let path = logs.join(name);
+            let Some(log) =
+                from.parent_of(&path).ok().and_then(|dir| dir.read(path.name(), MAX_TEXT).ok()?)
+            else {
+                continue;
+            };
+            // `git pull URL` logs its URL.
+            let words = log.split_inclusive(u8::is_ascii_whitespace).flat_map(|word| {
+                let bare = word.trim_ascii_end();
+                [config::without_credentials(bare), word[bare.len()..].to_vec()]
+            });
+            let log = if memchr::memmem::find(&log, b"://").is_some() {
+                words.flatten().collect()
+            } else {
+                log
+            };
+            git.make_all(&path.parent())?.write(path.name(), &log)?;
+        }
+        Ok(())
     }
 
     fn copy_history(&self, git: &Dir) -> io::Result<()> {
         let (own, common) = (Dir::open(&self.own)?, Dir::open(self.record.common.as_path())?);
         copy(&common, git, b"shallow", 0)?;
+        self.copy_reflogs(&own, &common, git)?;
         for entry in own.list()? {
             if IN_PROGRESS.iter().any(|name| name.as_bytes() == entry.name) {
                 copy(&own, git, &entry.name, 0)?;
@@ -101,15 +170,18 @@ impl Repo {
 
     /// Writes the index with the stat data of the copies, so that `git status` has no file to hash
     /// again.
-    fn write_index(mut self, git: &Dir, copied: &Copied) -> io::Result<RepoRecord> {
+    fn write_index(
+        mut self,
+        git: &Dir,
+        clean: &[(usize, Stamp)],
+        owner: (u32, u32),
+    ) -> io::Result<RepoRecord> {
         if self.index.entries().is_empty() {
             return Ok(self.record);
         }
         self.index.entries_mut().iter_mut().for_each(|entry| entry.stat = Default::default());
-        for (path, stamp) in &copied.clean {
-            if let Some(at) = self.tracked(path) {
-                self.index.entries_mut()[at].stat = index_stat(stamp, copied.owner);
-            }
+        for (at, stamp) in clean {
+            self.index.entries_mut()[*at].stat = index_stat(stamp, owner);
         }
         let extensions = Extensions::Given {
             tree_cache: !self.flattened,

@@ -97,6 +97,26 @@ impl Refs {
         None
     }
 
+    /// The branch that HEAD is on.
+    pub fn current_branch(&self) -> Option<&RelPath> {
+        if let Some(Target::Ref(branch)) = self.refs.get(&b"HEAD"[..]) {
+            Some(branch)
+        } else {
+            None
+        }
+    }
+
+    /// The refs below `prefix`, by the rest of their names, with their objects.
+    pub fn below<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = (&'a [u8], &'a str)> {
+        self.refs
+            .keys()
+            .filter_map(move |name| Some((name.below(prefix.as_bytes())?, self.id_of(name)?)))
+    }
+
+    pub fn insert(&mut self, name: RelPath, id: &str) {
+        self.refs.insert(name, Target::Id(id.into()));
+    }
+
     pub fn tips(&self) -> BTreeSet<String> {
         let ids = self.refs.values().filter_map(|target| match target {
             Target::Id(id) => Some(id),

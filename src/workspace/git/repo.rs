@@ -5,10 +5,14 @@ use std::path::{Path, PathBuf};
 use gix::bstr::ByteSlice;
 use gix::index::entry::Flags;
 
+use super::config::expand;
 use super::config::{Config, MAX_TEXT};
+use super::exec_paths::GitExecPaths;
 use super::history;
+use super::location::{git_dir, pointer};
 use super::refs::Refs;
 use crate::base::{Context, Error, ErrorKind, Result, ResultExt};
+use crate::host;
 use crate::workspace::manifest::{Format, RepoRecord};
 use crate::workspace::path::{Raw, RelPath};
 use crate::workspace::rules::Globs;
@@ -30,6 +34,14 @@ pub struct Repo {
     /// The same for the worker. The checkout's own configuration could name any file of the
     /// user's, so only the one that the user's names is passed on.
     pub(super) shown_excludes: Vec<u8>,
+    /// The user's own attributes, and those of `info/attributes`.
+    pub(super) attributes: [Vec<u8>; 2],
+    /// The directory of hooks, if it lies in the working tree.
+    pub hooks_in_tree: Option<RelPath>,
+    /// The directory of hooks, if it does not.
+    hooks_outside: Option<PathBuf>,
+    worktree: PathBuf,
+    pub(super) has_lfs_program: bool,
     /// Whether a filter may make a clean file differ from its blob in a way that we cannot redo.
     converts: bool,
     pub(super) uses_lfs: bool,
@@ -47,6 +59,8 @@ impl Repo {
         let common_dir = Dir::open(&common).context("cannot open the git directory")?;
         let mut config = Config::global(&own, context);
         let global_excludes = config.excludes(&worktree, context);
+        let global_attributes =
+            config.user_rules("attributesfile", "attributes", &worktree, context);
         config.read(&common_dir, "config")?;
         if config.is_on("extensions", "worktreeconfig") {
             config.read(&own_dir, "config.worktree")?;
@@ -77,6 +91,25 @@ impl Repo {
             tips: Default::default(),
             synthetic: Default::default(),
         };
+        // An include that leads to a FIFO or a device would never end.
+        let is_plain = |path: &PathBuf| {
+            path.metadata().ok().is_none_or(|file| file.is_file() && file.len() <= MAX_TEXT)
+        };
+        if !config.has_includes()
+            || GitExecPaths::of(&record, root, context).included.iter().all(is_plain)
+        {
+            let per_worktree =
+                config.is_on("extensions", "worktreeconfig").then(|| own.join("config.worktree"));
+            let local: Vec<_> =
+                std::iter::once(common.join("config")).chain(per_worktree).collect();
+            config.resolve_identity(&own, &local, refs.current_branch(), context);
+        }
+        let hooks = config
+            .get("core", "hookspath")
+            .map_or(common.join("hooks"), |path| expand(path, &worktree, context));
+        let hooks_in_tree = RelPath::default()
+            .resolve(&hooks, root)
+            .filter(|hooks| hooks.is_within(path) && hooks.names().all(|name| name != b".git"));
         let (converts, uses_lfs, flattened) = (false, false, false);
         let mut repo = Self {
             record,
@@ -87,12 +120,37 @@ impl Repo {
             index_mtime,
             excludes,
             shown_excludes,
+            attributes: [global_attributes, info(b"attributes").unwrap_or_default()],
+            hooks_outside: hooks_in_tree.is_none().then_some(hooks),
+            hooks_in_tree,
+            worktree,
+            has_lfs_program: host::system_program("git-lfs")
+                .or_else(|| host::program_outside(context, Some(root), "git-lfs"))
+                .is_some(),
             converts,
             uses_lfs,
             flattened,
         };
-        repo.note_attributes(&info(b"attributes").unwrap_or_default());
+        repo.note_attributes(&repo.attributes.join(&b'\n'));
         Ok(repo)
+    }
+
+    /// The executable hooks that lie outside the working tree, by their names. A symlink counts
+    /// only if it leads to a file beside it or in the working tree.
+    pub fn hooks(&self) -> Vec<(Vec<u8>, PathBuf)> {
+        let Some(dir) = self.hooks_outside.as_ref().and_then(|dir| dir.canonicalize().ok()) else {
+            return Vec::new();
+        };
+        let hook = |name: Vec<u8>| {
+            let path = (!name.ends_with(b".sample"))
+                .then(|| dir.join(name.to_path_lossy()))?
+                .canonicalize()
+                .ok()?;
+            let is_near = path.starts_with(&dir) || path.starts_with(&self.worktree);
+            (is_near && host::is_executable(&path)).then_some((name, path))
+        };
+        let listing = Dir::open(&dir).and_then(|dir| dir.list()).unwrap_or_default();
+        listing.into_iter().filter_map(|entry| hook(entry.name)).collect()
     }
 
     pub fn note_attributes(&mut self, text: &[u8]) {
@@ -128,8 +186,8 @@ impl Repo {
     }
 
     /// The blob from which a clean file can be had again.
-    pub fn blob(&self, entry: usize) -> Option<String> {
-        (!self.converts).then(|| self.index.entry(entry).id.to_string())
+    pub fn blob(&self, entry: usize) -> Option<Vec<u8>> {
+        (!self.converts).then(|| self.index.entry(entry).id.as_bytes().to_vec())
     }
 
     /// Whether `hide` covers a path in the index or in any commit. `None` if that cannot be told.
@@ -174,27 +232,6 @@ pub(super) fn read_index(git_dir: &Path, format: Format) -> Result<(gix::index::
             .remedy("if `git status` fails too, remove that file and run `git reset`")
     })?;
     Ok((index.into(), Stamp::of(&stat).mtime))
-}
-
-pub(super) fn git_dir(worktree: &Path) -> Result<PathBuf> {
-    let dot_git = worktree.join(".git");
-    let found = match dot_git.is_dir() {
-        true => dot_git.canonicalize().ok(),
-        false => Dir::open(worktree).ok().and_then(|dir| pointer(&dir, ".git", worktree)),
-    };
-    found.filter(|dir| dir.join("HEAD").exists()).ok_or_else(|| {
-        ErrorKind::InvalidInput
-            .error(format!("{} leads to no git directory", dot_git.display()))
-            .remedy("run `git worktree repair` in the main checkout, or remove that file")
-    })
-}
-
-/// The path that the file `name` holds, relative to `base`.
-fn pointer(dir: &Dir, name: &str, base: &Path) -> Option<PathBuf> {
-    let text = dir.read(name.as_bytes(), 8192).ok()??;
-    let path =
-        text.strip_prefix(b"gitdir: ").unwrap_or(&text).trim_end_with(|c| c == '\n' || c == '\r');
-    base.join(path.to_path().ok()?).canonicalize().ok()
 }
 
 /// Requires a git directory outside the checkout to point back at it. Otherwise an unpacked archive

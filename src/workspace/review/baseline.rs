@@ -9,6 +9,7 @@ use std::sync::Arc;
 use super::originals::Originals;
 use crate::base::Result;
 use crate::workspace::apply::journal::Journals;
+use crate::workspace::contents::Contents;
 use crate::workspace::git::Objects;
 use crate::workspace::manifest::{Base, KEPT, ManifestEntry};
 use crate::workspace::open::Workspace;
@@ -21,6 +22,7 @@ pub struct Baseline<'a> {
     pub originals: Originals,
     checkout: Option<Dir>,
     objects: Vec<Objects>,
+    contents: Contents<'a>,
     /// The workspace's own pack under `None`, and that of each apply under its number.
     packs: RefCell<HashMap<Option<u32>, Option<Arc<File>>>>,
 }
@@ -33,6 +35,7 @@ impl<'a> Baseline<'a> {
             originals: Originals::load(workspace)?,
             checkout: Dir::open(workspace.checkout()).ok(),
             objects: workspace.manifest.repos.iter().map(|_| Objects::default()).collect(),
+            contents: Contents::new(&workspace.home, None),
             packs: RefCell::default(),
         })
     }
@@ -71,6 +74,9 @@ impl<'a> Baseline<'a> {
         let kept_later = || packed(None, self.originals.offsets.get(path)?);
         match &entry.base {
             Some(Base::Kept(start)) => packed(None, start),
+            Some(Base::Stored(location)) => {
+                self.contents.get(location, len).ok().or_else(untouched)
+            }
             Some(Base::Applied(number, start)) => packed(Some(*number), start),
             Some(Base::Blob(repo, id)) => kept_later().or_else(untouched).or_else(|| {
                 self.objects.get(*repo)?.file(self.workspace.manifest.repos.get(*repo)?, id, len)

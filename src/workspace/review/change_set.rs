@@ -7,6 +7,7 @@ use std::time::Instant;
 use similar::{DiffOp, DiffTag};
 
 use super::baseline::Baseline;
+use super::between::Outcome;
 use super::change::Change;
 use super::compare::{self, Compared, TOO_DEEP, UnreviewedPaths};
 use super::held::HoldBackRules;
@@ -31,6 +32,8 @@ pub struct ChangeSet<'a> {
     pub ignored: u64,
     pub unreviewed: UnreviewedPaths,
     budget: Budget,
+    /// The two sides, if they are the trees of two workspaces.
+    sides: Option<[Outcome<'a>; 2]>,
 }
 
 impl<'a> ChangeSet<'a> {
@@ -41,7 +44,33 @@ impl<'a> ChangeSet<'a> {
         if !all.is_empty() {
             HoldBackRules::new(baseline.workspace).mark_held(&mut all, &named);
         }
-        Ok(Self { baseline, all, named, ignored, unreviewed, budget: Budget::default() })
+        Ok(Self {
+            baseline,
+            all,
+            named,
+            ignored,
+            unreviewed,
+            budget: Budget::default(),
+            sides: None,
+        })
+    }
+
+    /// What would turn the tree of `old` into that of `new`.
+    pub fn between(old: &'a Workspace, new: &'a Workspace, named: &'a [RelPath]) -> Result<Self> {
+        let outcome = |workspace| {
+            ChangeSet::new(Baseline::at_start(workspace)?, named)
+                .map(|set| Outcome::new(set.baseline, set.all))
+        };
+        let (sides, named) = ([outcome(old)?, outcome(new)?], NamedPaths::new(named));
+        Ok(Self {
+            baseline: Baseline::at_start(new)?,
+            all: sides[0].changes_to(&sides[1]),
+            named,
+            ignored: 0,
+            unreviewed: UnreviewedPaths::default(),
+            budget: Budget::default(),
+            sides: Some(sides),
+        })
     }
 
     pub fn is_selected(&self, path: &RelPath) -> bool {
@@ -137,8 +166,14 @@ impl ChangeSet<'_> {
             }
             _ => Ok(None),
         };
-        let old = || self.baseline.content(&change.path, change.old.as_ref()?);
-        let new = || Content::at(&self.baseline.workspace.tree, &change.path).ok();
+        let old = || match &self.sides {
+            Some([old, _]) => old.content(&change.path),
+            None => self.baseline.content(&change.path, change.old.as_ref()?),
+        };
+        let new = || match &self.sides {
+            Some([_, new]) => new.content(&change.path),
+            None => Content::at(&self.baseline.workspace.tree, &change.path).ok(),
+        };
         Ok((
             side(change.old_node(), &old, "its first version is gone")?,
             side(change.new.as_ref(), &new, "it changed while it was read")?,
@@ -249,7 +284,7 @@ impl ChangeSet<'_> {
         let pack = Pack::appending(home, KEPT.as_bytes())?;
         for change in &self.all {
             let Some(old) = &change.old else { continue };
-            let is_kept = matches!(old.base, Some(Base::Kept(_)))
+            let is_kept = matches!(old.base, Some(Base::Kept(_) | Base::Stored(_)))
                 || originals.offsets.contains_key(&change.path);
             if is_kept || !matches!(old.node, Node::File { stamp, .. } if stamp.size <= MAX_KEPT) {
                 continue;

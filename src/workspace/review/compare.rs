@@ -99,6 +99,9 @@ impl<'a> Walk<'a> {
                 continue;
             }
             let child = path.join(&entry.name);
+            if self.baseline.workspace.unchanged.contains(&child) {
+                continue;
+            }
             let node =
                 if entry.kind.is_dir() { Ok(Some(Node::Dir)) } else { dir.node(&entry.name) };
             if let Some(node) = node.with_context(|| format!("cannot read the worker's {child}"))? {
@@ -134,6 +137,15 @@ impl<'a> Walk<'a> {
         if is_left_out {
             self.ignored += 1;
             self.unreviewed.new_ignored_dirs.extend(node.is_dir().then_some(path));
+            return Ok(());
+        }
+        if old.is_none()
+            && node.is_dir()
+            && !self.named.any_within(&path)
+            && is_worktree(dir, &path)
+        {
+            self.ignored += 1;
+            self.unreviewed.new_ignored_dirs.push(path);
             return Ok(());
         }
         if scope == Scope::Git && old.is_none() {
@@ -241,4 +253,12 @@ impl<'a> Walk<'a> {
         }
         Ok(())
     }
+}
+
+/// Whether `path`, an entry of `parent`, is a linked worktree. Its files are a branch's, not changes.
+fn is_worktree(parent: &Dir, path: &RelPath) -> bool {
+    let pointer = || parent.try_child(path.name()).ok()??.read(b".git", 8192).ok()?;
+    pointer().is_some_and(|text| {
+        text.starts_with(b"gitdir: ") && memchr::memmem::find(&text, b".git/worktrees/").is_some()
+    })
 }

@@ -58,8 +58,10 @@ impl Configured {
                 let target = path.parent().under(root).join(target.as_path());
                 trees.push((target, format!("{path} is a link to it")));
             }
+        }
+        for path in workspace.manifest.entries.keys().chain(&workspace.manifest.landmarks) {
             if path.name().starts_with(b".")
-                && is_listed()
+                && (listed::find(path).is_some() || listed::leads_to_listed(path))
                 && listed::find(&path.parent()).is_none()
             {
                 projects.insert(path.parent());

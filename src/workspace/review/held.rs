@@ -80,7 +80,10 @@ impl<'a> HoldBackRules<'a> {
             Some(Node::File { stamp, .. }) if stamp.size > MAX_UNASKED => Some("larger than 1 GiB"),
             _ => None,
         };
-        let exists = |at: &RelPath| matches!(self.workspace.tree.node_at(at), Ok(Some(_)));
+        let exists = |at: &RelPath| {
+            self.workspace.manifest.landmarks.contains(at)
+                || matches!(self.workspace.tree.node_at(at), Ok(Some(_)))
+        };
         let bare = || Self::bare_repository(path, exists);
         self.by_path(path).or_else(|| reason.or_else(bare).map(|reason| Hold::new(reason, path)))
     }

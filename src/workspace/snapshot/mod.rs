@@ -4,6 +4,7 @@
 //! runs while the engine starts.
 
 pub mod copy;
+mod lease;
 mod names;
 pub mod selection;
 mod walk;
@@ -11,21 +12,28 @@ mod walk;
 use std::io;
 use std::path::Path;
 
-use rustix::fs::{Timespec, Timestamps, UTIME_NOW};
-
+use self::copy::Copier;
 pub use self::names::is_cache_name;
-pub use self::selection::Options;
 use self::selection::Selection;
+pub use self::selection::{Options, Progress};
 use super::confined::Confined;
+use super::contents::Contents;
 use super::git::{self, Copied};
-use super::manifest::{self, KEPT, MANIFEST, Manifest, ManifestEntry, TREE, VERSION};
+use super::index::{Index, Role};
+use super::manifest::MANIFEST_VERSION;
+use super::manifest::{self, KEPT, MANIFEST, Manifest, ManifestEntry, TREE};
 use super::mounts::{self, Mounts, Placement};
 use super::path::RelPath;
+use super::pool::Pool;
 use super::rules::Globs;
-use super::tree::{Content, Dir, Node, Pack, Stamp};
+use super::tree::{Content, Dir, Node, Pack};
+use super::uv;
+use crate::base::Size;
 use crate::base::text::count;
 use crate::base::{Result, ResultExt, dirs};
 use crate::host::Checkout;
+use crate::host::process;
+use std::collections::BTreeSet;
 
 /// What the worker is to get.
 pub struct CheckoutScan {
@@ -33,6 +41,8 @@ pub struct CheckoutScan {
     options: Options,
     hide: Globs,
     found: Selection,
+    /// What the tree holds before the copy, if it came from the pool.
+    recycled: Index,
 }
 
 impl CheckoutScan {
@@ -47,7 +57,13 @@ impl CheckoutScan {
             repo.flattened = !options.history || tracks_hidden != Some(false);
             repo.record.borrows = !repo.flattened && options.placement != Placement::Portable;
         }
-        Ok(Self { checkout: checkout.clone(), options: options.clone(), hide, found })
+        Ok(Self {
+            checkout: checkout.clone(),
+            options: options.clone(),
+            hide,
+            found,
+            recycled: Index::default(),
+        })
     }
 
     pub fn mounts(&self, dir: &Path) -> Mounts {
@@ -76,12 +92,31 @@ impl CheckoutScan {
             (&self.found.unreadable, "unreadable path"),
         ];
         for (paths, noun) in lists.into_iter().filter(|(paths, _)| !paths.is_empty()) {
-            let shown: Vec<_> = paths.iter().take(3).map(ToString::to_string).collect();
-            let more = if paths.len() > shown.len() { ", ..." } else { "" };
+            notes.push(format!("left out {}: {}", count(paths.len(), noun), first_few(paths)));
+        }
+        let hooks: usize = self.found.repos.iter().map(|repo| repo.hooks().len()).sum();
+        let ignored = &self.found.ignored;
+        let left_out: Vec<_> = [
+            (!ignored.is_empty()).then(|| {
+                format!(
+                    "{} ({}), which --include GLOB brings",
+                    count(ignored.len(), "ignored path"),
+                    first_few(ignored)
+                )
+            }),
+            (hooks > 0 && !self.options.hooks)
+                .then(|| format!("{}, which --hooks brings", count(hooks, "git hook"))),
+        ]
+        .into_iter()
+        .flatten()
+        .collect();
+        notes.extend(
+            (!left_out.is_empty()).then(|| format!("left out {}", left_out.join(", and "))),
+        );
+        if !self.found.oversized.is_empty() {
             notes.push(format!(
-                "left out {}: {}{more}",
-                count(paths.len(), noun),
-                shown.join(", ")
+                "too large to copy (over {} or {} files), and so an overlay: {}; --caches copy copies it",
+                Size(walk::MAX_CACHE_BYTES), walk::MAX_CACHE_FILES, first_few(&self.found.oversized)
             ));
         }
         if self.options.history && self.found.repos.iter().any(|repo| repo.flattened) {
@@ -94,7 +129,11 @@ impl CheckoutScan {
     }
 
     /// Makes what the engine needs before it can start: the mounts and the working directory.
-    pub fn scaffold(&self, dir: &Path) -> Result<()> {
+    pub fn scaffold(&mut self, dir: &Path) -> Result<()> {
+        if let Some((pool, parent)) = self.pool().zip(dir.parent()) {
+            dirs::create_private(parent)?;
+            self.recycled = lease::lease(pool, &self.checkout.root, &self.found, dir)?;
+        }
         dirs::create_private(dir)?;
         let make = || -> io::Result<()> {
             let dir = Dir::open(dir)?;
@@ -108,6 +147,11 @@ impl CheckoutScan {
         make().with_context(|| format!("cannot make a workspace in {}", dir.display()))
     }
 
+    /// The pool, unless the worker could reach a tree's files by another way than its own mount.
+    fn pool(&self) -> Option<&Pool> {
+        self.options.pool.as_ref().filter(|_| self.options.placement == Placement::Mounted)
+    }
+
     fn cwd(&self) -> RelPath {
         RelPath::default().resolve(&self.checkout.cwd, &self.checkout.root).unwrap_or_default()
     }
@@ -115,78 +159,117 @@ impl CheckoutScan {
     /// Fills the scaffold. The worker must not start before this returns.
     pub fn populate(self, dir: &Path, confined: &dyn Confined) -> Result<()> {
         let failed = || format!("cannot copy the checkout to {}", dir.display());
-        let cwd = self.cwd();
-        let Self { checkout, options, hide, mut found } = self;
+        let (cwd, is_recyclable) = (self.cwd(), self.pool().is_some());
+        let Self { checkout, options, hide, mut found, recycled } = self;
         let home = Dir::open(dir).with_context(failed)?;
-        let tree = home.child(TREE.as_bytes()).with_context(failed)?;
-        let kept = (!options.throwaway).then(|| home.create(KEPT.as_bytes(), 0o600).map(Pack::new));
-        let kept = kept.transpose().with_context(failed)?;
-        let source = Dir::open(&checkout.root).with_context(failed)?;
-        let copies = copy::copy(&found, &source, &tree, kept.as_ref()).with_context(failed)?;
+        let tree = &home.child(TREE.as_bytes()).with_context(failed)?;
+        let source = &Dir::open(&checkout.root).with_context(failed)?;
+        let contents = &Contents::new(
+            &home,
+            options.pool.as_ref().map(|pool| pool.contents_of(&checkout.root)),
+        );
+        let copier = Copier {
+            found: &found,
+            options: &options,
+            source,
+            tree,
+            recycled: &recycled,
+            contents,
+            lacks_reflinks: false.into(),
+        };
+        let (mut dirs, copies) = copier.copy().with_context(failed)?;
+        contents.finish().with_context(failed)?;
 
-        let mut clean = vec![Vec::new(); found.repos.len()];
-        for copy in &copies.entries {
-            if let (Some(repo), Node::File { stamp, .. }) = (copy.clean_in, &copy.entry.node) {
-                clean[repo].push((&copy.path, *stamp));
-            }
-        }
         let mut repos = Vec::new();
-        for (repo, clean) in found.repos.drain(..).zip(clean) {
-            let (tree, hide, owner) = (&tree, &hide, options.owner);
-            repos.push(repo.make_private(&Copied { dir, tree, clean, owner, hide, confined })?);
+        for (number, repo) in found.repos.drain(..).enumerate() {
+            let clean = copies
+                .clean
+                .iter()
+                .filter(|(repo, ..)| *repo == number)
+                .map(|(_, at, stamp)| (*at, *stamp));
+            let (hide, owner, hooks) = (&hide, options.owner, options.hooks);
+            repos.push(repo.make_private(&Copied {
+                dir,
+                tree,
+                clean: clean.collect(),
+                owner,
+                hooks,
+                hide,
+                confined,
+            })?);
         }
-        git::point_at_stores(&tree, &repos, options.placement).with_context(failed)?;
-        copy::finish_folders(&found.folders, &tree).with_context(failed)?;
+        git::point_at_stores(tree, &repos, options.placement).with_context(failed)?;
+        copy::finish_dirs(&mut dirs, tree).with_context(failed)?;
+        let index = Index { boot_id: process::boot_id().with_context(failed)?.into(), dirs };
 
         found.withheld.extend(copies.unreadable);
         let mut manifest = Manifest {
-            version: VERSION,
+            version: MANIFEST_VERSION,
             checkout: checkout.root.as_path().into(),
             repos,
             ignores: found.ignores,
             withheld: found.withheld,
             overlays: found.overlays,
             caches: found.caches,
-            entries: copies.entries.into_iter().map(|copy| (copy.path, copy.entry)).collect(),
+            entries: copies.links.into_iter().collect(),
+            is_indexed: true,
+            is_recyclable,
+            landmarks: landmarks(&index),
         };
         // The working directory is there even if it is ignored or hidden.
-        for above in cwd.lineage().filter_map(RelPath::parse).filter(|path| !path.is_root()) {
-            if !above.lineage().any(|dir| manifest.caches.contains(dir)) {
-                manifest
-                    .entries
-                    .entry(above)
-                    .or_insert(ManifestEntry { ignored: true, ..ManifestEntry::new(Node::Dir) });
+        for above in cwd.lineage().filter_map(RelPath::parse) {
+            if index.position(above.as_bytes()).is_none()
+                && !above.lineage().any(|dir| manifest.caches.contains(dir))
+            {
+                manifest.entries.insert(
+                    above,
+                    ManifestEntry { ignored: true, ..ManifestEntry::new(Node::Dir) },
+                );
             }
         }
-        seal(manifest, &home, &tree, kept).with_context(failed)
+        uv::carry_over(&manifest, source, tree);
+        seal(manifest, index, &home, tree).with_context(failed)
     }
 }
 
-/// Records the git directories, marks the entries whose ctime proves nothing, and stores it all.
-fn seal(mut manifest: Manifest, home: &Dir, tree: &Dir, kept: Option<Pack>) -> io::Result<()> {
-    for repo in &manifest.repos {
-        let git = repo.path.join(".git");
-        let config = git.join("config");
-        let Some(node) = tree.node_at(&config)? else { continue };
-        let offset =
-            kept.as_ref().map(|kept| kept.add(&Content::at(tree, &config)?)).transpose()?;
-        let entry =
-            ManifestEntry { base: offset.map(manifest::Base::Kept), ..ManifestEntry::new(node) };
-        let dirs = [git.join("hooks"), git].map(|dir| (dir, ManifestEntry::new(Node::Dir)));
-        manifest.entries.extend(dirs.into_iter().chain([(config, entry)]));
-    }
-    kept.map(Pack::finish).transpose()?;
+fn first_few(paths: &[RelPath]) -> String {
+    let shown: Vec<_> = paths.iter().take(3).map(ToString::to_string).collect();
+    shown.join(", ") + if paths.len() > shown.len() { ", ..." } else { "" }
+}
 
-    // No later change can get a ctime before this one. A kernel with fine-grained timestamps
-    // gives one to an inode that was just looked at, and then no entry is left in doubt.
-    let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
-    let mut sealed = 0;
-    for _ in 0..2 {
-        rustix::fs::futimens(home, &Timestamps { last_access: now, last_modification: now })?;
-        sealed = Stamp::of(&rustix::fs::fstat(home)?).ctime;
+/// The paths that may mark a project's settings or a bare repository.
+fn landmarks(index: &Index) -> BTreeSet<RelPath> {
+    let marks =
+        |name: &[u8]| name.starts_with(b".") || matches!(name, b"HEAD" | b"refs" | b"commondir");
+    let mut found = BTreeSet::new();
+    for dir in index.dirs.iter().filter(|dir| dir.role != Role::Cache) {
+        found.extend(marks(dir.path.name()).then(|| dir.path.clone()));
+        found.extend(
+            dir.files.iter().filter(|file| marks(&file.name)).map(|file| dir.path.join(&file.name)),
+        );
     }
+    found
+}
+
+/// Records the git directories, marks the entries whose ctime proves nothing, and stores it all.
+fn seal(mut manifest: Manifest, mut index: Index, home: &Dir, tree: &Dir) -> io::Result<()> {
+    let kept = Pack::new(home.create(KEPT.as_bytes(), 0o600)?);
+    for repo in &manifest.repos {
+        let (git, hooks) = (repo.path.join(".git"), repo.path.join(".git").join("hooks"));
+        let given = tree.beneath(&hooks)?.list()?.into_iter().map(|hook| hooks.join(hook.name));
+        for path in given.chain([git.join("config")]) {
+            let Some(node) = tree.node_at(&path)? else { continue };
+            let base = Some(manifest::Base::Kept(kept.add(&Content::at(tree, &path)?)?));
+            manifest.entries.insert(path, ManifestEntry { base, ..ManifestEntry::new(node) });
+        }
+        manifest.entries.extend([hooks, git].map(|dir| (dir, ManifestEntry::new(Node::Dir))));
+    }
+    kept.finish()?;
+    let clock = home.clock()?;
     for entry in manifest.entries.values_mut() {
-        entry.racy = matches!(entry.node, Node::File { stamp, .. } if stamp.ctime >= sealed);
+        entry.racy = matches!(entry.node, Node::File { stamp, .. } if stamp.ctime >= clock);
     }
+    index.pin_racy(clock);
+    index.store(home, false)?;
     manifest::store(home, MANIFEST, &manifest, false)
 }

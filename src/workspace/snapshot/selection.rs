@@ -1,22 +1,33 @@
 //! The paths of the checkout that the worker gets, and the options that select them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use rustix::fs::Stat;
 
 use crate::base::Context;
 use crate::policy::Caches;
 use crate::workspace::git::Repo;
+use crate::workspace::index::Role;
 use crate::workspace::mounts::Placement;
 use crate::workspace::path::RelPath;
+use crate::workspace::pool::Pool;
 use crate::workspace::rules::IgnoreFile;
 
-#[derive(Debug, Clone)]
+/// Shows the user a line about a slow step.
+pub type Progress = Arc<dyn Fn(String) + Send + Sync>;
+
+#[derive(Clone)]
 pub struct Options {
     pub context: Context,
     pub hide: Vec<String>,
     pub include: Vec<String>,
-    pub caches: Caches,
+    /// Without a choice, a cache is copied unless it is too large.
+    pub caches: Option<Caches>,
+    /// Whether the hooks outside the working tree are copied.
+    pub hooks: bool,
+    pub pool: Option<Pool>,
+    pub progress: Option<Progress>,
     pub history: bool,
     pub placement: Placement,
     /// The owner and group of the files as the worker sees them.
@@ -31,7 +42,10 @@ impl Default for Options {
             context: Context::default(),
             hide: Vec::new(),
             include: Vec::new(),
-            caches: Caches::default(),
+            caches: None,
+            hooks: false,
+            pool: None,
+            progress: None,
             history: true,
             placement: Placement::default(),
             owner: (0, 0),
@@ -49,6 +63,10 @@ pub struct Selection {
     pub withheld: BTreeSet<RelPath>,
     pub secrets: Vec<RelPath>,
     pub unreadable: Vec<RelPath>,
+    /// The topmost ignored paths that the worker does not get.
+    pub ignored: Vec<RelPath>,
+    /// The caches that are not copied because of their size.
+    pub oversized: Vec<RelPath>,
     pub overlays: Vec<RelPath>,
     pub caches: BTreeSet<RelPath>,
     /// Whether a repository is known to track a hidden file.
@@ -70,13 +88,4 @@ pub struct Item {
     pub(super) role: Role,
     /// Its place in the index of the folder's repository.
     pub(super) tracked: Option<usize>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Role {
-    Source,
-    /// Ignored, but brought in by `include`, or for the tracked files in it.
-    Ignored,
-    /// Part of a cache that is copied.
-    Cache,
 }

@@ -5,11 +5,12 @@ use std::io;
 use rustix::fs::FileType;
 
 use super::names;
-use super::selection::{Folder, Item, Options, Role, Selection};
+use super::selection::{Folder, Item, Options, Selection};
 use crate::base::{ErrorKind, Result, ResultExt};
 use crate::host::Checkout;
 use crate::policy::Caches;
 use crate::workspace::git::{MAX_TEXT, Repo};
+use crate::workspace::index::Role;
 use crate::workspace::manifest::STAGING;
 use crate::workspace::mounts::Placement;
 use crate::workspace::path::{Raw, RelPath};
@@ -18,6 +19,9 @@ use crate::workspace::tree::{Dir, Listed, MAX_DEPTH, MAX_PATH};
 
 /// The most caches that get an overlay, since each is a mount. Further ones are copied.
 const MAX_OVERLAYS: usize = 256;
+/// A cache with more bytes or files than these gets an overlay, unless the policy says to copy it.
+pub const MAX_CACHE_BYTES: u64 = 2 << 30;
+pub const MAX_CACHE_FILES: u64 = 500_000;
 
 pub(super) fn walk(
     checkout: &Checkout,
@@ -146,6 +150,7 @@ impl Walk<'_> {
                 }
                 let ignored = place.role == Role::Ignored || self.ignores.ignores(&path, false);
                 if ignored && !named && !place.included {
+                    self.found.ignored.push(path);
                     return None;
                 }
                 if ignored { Role::Ignored } else { Role::Source }
@@ -167,19 +172,26 @@ impl Walk<'_> {
         let mut wanted = true;
         if above.role != Role::Cache {
             let named = self.include.matches(&path, true);
+            let hooks = repo.and_then(|repo| repo.hooks_in_tree.as_ref());
+            let (is_hooks, leads_to_hooks) =
+                (hooks == Some(&path), hooks.is_some_and(|hooks| hooks.is_within(&path)));
             if !tracked && !named && self.secrets.matches(&path, true) {
                 self.withhold_secret(path);
                 return Ok(());
             }
-            place.included |= named;
+            place.included |= named || is_hooks;
             if is_submodule {
                 place.role = Role::Source;
             } else if self.ignores.ignores(&path, true) {
                 place.role = Role::Ignored;
             }
             wanted = place.role == Role::Source || tracked || place.included;
-            if !wanted && !names::is_cache_name(path.name()) && !self.include.may_match_below(&path)
+            if !wanted
+                && !names::is_cache_name(path.name())
+                && !self.include.may_match_below(&path)
+                && !leads_to_hooks
             {
+                self.found.ignored.push(path);
                 return Ok(());
             }
         }
@@ -196,27 +208,38 @@ impl Walk<'_> {
         if above.role != Role::Cache && !tracked && is_cache(&dir, &path, place) {
             return self.cache(&dir, path, place);
         }
-        let before = (self.found.folders.len(), self.found.caches.len());
-        self.folder(&dir, path, place)?;
+        let before = (self.found.folders.len(), self.found.caches.len(), self.found.ignored.len());
+        self.folder(&dir, path.clone(), place)?;
         // It was entered only in case `include` named something in it.
         let is_empty = self.found.folders[before.0].items.is_empty()
             && (self.found.folders.len(), self.found.caches.len()) == (before.0 + 1, before.1);
         if !wanted && is_empty {
             self.found.folders.pop();
+            self.found.ignored.truncate(before.2);
+            self.found.ignored.push(path);
         }
         Ok(())
     }
 
     fn cache(&mut self, dir: &Dir, path: RelPath, place: Place) -> Result<()> {
         self.found.caches.insert(path.clone());
+        // An overlay would show what `hide` names in it.
+        let can_overlay = || {
+            self.found.overlays.len() < MAX_OVERLAYS
+                && self.hide.first_below(dir, &path, place.depth).is_none()
+        };
         let overlay = match (self.options.caches, self.options.placement) {
-            (Caches::None, _) | (Caches::Overlay, Placement::Portable) if !place.included => {
+            (Some(Caches::None), _) | (None | Some(Caches::Overlay), Placement::Portable)
+                if !place.included =>
+            {
                 return Ok(());
             }
-            (Caches::Overlay, Placement::Mounted) => {
-                // An overlay would show what `hide` names in it.
-                self.found.overlays.len() < MAX_OVERLAYS
-                    && self.hide.first_below(dir, &path, place.depth).is_none()
+            (Some(Caches::Overlay), Placement::Mounted) => can_overlay(),
+            (None, Placement::Mounted) => {
+                let is_oversized = !fits(dir, place.depth, &mut (MAX_CACHE_BYTES, MAX_CACHE_FILES))
+                    && can_overlay();
+                self.found.oversized.extend(is_oversized.then(|| path.clone()));
+                is_oversized
             }
             _ => false,
         };
@@ -236,4 +259,17 @@ fn is_cache(dir: &Dir, path: &RelPath, place: Place) -> bool {
         && (place.role == Role::Ignored
             || (place.repo.is_none() && path.name() == b"node_modules")
             || names::CACHE_MARKERS.iter().any(marked))
+}
+
+/// Whether what lies below `dir` is within the bytes and files of `room`, and not nested too deeply.
+fn fits(dir: &Dir, depth: usize, room: &mut (u64, u64)) -> bool {
+    depth < MAX_DEPTH
+        && dir.list().unwrap_or_default().iter().all(|entry| {
+            if entry.kind.is_dir() {
+                return dir.child(&entry.name).ok().is_none_or(|dir| fits(&dir, depth + 1, room));
+            }
+            let size = dir.stat(&entry.name).ok().flatten().map_or(0, |stat| stat.st_size as u64);
+            let left = room.0.checked_sub(size).zip(room.1.checked_sub(1));
+            left.map(|left| *room = left).is_some()
+        })
 }

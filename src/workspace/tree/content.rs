@@ -154,6 +154,11 @@ impl Pack {
         Ok(offset)
     }
 
+    /// Adds `bytes` at the very end of the file.
+    pub fn add_last(&self, bytes: Vec<u8>) -> io::Result<()> {
+        self.file.write_all_at(&bytes, self.end.fetch_add(bytes.len() as u64, Ordering::Relaxed))
+    }
+
     pub fn finish(self) -> io::Result<File> {
         self.file.set_len(self.end.into_inner())?;
         Ok(self.file)

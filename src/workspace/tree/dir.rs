@@ -42,6 +42,27 @@ impl Dir {
         Self { unlocks: true, ..self }
     }
 
+    pub fn unlocks(&self) -> bool {
+        self.unlocks
+    }
+
+    /// Opens the directory at `path` in one call, and changes no mode.
+    pub fn beneath(&self, path: &RelPath) -> io::Result<Self> {
+        let resolve = fs::ResolveFlags::NO_SYMLINKS | fs::ResolveFlags::NO_XDEV;
+        let fd = fs::openat2(self, path.or_dot(), DIRECTORY, Mode::empty(), resolve)?;
+        Ok(Self { fd, unlocks: false })
+    }
+
+    /// Gives a ctime that no later change on this file system can be before. A kernel with
+    /// fine-grained timestamps gives one to an inode that was just looked at, hence the two turns.
+    pub fn clock(&self) -> io::Result<i64> {
+        let now = fs::Timespec { tv_sec: 0, tv_nsec: fs::UTIME_NOW };
+        (0..2).try_fold(0, |_, _| {
+            fs::futimens(self, &fs::Timestamps { last_access: now, last_modification: now })?;
+            Ok(super::node::Stamp::of(&fs::fstat(self)?).ctime)
+        })
+    }
+
     pub fn child(&self, name: &[u8]) -> io::Result<Self> {
         if self.unlocks {
             return Ok(self.child_with(name, 0o500)?.0);

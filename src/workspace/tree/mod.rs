@@ -6,14 +6,18 @@
 
 mod content;
 mod dir;
+mod mirror;
 mod node;
+mod parallel;
 mod search;
 mod stream;
 mod sweep;
 
 pub use self::content::{Content, Pack};
 pub use self::dir::{Dir, Listed};
-pub use self::node::{Node, Stamp, mtime_of};
+pub use self::mirror::{Listing, Mirror, WriteGuard};
+pub use self::node::{Node, Stamp};
+pub use self::parallel::in_parallel;
 pub use self::search::{find_repositories, scan_home};
 pub use self::stream::{receive_tree, send_tree};
 pub use self::sweep::{disk_usage, disk_usage_since, remove_in, remove_tree};

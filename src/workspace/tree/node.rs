@@ -52,7 +52,7 @@ impl Node {
 }
 
 /// One version of a file. A process can put back a file's size and mtime, but not its ctime.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "(u64, u64, i64, i64)", into = "(u64, u64, i64, i64)")]
 pub struct Stamp {
     pub inode: u64,
@@ -87,8 +87,23 @@ impl From<Stamp> for (u64, u64, i64, i64) {
     }
 }
 
-/// The times to give a copy of the file that `stat` describes.
-pub fn mtime_of(stat: &Stat) -> Timestamps {
-    let time = Timespec { tv_sec: stat.st_mtime as _, tv_nsec: stat.st_mtime_nsec as _ };
-    Timestamps { last_access: time, last_modification: time }
+impl Stamp {
+    /// The times to give a copy of this file.
+    pub fn times(&self) -> Timestamps {
+        let time = Timespec {
+            tv_sec: self.mtime.div_euclid(SECOND),
+            tv_nsec: self.mtime.rem_euclid(SECOND) as _,
+        };
+        Timestamps { last_access: time, last_modification: time }
+    }
+
+    /// Whether a write at this moment could leave the ctime as it is. A ctime without a fraction
+    /// is taken to come from a file system that counts seconds.
+    pub fn is_recent(&self) -> bool {
+        let resolution = if self.ctime % SECOND == 0 { 2 * SECOND } else { SECOND / 50 };
+        i128::from(self.ctime) + i128::from(resolution) >= jiff::Timestamp::now().as_nanosecond()
+    }
 }
+
+/// In nanoseconds.
+const SECOND: i64 = 1_000_000_000;

@@ -1,0 +1,81 @@
+//! Takes a live attempt's checkpoints, on request and on a timer, one at a time.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use tokio::sync::Mutex;
+
+use crate::base::{Error, ErrorKind, Result, ResultExt};
+use crate::sandbox::Sandbox;
+use crate::workspace::{Checkpoint, Checkpointer};
+
+pub struct Checkpoints {
+    /// Or why this attempt can have none.
+    checkpointer: Result<Arc<Mutex<Checkpointer>>>,
+    is_ending: Arc<AtomicBool>,
+}
+
+/// Why an attempt can have no checkpoints, if it is so.
+pub fn refusal(is_throwaway: bool, files_are_elsewhere: bool) -> Option<Error> {
+    let error = ErrorKind::Unsupported.error("this attempt can have no checkpoints");
+    if is_throwaway {
+        return Some(error.because("--rm keeps nothing of it").remedy("run it without --rm"));
+    }
+    files_are_elsewhere.then(|| {
+        error.because("its worker is on another host, and cannot be paused from here").remedy(
+            "`immure diff`, `fetch` and `cp` work while it runs, and `apply` and `fork` once it has ended",
+        )
+    })
+}
+
+impl Checkpoints {
+    pub fn new(checkpointer: Result<Checkpointer>) -> Self {
+        Self {
+            checkpointer: checkpointer.map(|one| Arc::new(Mutex::new(one))),
+            is_ending: Arc::default(),
+        }
+    }
+
+    pub async fn worker_starts(&self) {
+        if let Ok(checkpointer) = &self.checkpointer {
+            checkpointer.lock().await.start();
+        }
+    }
+
+    /// Takes one. An `automatic` one is skipped if nothing has changed.
+    pub async fn take(
+        &self,
+        sandbox: Arc<dyn Sandbox>,
+        automatic: bool,
+    ) -> Result<Option<Checkpoint>> {
+        let (mut checkpointer, is_ending) =
+            (self.checkpointer.clone()?.lock_owned().await, self.is_ending.clone());
+        let take = move || {
+            checkpointer.take(automatic, || sandbox.pause(), &|| is_ending.load(Ordering::Relaxed))
+        };
+        tokio::task::spawn_blocking(take).await.context("cannot take a checkpoint")?
+    }
+
+    /// Takes one after each `interval`, for ever.
+    pub async fn take_every(&self, sandbox: Arc<dyn Sandbox>, interval: Duration) {
+        loop {
+            tokio::time::sleep(interval).await;
+            if let Err(error) = self.take(sandbox.clone(), true).await {
+                tracing::warn!(error = error.one_line(), "no automatic checkpoint");
+            }
+        }
+    }
+
+    /// Makes the one under way give up, and refuses any other.
+    pub fn cancel(&self) {
+        self.is_ending.store(true, Ordering::Relaxed);
+    }
+
+    /// Waits until none is under way.
+    pub async fn idle(&self) {
+        if let Ok(checkpointer) = &self.checkpointer {
+            drop(checkpointer.lock().await);
+        }
+    }
+}

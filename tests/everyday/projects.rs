@@ -1,0 +1,111 @@
+//! Real projects run their usual loop inside with no flag. `tests/agents/install` fetches the tools.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::registry::Registry;
+use crate::support::{Run, World, once, unproved};
+
+fn installed(name: &str) -> Option<PathBuf> {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("target/agents").join(name);
+    if !path.join("pinned").exists() {
+        unproved(&format!("run `tests/agents/install {name}`"));
+    }
+    path.exists().then_some(path)
+}
+
+fn give(world: &World, from: &Path, to: &Path) {
+    Command::new("cp").arg("-rT").args([from, to]).run().ok();
+    if let Some(id) = world.other_id() {
+        Command::new("chown").args(["-hR", &id.to_string()]).arg(to).run().ok();
+    }
+}
+
+/// The loop has to pass outside, in a fresh tree, in a recycled one, and after `resume` and `fork`.
+fn assert_loop(world: &World, script: &str, success: &str) {
+    let on_host = |line: &str| {
+        let line = format!("PATH=~/.local/bin:$PATH; {line}");
+        let ran = world
+            .command("sh")
+            .args(["-c", &line])
+            .env("LOOP", format!("{script} && echo >>notes"))
+            .run();
+        assert!(ran.exits(0).stdout.contains(success), "{line}: {ran:?}");
+    };
+    on_host("sh -c \"$LOOP\" && git add -A && git commit -qm Project");
+    for verb in ["run", "run", "fork", "resume"] {
+        on_host(&format!("$IMMURE {verb} -- sh -c \"$LOOP\""));
+    }
+    assert_eq!(world.cli("diff --json").json()["changes"].as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn uv_run_pytest() {
+    let (Some(uv), Some(wheels)) = (installed("uv"), installed("pytest")) else { return };
+    once(|world| {
+        give(world, &uv.join("bin"), &world.make_dir(world.home.join(".local/bin")));
+        let registry = Registry::start(world);
+        give(world, &wheels, &registry.root);
+        world.unconfined("cd ../../outside/registry; for wheel in *.whl; do echo \"<a href='$wheel'>$wheel</a>\"; done >index.html").ok();
+        world.write("pyproject.toml", format!(
+            "[project]\nname = 'demo'\nversion = '1'\n[dependency-groups]\ndev = ['pytest']\n\
+             [build-system]\nrequires = ['hatchling']\nbuild-backend = 'hatchling.build'\n\
+             [tool.uv]\npython-downloads = 'never'\nno-index = true\nfind-links = ['{}/']\nenvironments = ['sys_platform == \"linux\"']\n",
+            registry.url()
+        ));
+        world.write("src/demo/__init__.py", "ANSWER = 42\n");
+        world.write("tests/test_demo.py", "import demo\ndef test_it(): assert demo.ANSWER == 42\n");
+        world.write(".gitignore", "__pycache__\n.pytest_cache\n.venv\n");
+        assert_loop(world, "uv run pytest", "1 passed");
+        let from_checkpoint = "PATH=~/.local/bin:$PATH; $IMMURE run -d --name w -- sleep 600 && $IMMURE fork w -- uv run pytest";
+        assert!(world.unconfined(from_checkpoint).ok().contains("1 passed"));
+    });
+}
+
+#[test]
+fn vite_optimises_a_new_import_and_builds() {
+    let Some(packages) = installed("vite") else { return };
+    once(|world| {
+        give(world, &packages.join("node_modules"), &world.checkout.join("node_modules"));
+        world.write(".gitignore", "node_modules\ndist\n");
+        world.write("package.json", r#"{ "type": "module" }"#);
+        world.write("index.html", "<script type=module src=/main.js></script>");
+        world.write("main.js", "import ms from 'ms'; console.log(ms('1s'))");
+        // Each `optimize --force` renames `node_modules/.vite/deps`, as the dev server does.
+        assert_loop(world, "npx vite optimize --force && npx vite build", "built in");
+    });
+}
+
+#[test]
+fn mvn_clean_test() {
+    // Maven gives a plugin version 1.1 of this unless told otherwise, and Debian has only another.
+    const UTILS: &str = "<dependencies><dependency><groupId>org.codehaus.plexus</groupId>\
+        <artifactId>plexus-utils</artifactId><version>2.x</version></dependency></dependencies>";
+    let plugins = Path::new("/usr/share/maven-repo/org/apache/maven/plugins");
+    if !plugins.join("maven-surefire-plugin").exists() {
+        return unproved("needs Debian's Maven plugins: run `scripts/setup test`");
+    }
+    once(|world| {
+        let newest = |name: &str| {
+            let list = format!("ls {}/maven-{name}-plugin | sort -V | tail -1", plugins.display());
+            format!(
+                "<plugin><artifactId>maven-{name}-plugin</artifactId><version>{}</version>{UTILS}</plugin>",
+                world.unconfined(&list).ok()
+            )
+        };
+        world.write("pom.xml", format!(
+            "<project><modelVersion>4.0.0</modelVersion><groupId>demo</groupId><artifactId>demo</artifactId><version>1</version>\
+             <properties><maven.compiler.source>11</maven.compiler.source><maven.compiler.target>11</maven.compiler.target></properties>\
+             <dependencies><dependency><groupId>junit</groupId><artifactId>junit</artifactId><version>4.x</version></dependency></dependencies>\
+             <build><plugins>{}</plugins></build></project>",
+            ["clean", "resources", "compiler", "surefire"].map(newest).concat()
+        ));
+        world.write(".mvn/maven.config", "--offline\n-Dmaven.repo.local=/usr/share/maven-repo\n");
+        world.write(
+            "src/test/java/DemoTest.java",
+            "public class DemoTest { @org.junit.Test public void passes() {} }",
+        );
+        world.write(".gitignore", "target\n");
+        assert_loop(world, "mvn -B clean test", "Tests run: 1");
+    });
+}

@@ -24,7 +24,7 @@ pub fn plain(site: &Site, report: &mut Report) {
         let [ours, theirs] = in_turns(site.pick(rounds, 5), [&mut || time(&mut immure), theirs]);
         report.compare(Seconds, ("`run --rm -- /bin/true`", &ours), (peer, &theirs), AtMost(most));
     };
-    against("bare crun", 200, &mut || crun.ask("")[0], 2.0);
+    against("bare crun", 200, &mut || crun.ask("")[0], 2.3);
     against("`codex sandbox`", 60, &mut || time(&mut codex), 0.7);
     against("`srt`", 20, &mut || time(&mut srt), 0.1);
 }

@@ -2,12 +2,13 @@
 
 use std::ffi::OsString;
 
-const PAGES: [(&str, &str); 11] = [
+const PAGES: [(&str, &str); 12] = [
     ("setup", include_str!("../../SETUP.md")),
     ("glossary", include_str!("../../docs/glossary.md")),
     ("commands", include_str!("../../docs/commands.md")),
     ("agents", include_str!("../../docs/agents.md")),
     ("workspace", include_str!("../../docs/workspace.md")),
+    ("forks", include_str!("../../docs/checkpoints.md")),
     ("policy", include_str!("../../docs/policy.md")),
     ("relay", include_str!("../../docs/relay.md")),
     ("engines", include_str!("../../docs/engines.md")),

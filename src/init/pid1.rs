@@ -29,6 +29,7 @@ struct Init {
     control: UnixStream,
     processes: Vec<Process>,
     alone: bool,
+    is_pause_allowed: bool,
     terminate_at: Option<Instant>,
     kill_at: Option<Instant>,
     is_overdue: bool,
@@ -47,6 +48,7 @@ pub fn run(startup: sys::process::Startup, id: Option<&str>) -> io::Result<()> {
         control,
         processes: Vec::new(),
         alone: true,
+        is_pause_allowed: false,
         terminate_at: None,
         kill_at: None,
         is_overdue: false,
@@ -156,6 +158,15 @@ impl Init {
                     None,
                 )?;
             }
+            InitRequest::AllowPause { is_allowed } => {
+                self.is_pause_allowed = is_allowed;
+                // One of them may have suspended itself meanwhile.
+                let has_terminal =
+                    |process: &&Process| process.pty.is_some() && process.status.is_none();
+                for process in self.processes.iter().filter(has_terminal).filter(|_| !is_allowed) {
+                    sys::process::signal_group(process.pid, SIGCONT);
+                }
+            }
             InitRequest::Deadline { terminate_ms, kill_ms } => {
                 let after = |time| Instant::now().checked_add(Duration::from_millis(time));
                 (self.terminate_at, self.kill_at) = (terminate_ms.and_then(after), after(kill_ms));
@@ -202,7 +213,7 @@ impl Init {
             let Some(process) = self.processes.iter_mut().find(unreaped) else { continue };
             if status & 0xff != 0x7f {
                 process.status = Some(status);
-            } else if process.pty.is_some() {
+            } else if process.pty.is_some() && !self.is_pause_allowed {
                 // It suspended itself on Ctrl-Z, and has no shell above it to say `fg`.
                 sys::process::signal_group(pid, SIGCONT);
             }

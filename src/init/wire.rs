@@ -253,6 +253,8 @@ message! {
         8 => Echo,
         /// Replaces the deadline: SIGTERM to all after the first time, and init's exit after the second.
         9 => Deadline { terminate_ms: Option<u64>, kill_ms: u64 },
+        /// Says whether the supervisor may be pausing the processes, which init must then not undo.
+        10 => AllowPause { is_allowed: bool },
     }
 }
 

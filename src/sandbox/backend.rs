@@ -146,6 +146,9 @@ pub trait Sandbox: Send + Sync {
     /// Connects to a server on the loopback inside.
     async fn dial(&self, port: u16) -> io::Result<Box<dyn Bridged>>;
 
+    /// Tells the sandbox that [`Self::pause`] may follow, or no longer.
+    async fn allow_pause(&self, _is_allowed: bool) {}
+
     /// Stops every process inside, for as long as the result lives. It blocks.
     fn pause(&self) -> io::Result<Box<dyn Send>> {
         Err(io::ErrorKind::Unsupported.into())

@@ -114,10 +114,14 @@ impl AttemptDir {
     /// The bytes that it takes on disk, with the worker's files if it owns them.
     pub fn disk_usage(&self) -> u64 {
         let owns_files = self.successor().is_ok_and(|next| next.is_none());
-        let parts =
+        let [tree, home] =
             PARTS.map(|(kind, _)| self.store.root().join(kind).join(&self.marker.workspace));
-        let owned = parts.into_iter().filter(|_| owns_files);
-        owned.chain([self.dir()]).map(|dir| workspace::disk_usage(&dir)).sum()
+        let files = if owns_files {
+            workspace::own_disk_usage(&tree) + workspace::disk_usage(&home)
+        } else {
+            0
+        };
+        files + workspace::disk_usage(&self.dir())
     }
 
     /// The id of the attempt that resumed this one, and so owns its files.

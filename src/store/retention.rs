@@ -51,8 +51,7 @@ impl AttemptDir {
         let is_settled = evidence.state == State::Settled;
         // What cannot be freed now is left for `rm`, and must not cost the record.
         let freed = if is_settled { self.trim(evidence, home_is_untouched) } else { Ok(()) };
-        let dirs = self.files().into_iter().filter(|dir| !dir.starts_with(self.dir()));
-        evidence.size = Some(dirs.chain([self.dir()]).map(|dir| workspace::disk_usage(&dir)).sum());
+        evidence.size = Some(self.disk_usage());
         self.store().free_ballast_if_full();
         if let Err(error) = self.write(evidence) {
             evidence.state = State::Unknown;

@@ -51,8 +51,14 @@ impl Checkpoints {
     ) -> Result<Option<Checkpoint>> {
         let (mut checkpointer, is_ending) =
             (self.checkpointer.clone()?.lock_owned().await, self.is_ending.clone());
+        let (pausing, runtime) = (sandbox, tokio::runtime::Handle::current());
         let take = move || {
-            checkpointer.take(automatic, || sandbox.pause(), &|| is_ending.load(Ordering::Relaxed))
+            let pause = || {
+                runtime.block_on(pausing.allow_pause(true));
+                let allowed = AllowedPause(pausing.clone(), runtime.clone());
+                pausing.pause().map(|paused| (paused, allowed))
+            };
+            checkpointer.take(automatic, pause, &|| is_ending.load(Ordering::Relaxed))
         };
         tokio::task::spawn_blocking(take).await.context("cannot take a checkpoint")?
     }
@@ -77,5 +83,14 @@ impl Checkpoints {
         if let Ok(checkpointer) = &self.checkpointer {
             drop(checkpointer.lock().await);
         }
+    }
+}
+
+/// Tells the sandbox that the pause is over, when dropped outside the event loop.
+struct AllowedPause(Arc<dyn Sandbox>, tokio::runtime::Handle);
+
+impl Drop for AllowedPause {
+    fn drop(&mut self) {
+        self.1.block_on(self.0.allow_pause(false));
     }
 }

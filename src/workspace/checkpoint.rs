@@ -5,6 +5,8 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use jiff::Timestamp;
@@ -18,7 +20,7 @@ use super::recycle::leave_room;
 use super::tree::{Dir, Listing, Mirror, WriteGuard, remove_in, remove_tree};
 use super::unchanged::Unchanged;
 use super::uv;
-use crate::base::{Context, Error, ErrorKind, Result, ResultExt};
+use crate::base::{Context, Error, ErrorKind, Result, ResultExt, dirs};
 
 pub(super) const HOME: &str = "home";
 const RECORD: &str = "checkpoint.json";
@@ -26,6 +28,8 @@ const RECORD: &str = "checkpoint.json";
 const PARTIAL: &str = "partial";
 /// Older automatic checkpoints are removed. Those that were asked for all stay.
 const MAX_AUTOMATIC: usize = 24;
+/// The most that the automatic ones before the newest may have written, in all.
+const MAX_AUTOMATIC_BYTES: u64 = 2 << 30;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Checkpoint {
@@ -35,6 +39,8 @@ pub struct Checkpoint {
     pub automatic: bool,
     /// How many paths differ from the start.
     pub files: u64,
+    /// What it wrote, beside the files that it shares with the one before.
+    pub bytes: u64,
     /// How long the worker was paused.
     pub paused_us: u64,
 }
@@ -117,12 +123,17 @@ impl Checkpointer {
         let mut workspace = Workspace::open(&self.workspace, &self.context)?.ok_or_else(gone)?;
         let (dir, partial) =
             (self.workspace.clone(), self.workspace.join(CHECKPOINTS).join(PARTIAL));
-        let has_room = leave_room(&dir);
+        let (has_room, written) = (leave_room(&dir), AtomicU64::new(0));
+        // The timer must not use up the space that the worker needs.
+        let spared = dirs::space(&dir)
+            .filter(|_| automatic)
+            .map_or(0, |(_, total)| MAX_AUTOMATIC_BYTES.min(total / 20));
         let guard = |bytes| {
+            written.fetch_add(bytes, Relaxed);
             if is_ending() {
                 Err(io::Error::other("the attempt is ending"))
             } else {
-                has_room(bytes)
+                has_room(bytes + spared)
             }
         };
         let copied = self.copy(&mut workspace, automatic, pause, &guard).map_err(|cause| {
@@ -143,14 +154,19 @@ impl Checkpointer {
             Workspace::open_at(&dir, Some(checkpoint.number), &self.context)?.ok_or_else(gone)?;
         let review = taken.review(&[])?;
         review.keep_originals().context(failed)?;
-        checkpoint.files = review.changes().count() as u64;
+        (checkpoint.files, checkpoint.bytes) =
+            (review.changes().count() as u64, written.into_inner());
         Dir::open(&whole)
             .and_then(|whole| manifest::store(&whole, RECORD, &checkpoint, false))
             .context(failed)?;
 
-        for old in
-            Checkpoint::list(&dir)?.iter().rev().filter(|one| one.automatic).skip(MAX_AUTOMATIC)
-        {
+        let mut bytes = 0;
+        let automatic = Checkpoint::list(&dir)?.into_iter().rev().filter(|one| one.automatic);
+        for (age, old) in automatic.enumerate().skip(1) {
+            bytes += old.bytes;
+            if age < MAX_AUTOMATIC && bytes <= MAX_AUTOMATIC_BYTES {
+                continue;
+            }
             std::fs::rename(state_dir(&dir, Some(old.number)), &partial).context(failed)?;
             remove_tree(&partial)?;
         }
@@ -169,7 +185,7 @@ impl Checkpointer {
             || Ok::<_, io::Error>([Dir::open(&self.workspace.join(TREE))?, Dir::open(&self.home)?]);
         let list = |[tree, home]: &[Dir; 2], unchanged: &Unchanged| {
             Ok::<_, io::Error>([
-                Listing::of(tree, &|path| unchanged.contains(path))?,
+                Listing::of(tree, &|path| unchanged.contains(path))?.never_share(uv::is_per_copy),
                 Listing::of(home, &|_| false)?,
             ])
         };
@@ -218,6 +234,14 @@ impl Checkpointer {
         unchanged.index_as_stored()?.store(&dir, true)?;
         (self.since, self.last) = (Some(clock), Some(mirrors));
         let number = numbers(&self.workspace).last().map_or(1, |last| last + 1);
-        Ok(Some(Checkpoint { version: VERSION, number, created, automatic, files: 0, paused_us }))
+        Ok(Some(Checkpoint {
+            version: VERSION,
+            number,
+            created,
+            automatic,
+            files: 0,
+            bytes: 0,
+            paused_us,
+        }))
     }
 }

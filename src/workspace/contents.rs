@@ -8,14 +8,14 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use rustix::fs::{self, AtFlags};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::tree::{Content, Dir, Pack};
+use super::tree::{Content, Dir, Pack, disk_usage};
 use crate::base::dirs;
 
 pub const CONTENTS: &str = "contents";
@@ -225,4 +225,9 @@ fn hash_of(content: &Content) -> io::Result<Hash> {
 
 fn poisoned<T>(_: T) -> io::Error {
     io::Error::other("another thread failed")
+}
+
+/// The bytes that the workspace in `dir` takes on disk, without its packs, which are shared.
+pub fn own_disk_usage(dir: &Path) -> u64 {
+    disk_usage(dir).saturating_sub(disk_usage(&dir.join(CONTENTS)))
 }

@@ -7,7 +7,6 @@ use std::io::{self, Write};
 use std::os::fd::AsFd;
 
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
 use super::contents::Location;
 use super::manifest::{self, Base, ManifestEntry};
@@ -19,7 +18,7 @@ use crate::base::{ErrorKind, Result, ResultExt};
 pub const INDEX: &str = "index";
 /// A copy of the index, made once no worker runs, which is read if the first is damaged.
 const INDEX_BACKUP: &str = "index.backup";
-/// A version byte, a byte that says whether the rest is compressed, and a SHA-256 follow this.
+/// A version byte, a byte that says whether the rest is compressed, and a CRC-32 follow this.
 const MAGIC: &[u8] = b"immure index\0";
 const VERSION: u8 = 1;
 
@@ -72,7 +71,8 @@ pub enum Role {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Presence {
     InTree,
-    /// It stays in the tree even if unchanged: its stamp proves nothing, or must not change.
+    /// It stays in the tree even if unchanged. Its stamp proves nothing or must not change, or it is
+    /// a directory that holds something which the index does not list.
     Pinned,
     /// It was unchanged and has left the tree. Whatever is found at its path does not count.
     Stored,
@@ -120,6 +120,13 @@ impl Index {
         self.dirs.iter().map(|dir| dir.files.len() + 1).sum()
     }
 
+    /// Pins the nearest listed directory above `path`, which the tree has and the index lacks.
+    pub fn pin_above(&mut self, path: &RelPath) {
+        if let Some(at) = path.ancestors().find_map(|dir| self.position(dir)) {
+            self.dirs[at].presence = Presence::Pinned;
+        }
+    }
+
     /// Pins each entry that a change at or after `clock` could leave with the same stamp.
     pub fn pin_racy(&mut self, clock: i64) {
         for dir in &mut self.dirs {
@@ -134,11 +141,12 @@ impl Index {
 
     /// Writes the index. With `to_keep` it is compressed, synced and backed up.
     pub fn store(&self, dir: &Dir, to_keep: bool) -> io::Result<()> {
-        let mut body = postcard::to_stdvec(self).map_err(io::Error::other)?;
+        let mut body = postcard::to_extend(self, Vec::with_capacity(self.file_count() * 128))
+            .map_err(io::Error::other)?;
         if to_keep {
             body = lz4_flex::block::compress_prepend_size(&body);
         }
-        let head = [MAGIC, &[VERSION, to_keep.into()], &Sha256::digest(&body)].concat();
+        let head = [MAGIC, &[VERSION, to_keep.into()], &checksum(&body)].concat();
         let write = |name: &str, sync: bool| {
             let fill = |mut file: &std::fs::File| {
                 file.write_all(&head).and_then(|()| file.write_all(&body))?;
@@ -166,7 +174,7 @@ impl Index {
     fn read(dir: &Dir, name: &str) -> Result<Option<Self>> {
         let unreadable = "cannot read the workspace's index";
         let bytes = dir.read(name.as_bytes(), u64::MAX).context(unreadable)?.unwrap_or_default();
-        let parts = || bytes.strip_prefix(MAGIC)?.split_first_chunk::<34>();
+        let parts = || bytes.strip_prefix(MAGIC)?.split_first_chunk::<6>();
         let Some(([version, is_compressed, hash @ ..], body)) = parts() else { return Ok(None) };
         if *version > VERSION {
             return Err(ErrorKind::NewerVersion
@@ -174,11 +182,17 @@ impl Index {
                 .remedy("use the newer immure that wrote it"));
         }
         Ok(match is_compressed {
-            _ if Sha256::digest(body)[..] != hash[..] => None,
+            _ if checksum(body) != *hash => None,
             0 => postcard::from_bytes(body).ok(),
             _ => lz4_flex::block::decompress_size_prepended(body)
                 .ok()
                 .and_then(|body| postcard::from_bytes(&body).ok()),
         })
     }
+}
+
+fn checksum(bytes: &[u8]) -> [u8; 4] {
+    let mut crc = flate2::Crc::new();
+    crc.update(bytes);
+    crc.sum().to_le_bytes()
 }

@@ -48,6 +48,7 @@ pub use self::apply::{
 };
 pub use self::checkpoint::{Checkpoint, Checkpointer};
 pub use self::confined::{Confined, Job, Output, Settlement};
+pub use self::contents::own_disk_usage;
 pub use self::git::{BranchRequest, Branched, Fetched};
 pub use self::mounts::{Mounts, Placement};
 pub use self::open::Workspace;

@@ -15,7 +15,7 @@ use super::manifest::TREE;
 use super::open::Workspace;
 use super::path::RelPath;
 use super::pool::Pool;
-use super::tree::{Dir, Stamp, WriteGuard, in_parallel, remove_in};
+use super::tree::{Dir, Stamp, WriteGuard, drop_aside, in_parallel, remove_in};
 use crate::base::{Error, Result, dirs};
 
 /// The directory of a workspace in which a slot for the pool is put together.
@@ -109,6 +109,8 @@ impl Workspace {
             + index.files().map(|file| file.copy.size.next_multiple_of(BLOCK)).sum::<u64>()
             + index.dirs.len() as u64 * BLOCK;
         index.store(&slot, false)?;
+        let files = index.file_count();
+        drop_aside(index, files);
         pool.add(self.checkout(), &self.dir.join(OUTGOING), bytes)
     }
 

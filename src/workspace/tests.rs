@@ -403,3 +403,21 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn after_a_reboot_a_file_that_lost_its_content_in_the_pool_is_copied_again() {
+    let (temp, root, options) = pooled_scene(&vec![("a".into(), Edit::Write(b"whole".into()))]);
+    let (pool, first) = (Pool::new(temp.path()), temp.path().join("first"));
+    copy(&root, &first, &options);
+    open(&first).recycle(&pool, &first);
+    let slot = fs::read_dir(temp.path().join(POOL)).unwrap().next().unwrap().unwrap().path();
+    fs::write(slot.join("tree/a"), "").unwrap();
+    let slot = tree::Dir::open(&slot).unwrap();
+    let earlier =
+        index::Index { boot_id: "earlier".into(), ..index::Index::load(&slot).unwrap().unwrap() };
+    earlier.store(&slot, false).unwrap();
+    assert_eq!(
+        fs::read(copy(&root, &temp.path().join("second"), &options).join("a")).unwrap(),
+        b"whole"
+    );
+}

@@ -16,6 +16,9 @@ use super::recycle::{self, leave_room};
 use super::tree::{Dir, MAX_DEPTH, Mirror, Node, remove_in};
 use crate::base::{ErrorKind, Result, ResultExt, dirs, text};
 
+/// The directory that holds the files. The one around it stays private, whatever their modes.
+const FILES: &[u8] = b"files";
+
 /// Files on their way to one path of the host.
 pub struct Download {
     target: PathBuf,
@@ -31,7 +34,7 @@ impl Download {
             let parent = Dir::open(target.parent().ok_or(io::ErrorKind::InvalidInput)?)?;
             let staging_name = format!(".immure-cp-{}", dirs::random_hex(4));
             fs::mkdirat(&parent, &staging_name, Mode::RWXU)?;
-            let staging = parent.child(staging_name.as_bytes())?.unlocking();
+            let staging = parent.child(staging_name.as_bytes())?.unlocking().make(FILES)?;
             Ok::<_, io::Error>(Self { target, parent, staging_name, staging })
         };
         open().with_context(|| format!("cannot write to {}", text::shell_word(target)))
@@ -94,8 +97,9 @@ impl Download {
         let target = text::shell_word(&self.target);
         let failed = || format!("cannot write to {target}");
         let inner =
-            if path.is_root() { RelPath::default().join(&self.staging_name) } else { path.clone() };
-        let root = if path.is_root() { &self.parent } else { &self.staging };
+            path.names().fold(RelPath::default().join(FILES), |above, name| above.join(name));
+        let root =
+            self.parent.child(self.staging_name.as_bytes()).with_context(failed)?.unlocking();
         match root.node_at(&inner).with_context(failed)? {
             Some(Node::Dir | Node::File { .. }) => {}
             None => {
@@ -109,9 +113,8 @@ impl Download {
                     .remedy("name a file or a directory; no symlink is followed"));
             }
         }
-        let (from, mut left_out) =
-            (root.parent_of(&inner).with_context(failed)?.unlocking(), Vec::new());
-        fs::fchmod(&self.staging, Mode::RWXU).with_context(failed)?;
+        let (from, mut left_out) = (root.parent_of(&inner).with_context(failed)?, Vec::new());
+
         clean(&from, inner.name(), &RelPath::default(), &mut left_out).with_context(failed)?;
         let name = self.target.file_name().unwrap_or_default().as_encoded_bytes();
         if self.parent.node(name).with_context(failed)?.is_some_and(|there| there.is_dir()) {

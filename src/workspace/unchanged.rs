@@ -34,13 +34,8 @@ pub struct DirState {
 impl Unchanged {
     pub fn find(index: Index, tree: &Dir) -> Self {
         let parents = index.parents();
-        let mut subdirs = vec![0; parents.len()];
-        parents.iter().flatten().for_each(|parent| subdirs[*parent] += 1);
-        let tasks: Vec<_> = index.dirs.iter().zip(subdirs).collect();
-        let check = |(record, subdirs): &(&DirRecord, usize)| {
-            Ok::<_, Infallible>(check(record, *subdirs, tree))
-        };
-        let Ok(mut states) = in_parallel(&tasks, index.file_count(), check);
+        let check = |record: &DirRecord| Ok::<_, Infallible>(check(record, tree));
+        let Ok(mut states) = in_parallel(&index.dirs, index.file_count(), check);
         for (at, record) in index.dirs.iter().enumerate() {
             if parents[at].is_some_and(|parent| !states[parent].is_open) {
                 states[at] = unreachable(record);
@@ -158,7 +153,7 @@ fn unreachable(record: &DirRecord) -> DirState {
     DirState { is_open: false, is_whole: record.presence == Presence::Stored, files }
 }
 
-fn check(record: &DirRecord, subdirs: usize, tree: &Dir) -> DirState {
+fn check(record: &DirRecord, tree: &Dir) -> DirState {
     let open = || {
         let dir = tree.beneath(&record.path).ok()?;
         fs::fstat(&dir).ok().filter(|stat| stat.st_mode & 0o700 == 0o700).map(|stat| (dir, stat))
@@ -171,10 +166,8 @@ fn check(record: &DirRecord, subdirs: usize, tree: &Dir) -> DirState {
         presence => presence == Presence::Stored,
     };
     let files: Vec<_> = record.files.iter().map(is_unchanged).collect();
-    // From the start it may have had more than the index lists, such as `.git` or a mount point.
     let is_whole = record.presence == Presence::InTree
         && Stamp::of(&stat) == record.copy
-        && files.iter().all(|is| *is)
-        && dir.list().is_ok_and(|names| names.len() == files.len() + subdirs);
+        && files.iter().all(|is| *is);
     DirState { is_open: true, is_whole, files }
 }

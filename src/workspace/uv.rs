@@ -24,6 +24,11 @@ pub fn is_key_file(name: &[u8]) -> bool {
     KEY_FILES.iter().any(|key| key.as_bytes() == name)
 }
 
+/// Whether a file of this name has to be a copy's own. A further hard link would move its ctime.
+pub fn is_per_copy(name: &[u8]) -> bool {
+    is_key_file(name) || name == RECORD
+}
+
 /// Whether uv looks at the birth time of the directory at `path` of `tree`.
 pub fn is_key_dir(path: &RelPath, tree: &Dir) -> bool {
     path.name() == b"src" && matches!(tree.node_at(&path.parent().join(KEY_FILES[0])), Ok(Some(_)))
@@ -59,7 +64,7 @@ fn rewrite(package: &RelPath, root: &Path, source: &Dir, copy: &Dir) -> Option<(
             *recorded = new;
         }
     }
-    // It may be a hard link to a checkpoint's, so it is replaced and not written to.
+
     remove_in(&dir, RECORD).ok()?;
     dir.create(RECORD, 0o644).ok()?.write_all(record.to_string().as_bytes()).ok()
 }

@@ -57,7 +57,7 @@ fn uv_run_pytest() {
         world.write("tests/test_demo.py", "import demo\ndef test_it(): assert demo.ANSWER == 42\n");
         world.write(".gitignore", "__pycache__\n.pytest_cache\n.venv\n");
         assert_loop(world, "uv run pytest", "1 passed");
-        let from_checkpoint = "PATH=~/.local/bin:$PATH; $IMMURE run -d --name w -- sleep 600 && $IMMURE fork w -- uv run pytest";
+        let from_checkpoint = "PATH=~/.local/bin:$PATH; $IMMURE run -d --name w -- sleep 600 && $IMMURE checkpoint w && $IMMURE checkpoint w && $IMMURE fork w@1 -- uv run pytest && $IMMURE fork w -- uv run pytest";
         assert!(world.unconfined(from_checkpoint).ok().contains("1 passed"));
     });
 }

@@ -9,7 +9,9 @@ fn a_checkpoint_is_one_moment_of_the_tree_the_home_and_git_on_every_engine() {
     let counter = "git commit -q --allow-empty -m Early; mkdir many; cd many; seq 500 | xargs touch; cd ..; n=0
         while :; do n=$((n+1)); echo $n >a.new; mv a.new a; echo $n >~/z.new; mv ~/z.new ~/z; [ $n != 1 ] || echo ready; done";
     let test = |world: &support::World| {
-        let id = world.detach(&["--name", "w"], counter);
+        // Init wakes a worker with a terminal that has stopped, but for a checkpoint.
+        let terminal = if world.engine == "crun" { "--tty" } else { "--no-tty" };
+        let id = world.detach(&["--name", "w", terminal], counter);
         world.await_output(&id, "ready");
         for number in 1..=3 {
             assert_eq!(world.cli("checkpoint w").ok(), number.to_string());

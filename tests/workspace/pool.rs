@@ -74,12 +74,12 @@ P
 }
 
 #[test]
-fn a_tree_that_was_changed_in_the_pool_is_mended_or_dropped() {
+fn a_tree_whose_names_or_index_were_changed_in_the_pool_is_dropped() {
     once(|scene| {
         project(scene);
         let clean = scene.work(FULL_PICTURE);
         for damage in
-            ["echo x >tree/src/a", "touch tree/src/deep/new", "rm -r tree/docs", "echo x >index"]
+            ["rm tree/src/a", "touch tree/src/deep/new", "rm -r tree/docs", "echo x >index"]
         {
             scene.sh(&format!("cd \"$IMMURE_HOME\"/pool/*; {damage}"));
             assert_eq!(scene.work(FULL_PICTURE), clean, "{damage}");

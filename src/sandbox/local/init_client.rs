@@ -191,6 +191,11 @@ impl InitClient {
         let _ = self.frames.send(&wire::encode(&request), &[]).await;
     }
 
+    pub async fn allow_pause(&self, is_allowed: bool) {
+        let request = InitRequest::AllowPause { is_allowed };
+        let _ = self.frames.send(&wire::encode(&request), &[]).await;
+    }
+
     pub fn is_open(&self) -> bool {
         self.waiting().is_some()
     }

@@ -98,6 +98,10 @@ impl Sandbox for LocalSandbox {
         self.ports.dial(port).await
     }
 
+    async fn allow_pause(&self, is_allowed: bool) {
+        self.init.allow_pause(is_allowed).await;
+    }
+
     fn pause(&self) -> io::Result<Box<dyn Send>> {
         Ok(Box::new(Paused::new(&self.processes, self.isolation == Isolation::OwnKernel)?))
     }

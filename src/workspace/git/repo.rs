@@ -1,5 +1,6 @@
 //! A repository of the checkout, opened for reading.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use gix::bstr::ByteSlice;
@@ -169,6 +170,24 @@ impl Repo {
     /// The place of `path` in the index.
     pub fn tracked(&self, path: &RelPath) -> Option<usize> {
         self.index.entry_index_by_path(self.inner(path).into()).ok()
+    }
+
+    /// The places in the index of all that lies below `dir`.
+    pub fn range_below(&self, dir: &RelPath) -> Range<usize> {
+        match self.inner(dir) {
+            b"" => 0..self.index.entries().len(),
+            inner => self
+                .index
+                .prefixed_entries_range([inner, b"/"].concat().as_bstr())
+                .unwrap_or_default(),
+        }
+    }
+
+    /// As [`Self::tracked`], for a path that can only be in `range`.
+    pub fn tracked_in(&self, path: &RelPath, range: Range<usize>) -> Option<usize> {
+        let (entries, inner) = (&self.index.entries()[range.clone()], self.inner(path));
+        let found = entries.binary_search_by(|entry| entry.path(&self.index).as_bytes().cmp(inner));
+        found.ok().map(|at| range.start + at)
     }
 
     pub fn tracks_below(&self, dir: &RelPath) -> bool {

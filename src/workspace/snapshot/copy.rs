@@ -78,17 +78,20 @@ impl Copier<'_> {
             } else {
                 Presence::InTree
             },
-            files: Vec::with_capacity(folder.items.len()),
+            files: Vec::new(),
         };
         let (mut dirs, mut all): (Vec<_>, _) =
             (self.found.folders.iter().map(record).collect(), Copies::default());
         for ((at, _), copies) in tasks.iter().zip(results) {
-            dirs[*at].files.extend(copies.files);
+            match &mut dirs[*at].files {
+                files if files.is_empty() => *files = copies.files,
+                files => files.extend(copies.files),
+            }
             all.links.extend(copies.links);
             all.clean.extend(copies.clean);
             all.unreadable.extend(copies.unreadable);
         }
-        dirs.iter_mut().for_each(|dir| dir.files.sort_unstable_by(|a, b| a.name.cmp(&b.name)));
+
         dirs.sort_unstable_by(|a, b| a.path.cmp(&b.path));
         Ok((dirs, all))
     }
@@ -157,10 +160,8 @@ impl Copier<'_> {
     ) -> io::Result<Option<FileRecord>> {
         let name = &item.name;
         if let Some(old) = old {
-            let stamp = |dir: &Dir| dir.stat(name).ok().flatten().map(|stat| Stamp::of(&stat));
-            let is_current =
-                !old.source_is_racy && old.source.is_some() && from.and_then(stamp) == old.source;
-            if is_current && stamp(to) == Some(old.copy) {
+            let source = from.and_then(|dir| dir.stat(name).ok()?).map(|stat| Stamp::of(&stat));
+            if !old.source_is_racy && source.is_some() && source == old.source {
                 return Ok(Some(FileRecord { role: item.role, ..old.clone() }));
             }
             remove_in(to, name)?;

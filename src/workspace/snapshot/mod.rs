@@ -26,7 +26,7 @@ use super::mounts::{self, Mounts, Placement};
 use super::path::RelPath;
 use super::pool::Pool;
 use super::rules::Globs;
-use super::tree::{Content, Dir, Node, Pack};
+use super::tree::{Content, Dir, Node, Pack, drop_aside};
 use super::uv;
 use crate::base::Size;
 use crate::base::text::count;
@@ -200,7 +200,7 @@ impl CheckoutScan {
         }
         git::point_at_stores(tree, &repos, options.placement).with_context(failed)?;
         copy::finish_dirs(&mut dirs, tree).with_context(failed)?;
-        let index = Index { boot_id: process::boot_id().with_context(failed)?.into(), dirs };
+        let mut index = Index { boot_id: process::boot_id().with_context(failed)?.into(), dirs };
 
         found.withheld.extend(copies.unreadable);
         let mut manifest = Manifest {
@@ -228,7 +228,10 @@ impl CheckoutScan {
             }
         }
         uv::carry_over(&manifest, source, tree);
-        seal(manifest, index, &home, tree).with_context(failed)
+        seal(manifest, &mut index, &cwd, &home, tree).with_context(failed)?;
+        let files = index.file_count();
+        drop_aside((index, recycled, found.folders), files);
+        Ok(())
     }
 }
 
@@ -252,7 +255,13 @@ fn landmarks(index: &Index) -> BTreeSet<RelPath> {
 }
 
 /// Records the git directories, marks the entries whose ctime proves nothing, and stores it all.
-fn seal(mut manifest: Manifest, mut index: Index, home: &Dir, tree: &Dir) -> io::Result<()> {
+fn seal(
+    mut manifest: Manifest,
+    index: &mut Index,
+    cwd: &RelPath,
+    home: &Dir,
+    tree: &Dir,
+) -> io::Result<()> {
     let kept = Pack::new(home.create(KEPT.as_bytes(), 0o600)?);
     for repo in &manifest.repos {
         let (git, hooks) = (repo.path.join(".git"), repo.path.join(".git").join("hooks"));
@@ -269,6 +278,13 @@ fn seal(mut manifest: Manifest, mut index: Index, home: &Dir, tree: &Dir) -> io:
     for entry in manifest.entries.values_mut() {
         entry.racy = matches!(entry.node, Node::File { stamp, .. } if stamp.ctime >= clock);
     }
+    let unlisted_cwd = index.position(cwd.as_bytes()).is_none().then_some(cwd);
+    manifest
+        .entries
+        .keys()
+        .chain(&manifest.overlays)
+        .chain(unlisted_cwd)
+        .for_each(|path| index.pin_above(path));
     index.pin_racy(clock);
     index.store(home, false)?;
     manifest::store(home, MANIFEST, &manifest, false)

@@ -78,6 +78,7 @@ pub struct Folder {
     pub(super) stat: Stat,
     pub(super) role: Role,
     pub(super) repo: Option<usize>,
+    /// In the order of their names.
     pub items: Vec<Item>,
 }
 

@@ -1,6 +1,7 @@
 //! Deciding, for each path of the checkout, whether the worker gets it.
 
 use std::io;
+use std::ops::Range;
 
 use rustix::fs::FileType;
 
@@ -65,13 +66,14 @@ impl Walk<'_> {
         }
         let unreadable = || format!("cannot read {path}");
         let mut listing = dir.list().with_context(unreadable)?;
-        listing.sort_unstable_by_key(|entry| entry.inode);
+        listing.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         let stat = rustix::fs::fstat(dir).with_context(unreadable)?;
         if place.role != Role::Cache {
             self.read_rules(dir, &path, &listing, &mut place)?;
         }
         let at = self.found.folders.len();
         let (role, repo) = (place.role, place.repo);
+        let indexed = repo.map_or(0..0, |repo| self.found.repos[repo].range_below(&path));
         self.found.folders.push(Folder { path: path.clone(), stat, role, repo, items: Vec::new() });
         for entry in listing {
             let child = path.join(&entry.name);
@@ -82,7 +84,7 @@ impl Walk<'_> {
                 self.found.withheld.insert(child);
             } else if entry.kind.is_dir() {
                 self.subfolder(dir, child, place)?;
-            } else if let Some(item) = self.item(entry, child, place) {
+            } else if let Some(item) = self.item(entry, child, place, indexed.clone()) {
                 self.found.folders[at].items.push(item);
             }
         }
@@ -133,12 +135,18 @@ impl Walk<'_> {
         Ok(())
     }
 
-    fn item(&mut self, entry: Listed, path: RelPath, place: Place) -> Option<Item> {
+    fn item(
+        &mut self,
+        entry: Listed,
+        path: RelPath,
+        place: Place,
+        indexed: Range<usize>,
+    ) -> Option<Item> {
         if !matches!(entry.kind, FileType::RegularFile | FileType::Symlink) {
             self.found.withheld.insert(path);
             return None;
         }
-        let tracked = place.repo.and_then(|repo| self.found.repos[repo].tracked(&path));
+        let tracked = place.repo.and_then(|repo| self.found.repos[repo].tracked_in(&path, indexed));
         let role = match place.role {
             Role::Cache => Role::Cache,
             _ if tracked.is_some() => Role::Source,

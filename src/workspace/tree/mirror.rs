@@ -80,6 +80,12 @@ impl Listing {
         Ok(())
     }
 
+    /// Has the files that `named` picks copied anew by every update, and never linked.
+    pub fn never_share(mut self, named: fn(&[u8]) -> bool) -> Self {
+        self.0.iter_mut().for_each(|(path, entry)| entry.is_racy |= named(path.name()));
+        self
+    }
+
     /// Whether anything changed at or after `since`, in nanoseconds of Unix time.
     pub fn has_change_since(&self, since: i64) -> bool {
         self.0.values().any(|entry| entry.stamp.ctime >= since)

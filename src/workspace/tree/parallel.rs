@@ -38,3 +38,10 @@ pub fn in_parallel<T: Sync, R: Send, E: Send>(
     done.sort_unstable_by_key(|(at, _)| *at);
     Ok(done.into_iter().map(|(_, result)| result).collect())
 }
+
+/// Frees `value` on another thread if it describes many `files`, which takes a while.
+pub fn drop_aside<T: Send + 'static>(value: T, files: usize) {
+    if files > 10_000 {
+        let _ = std::thread::Builder::new().spawn(move || drop(value));
+    }
+}

@@ -1,4 +1,4 @@
-//! The names of the engines, and of the axes on which they confine.
+//! The registry of engines, and the axes on which they confine.
 
 use std::fmt;
 

@@ -42,6 +42,8 @@ impl RelayEvent {
 
 /// One line of `run --events`.
 #[derive(Debug, Clone, Serialize, JsonSchema)]
+// In the schema, `Event` is the released name of the relay's part.
+#[schemars(rename = "AttemptEvent", title = "Event")]
 pub struct Event {
     /// Fields and events can be added within a version.
     pub version: u32,

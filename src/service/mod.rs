@@ -1,4 +1,5 @@
-//! Each operation on attempts, written once. The command line and the API only translate to these.
+//! Each operation that has more than one step, written once for the command line and the API.
+//! A single request to a supervisor is a method in `supervisor/client.rs`.
 
 pub mod attempts;
 #[cfg(feature = "cli")]

@@ -10,7 +10,7 @@ use crate::store::AttemptDir;
 use crate::store::attempt::Settled;
 use crate::workspace::apply::commit::Proceed;
 use crate::workspace::{
-    Applied, ApplyRequest, BranchRequest, Branched, Fetched, RelPath, Settlement, Workspace,
+    Applied, ApplyRequest, BranchRequest, Branched, Fetched, FrozenTree, RelPath, Workspace,
 };
 
 /// The workspace as it is now or was at a checkpoint, to be read. `None` if the attempt changed
@@ -58,7 +58,7 @@ pub struct SettledWork<'a> {
     pub workspace: Workspace,
 }
 
-impl Settlement for SettledWork<'_> {}
+impl FrozenTree for SettledWork<'_> {}
 
 impl<'a> SettledWork<'a> {
     /// Waits for other commands, and opens the work. `None` if the attempt changed nothing.

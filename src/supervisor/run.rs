@@ -1,4 +1,4 @@
-//! What a supervisor needs to know about its attempt, beside the backend.
+//! An attempt's settings, and the relay and the first record that are made from them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

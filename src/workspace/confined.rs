@@ -34,4 +34,4 @@ pub struct Output {
 }
 
 /// Proof that no process can change the tree: the attempt is settled, or it is a checkpoint's.
-pub trait Settlement {}
+pub trait FrozenTree {}

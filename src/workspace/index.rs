@@ -191,6 +191,12 @@ impl Index {
     }
 }
 
+/// The time before which a ctime in the workspace `dir` proves that a file is unchanged. Any other
+/// file is compared by its content.
+pub fn trusted_before(dir: &Dir) -> io::Result<i64> {
+    if dir.misses_mapped_writes() { Ok(i64::MIN) } else { dir.clock() }
+}
+
 fn checksum(bytes: &[u8]) -> [u8; 4] {
     let mut crc = flate2::Crc::new();
     crc.update(bytes);

@@ -4,7 +4,7 @@
 //!
 //! | name | holds |
 //! |---|---|
-//! | `tree/` | the copy, with its private git directories; after settlement, only what changed |
+//! | `tree/` | the copy, with its private git directories; only what changed, once the pool has the rest |
 //! | `overlays/` | what the worker wrote to caches that are overlays |
 //! | `manifest.json` | the repositories, the rules and the symlinks as they were at the start |
 //! | `index` | every file and directory as it was at the start, and whether it has left the tree |
@@ -47,7 +47,7 @@ pub use self::apply::{
     Applied, ApplyRequest, Effect, Undone, has_open_journal, has_staging_directory,
 };
 pub use self::checkpoint::{Checkpoint, Checkpointer};
-pub use self::confined::{Confined, Job, Output, Settlement};
+pub use self::confined::{Confined, FrozenTree, Job, Output};
 pub use self::contents::own_disk_usage;
 pub use self::git::{BranchRequest, Branched, Fetched};
 pub use self::mounts::{Mounts, Placement};

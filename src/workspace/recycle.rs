@@ -10,7 +10,7 @@ use std::path::Path;
 use rustix::fs::{self, AtFlags, Mode};
 
 use super::contents::{self, Contents};
-use super::index::{DirRecord, FileRecord, Index, Presence};
+use super::index::{DirRecord, FileRecord, Index, Presence, trusted_before};
 use super::manifest::TREE;
 use super::open::Workspace;
 use super::path::RelPath;
@@ -127,7 +127,7 @@ impl Workspace {
         let mut rebuilt = index.clone();
         let restore = |rebuilt: &mut Index| {
             restore(rebuilt, &self.tree, &contents, &|_| true, &|_| Ok(()))?;
-            rebuilt.pin_racy(self.home.clock()?);
+            rebuilt.pin_racy(trusted_before(&self.home)?);
             rebuilt.store(&self.home, false)
         };
         restore(&mut rebuilt).map_err(|cause| {

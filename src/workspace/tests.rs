@@ -22,7 +22,7 @@ impl Confined for Unused {
     }
 }
 
-impl Settlement for Unused {}
+impl FrozenTree for Unused {}
 
 #[derive(Debug, Clone)]
 enum Edit {
@@ -420,4 +420,17 @@ fn after_a_reboot_a_file_that_lost_its_content_in_the_pool_is_copied_again() {
         fs::read(copy(&root, &temp.path().join("second"), &options).join("a")).unwrap(),
         b"whole"
     );
+}
+
+#[test]
+fn on_tmpfs_a_write_through_a_mapping_is_a_change() {
+    let temp = tempfile::tempdir_in("/dev/shm").unwrap();
+    let (root, dir) = (temp.path().join("checkout"), temp.path().join("workspace"));
+    fs::create_dir(&root).unwrap();
+    fs::write(root.join("file"), "text").unwrap();
+    let file = copy(&root, &dir, &Options::default()).join("file");
+    assert!(open(&dir).settle().unwrap().is_empty());
+    let edit = "import mmap, sys; f = open(sys.argv[1], 'r+b'); m = mmap.mmap(f.fileno(), 0); m[0] = m[0] + 1";
+    assert!(Command::new("python3").args(["-c", edit]).arg(file).status().unwrap().success());
+    assert_eq!(open(&dir).settle().unwrap().files, 1);
 }

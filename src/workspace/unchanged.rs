@@ -1,7 +1,8 @@
 //! Finds which of the copied files and directories a worker has not touched.
 //!
 //! Any change to a file's content, mode, links or extended attributes moves its ctime, which no
-//! process can set. The same holds for a directory and the names in it.
+//! process can set. The same holds for a directory and the names in it. Where it may not
+//! hold, as on tmpfs, the index has the entry pinned.
 
 use std::convert::Infallible;
 use std::io;

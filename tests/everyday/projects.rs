@@ -46,11 +46,13 @@ fn uv_run_pytest() {
         give(world, &uv.join("bin"), &world.make_dir(world.home.join(".local/bin")));
         let registry = Registry::start(world);
         give(world, &wheels, &registry.root);
-        world.unconfined("cd ../../outside/registry; for wheel in *.whl; do echo \"<a href='$wheel'>$wheel</a>\"; done >index.html").ok();
+        let index = r#"cd ../../outside/registry; for wheel in *.whl; do
+            page=$(echo "${wheel%%-*}" | tr A-Z_ a-z-); mkdir "$page"; echo "<a href='../$wheel'>$wheel</a>" >"$page/index.html"; done"#;
+        world.unconfined(index).ok();
         world.write("pyproject.toml", format!(
             "[project]\nname = 'demo'\nversion = '1'\n[dependency-groups]\ndev = ['pytest']\n\
              [build-system]\nrequires = ['hatchling']\nbuild-backend = 'hatchling.build'\n\
-             [tool.uv]\npython-downloads = 'never'\nno-index = true\nfind-links = ['{}/']\nenvironments = ['sys_platform == \"linux\"']\n",
+             [tool.uv]\npython-downloads = 'never'\nindex = [{{ url = '{}', default = true }}]\nenvironments = ['sys_platform == \"linux\"']\n",
             registry.url()
         ));
         world.write("src/demo/__init__.py", "ANSWER = 42\n");

@@ -77,7 +77,7 @@ fn rm_takes_live_attempts_and_unapplied_work_only_by_force() {
         let (live, fleeting) = (world.detach(&[], IDLE), world.detach(&["--rm"], IDLE));
         world.immure(["rm", &live]).run().refused(&["still running"]);
         world.immure(["rm", &worked]).run().refused(&["not applied", "--force"]);
-        world.immure(["rm", &clean, "no-such"]).run().refused(&["no-such"]);
+        world.immure(["rm", &ended(world, "true"), "no-such"]).run().refused(&["no-such"]);
         assert_eq!(listed(world, "--all").len(), 4);
 
         let removed = world.immure(["rm", "--json", &clean, &clean[..8]]).run().json();

@@ -28,7 +28,7 @@ fn an_attempt_that_changed_nothing_keeps_only_its_record_and_logs() {
         scene.work("git status >&2; touch large; echo said");
         assert_eq!(scene.sh("find \"$IMMURE_HOME/workspaces\" \"$IMMURE_HOME/homes\" -mindepth 1; immure logs last 2>/dev/null"), "said\n");
         assert_eq!(scene.sh("immure diff; immure apply"), "");
-        scene.work("touch new");
+        scene.work("cp large new");
         let listed = scene.ok(&["ps", "--all"]);
         assert!(listed.contains(" KiB") && listed.contains(" MiB"), "{listed}");
     });

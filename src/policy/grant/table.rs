@@ -1,5 +1,5 @@
-//! A grant as it is written. The table is flat, because a tagged enum would lose the line of an
-//! unknown key.
+//! The registry of the kinds of grant, and a grant as it is written. The table is flat, because a
+//! tagged enum would lose the line of an unknown key.
 
 use std::collections::BTreeMap;
 

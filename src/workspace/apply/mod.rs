@@ -16,7 +16,7 @@ pub use self::journal::{ApplyRequest, has_open_journal};
 use self::journal::{Journal, Journals, Shape};
 use self::plan::{Plan, Planner};
 pub use self::report::{Applied, Effect, Undone};
-use super::confined::Settlement;
+use super::confined::FrozenTree;
 use super::manifest::{STAGING, VERSION};
 use super::open::Workspace;
 use super::path::RelPath;
@@ -43,7 +43,7 @@ impl Workspace {
     /// After an error the checkout is as it was, unless the kind is `PartlyApplied`.
     pub fn apply(
         &self,
-        _: &impl Settlement,
+        _: &impl FrozenTree,
         request: &ApplyRequest,
         proceed: Proceed,
     ) -> Result<Applied> {

@@ -17,7 +17,7 @@ use super::scratch::{self, Scratch};
 use super::sign;
 use super::{filters, install, objects};
 use crate::base::{Error, ErrorKind, Result, ResultExt, text};
-use crate::workspace::confined::{Confined, Settlement};
+use crate::workspace::confined::{Confined, FrozenTree};
 use crate::workspace::manifest::{self, RepoRecord, VERSION};
 use crate::workspace::open::Workspace;
 use crate::workspace::path::RelPath;
@@ -119,7 +119,7 @@ impl Workspace {
 
     pub fn branch(
         &self,
-        _: &impl Settlement,
+        _: &impl FrozenTree,
         request: &BranchRequest,
         confined: &dyn Confined,
     ) -> Result<Branched> {

@@ -118,6 +118,7 @@ impl Copier<'_> {
                     if error.kind() == io::ErrorKind::PermissionDenied
                         && item.tracked.is_none() =>
                 {
+                    remove_in(&to, &item.name).with_context(failed)?;
                     copies.unreadable.push(folder.path.join(&item.name));
                 }
                 Err(error) => {

@@ -19,7 +19,7 @@ pub use self::selection::{Options, Progress};
 use super::confined::Confined;
 use super::contents::Contents;
 use super::git::{self, Copied};
-use super::index::{Index, Role};
+use super::index::{Index, Role, trusted_before};
 use super::manifest::MANIFEST_VERSION;
 use super::manifest::{self, KEPT, MANIFEST, Manifest, ManifestEntry, TREE};
 use super::mounts::{self, Mounts, Placement};
@@ -274,7 +274,7 @@ fn seal(
         manifest.entries.extend([hooks, git].map(|dir| (dir, ManifestEntry::new(Node::Dir))));
     }
     kept.finish()?;
-    let clock = home.clock()?;
+    let clock = trusted_before(home)?;
     for entry in manifest.entries.values_mut() {
         entry.racy = matches!(entry.node, Node::File { stamp, .. } if stamp.ctime >= clock);
     }

@@ -53,6 +53,11 @@ impl Dir {
         Ok(Self { fd, unlocks: false })
     }
 
+    /// Whether a write through a mapping can leave a file's ctime as it is, as on tmpfs.
+    pub fn misses_mapped_writes(&self) -> bool {
+        fs::fstatfs(self).is_ok_and(|disk| disk.f_type == libc::TMPFS_MAGIC as fs::FsWord)
+    }
+
     /// Gives a ctime that no later change on this file system can be before. A kernel with
     /// fine-grained timestamps gives one to an inode that was just looked at, hence the two turns.
     pub fn clock(&self) -> io::Result<i64> {

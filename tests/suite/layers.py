@@ -11,7 +11,7 @@ import re
 import sys
 from pathlib import Path
 
-NOT_CODE = re.compile(r"""//[^\n]*|r(#+)".*?"\1|r"[^"]*"|'(?:\\.|[^'\\])'|"(?:\\.|[^"\\])*\"""", re.S)
+NOT_CODE = re.compile(r"""//[^\n]*|r(#+)".*?"\1|r"[^"]*"|'(?:\\.|[^'\\])'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
 USE = re.compile(r"(pub(?:\([^)]*\))?\s+)?\buse\s+([^;<]+);")
 PATH = re.compile(r"(?<![\w:])[a-z_]\w*(?:::\w+)+")
 AMBIENT = re.compile(r"\benv::(vars?(_os)?|current_dir|home_dir)\b|\bContext::of_process\b")

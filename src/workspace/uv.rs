@@ -50,8 +50,13 @@ pub fn carry_over(manifest: &Manifest, source: &Dir, copy: &Dir) {
 
 fn rewrite(package: &RelPath, root: &Path, source: &Dir, copy: &Dir) -> Option<()> {
     let dir = copy.descend(package).ok()??;
-    let read =
-        |name: &[u8]| serde_json::from_slice::<Value>(&dir.read(name, MAX_RECORD).ok()??).ok();
+    // A checkpoint's tree lacks the files that did not change.
+    let read = |name: &[u8]| {
+        let bytes = [copy, source]
+            .iter()
+            .find_map(|tree| tree.descend(package).ok()??.read(name, MAX_RECORD).ok()?);
+        serde_json::from_slice::<Value>(&bytes?).ok()
+    };
     let url = read(b"direct_url.json")?;
     let project = Raw(percent_decode_str(url["url"].as_str()?.strip_prefix("file://")?).collect());
     let project = RelPath::default().resolve(project.as_path(), root)?;

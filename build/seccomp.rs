@@ -11,7 +11,8 @@ use libseccomp::{
 use serde::Deserialize;
 
 const SOURCE: &str = "seccomp/deny.toml";
-const VARIANTS: [&str; 3] = ["standard", "no_setuid", "landlock"];
+const VARIANTS: [&str; 6] =
+    ["standard", "no_setuid", "landlock", "standard_debug", "no_setuid_debug", "landlock_debug"];
 /// Rust's name, libseccomp's token, and the kernel's `AUDIT_ARCH` value.
 const ARCHITECTURES: [(&str, ScmpArch, u32); 2] =
     [("x86_64", ScmpArch::X8664, 0xC000_003E), ("aarch64", ScmpArch::Aarch64, 0xC000_00B7)];
@@ -34,6 +35,8 @@ struct Rule {
     when: Vec<Condition>,
     errno: Errno,
     variants: Option<Vec<String>>,
+    #[serde(default)]
+    lifted_by_debug: bool,
 }
 
 #[derive(Deserialize)]
@@ -88,7 +91,12 @@ pub fn compile(out: &Path) {
 
 impl Rule {
     fn is_in(&self, variant: &str) -> bool {
-        self.variants.as_ref().is_none_or(|names| names.iter().any(|name| name == variant))
+        let base = variant.strip_suffix("_debug");
+        !(self.lifted_by_debug && base.is_some())
+            && self
+                .variants
+                .as_ref()
+                .is_none_or(|names| names.iter().any(|name| name == base.unwrap_or(variant)))
     }
 
     /// The rule applies when all the tests of any one case hold, which is the only form that

@@ -89,6 +89,11 @@ impl Policy {
         self.with(|policy| policy.limits.pids = Some(count))
     }
 
+    /// Lets the worker's processes trace each other, as debuggers do.
+    pub fn debug(self) -> Self {
+        self.with(|policy| policy.debug = Some(true))
+    }
+
     /// Ends the attempt after this long.
     pub fn timeout(self, after: Duration) -> Self {
         Self { timeout: Some(after), ..self }

@@ -154,7 +154,7 @@ impl Event {
             EventKind::Lifecycle(step) => match step {
                 Lifecycle::Starting => Self::Starting,
                 Lifecycle::Running => Self::Running,
-                Lifecycle::Published { port } => Self::Published(port),
+                Lifecycle::Published { port, .. } => Self::Published(port),
                 Lifecycle::Ended { outcome, .. } => Self::Ended(Ending::of(outcome.kind)),
             },
             EventKind::Relay(event) => match event {

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use crate::base::lock;
+use crate::record::evidence::Published;
 use crate::record::{Event, EventKind, Lifecycle};
 use crate::supervisor::events::MAX_BACKLOG;
 use crate::supervisor::{EventListener, Sink};
@@ -81,8 +82,8 @@ impl Reporter {
 fn notice(event: &Event) -> Option<String> {
     let text = match &event.what {
         EventKind::Relay(event) => event.notice()?,
-        EventKind::Lifecycle(Lifecycle::Published { port }) => {
-            format!("port {port} is on 127.0.0.1:{port}")
+        &EventKind::Lifecycle(Lifecycle::Published { port, inside }) => {
+            Published { port, inside }.to_string()
         }
         EventKind::Lifecycle(_) => return None,
     };

@@ -83,6 +83,8 @@ fn sections(evidence: &Evidence) -> Vec<(&'static str, Vec<String>)> {
         ("waived", axes(Assurance::Waived).collect()),
         ("limits", vec![limits(&evidence.limits)]),
         ("not covered", evidence.gaps.clone()),
+        ("published", evidence.published.iter().map(ToString::to_string).collect()),
+        ("hints", evidence.hints.clone()),
         ("relay", evidence.relay.iter().flat_map(|relay| relay.lines()).collect()),
         ("settlement", evidence.settlement.iter().map(scan).collect()),
         ("changes", evidence.changes.iter().map(|_| summary::changes(evidence)).collect()),

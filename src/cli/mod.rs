@@ -40,6 +40,8 @@ use clap::error::{ContextKind, ErrorKind};
 use clap::{CommandFactory, Parser};
 
 use crate::base::Result;
+use crate::base::text::shell_word;
+use crate::policy::preset::BUILT_IN;
 use crate::record::REFUSED_STATUS as REFUSED;
 use crate::remote::COMMAND;
 
@@ -118,8 +120,10 @@ pub fn main() -> ExitCode {
         (_, Ok(cli)) => diagnostics::start().and_then(|()| dispatch(cli.command)),
         (_, Err(usage)) => {
             let _ = usage.print();
-            if lacks_dashes(&usage, &args) {
-                output::say("the command goes after `--`, as in `immure run -- cargo test`");
+            if let Some(meant) = with_dashes(&usage, &args) {
+                output::say(format!(
+                    "the command, or an agent's task, goes after `--`; you may mean: {meant}"
+                ));
             }
             if usage.use_stderr() {
                 let error = crate::ErrorKind::InvalidInput.error("the arguments are not valid");
@@ -164,13 +168,40 @@ fn dispatch(command: Command) -> Result<u8> {
     }
 }
 
-fn lacks_dashes(usage: &clap::Error, args: &[OsString]) -> bool {
-    let takes_a_command = args.first().is_some_and(|verb| {
-        ["run", "exec", "resume", "fork", "spec"].map(Some).contains(&verb.to_str())
-    });
-    let stray = usage.get(ContextKind::InvalidArg).map(ToString::to_string);
-    takes_a_command
-        && usage.kind() == ErrorKind::UnknownArgument
-        && stray.is_some_and(|word| !word.starts_with('-'))
-        && !args.iter().any(|word| word == "--")
+/// The command line that was probably meant, if a word of it belongs after `--` or `--agent`.
+fn with_dashes(usage: &clap::Error, args: &[OsString]) -> Option<String> {
+    let verb = args
+        .first()?
+        .to_str()
+        .filter(|verb| ["run", "exec", "resume", "fork", "spec"].contains(verb))?;
+    let stray = usage
+        .get(ContextKind::InvalidArg)
+        .filter(|_| usage.kind() == ErrorKind::UnknownArgument)?
+        .to_string();
+    let names_an_agent = args.iter().any(|word| word.to_string_lossy().starts_with("--agent"));
+    let is_agent =
+        verb != "exec" && !names_an_agent && BUILT_IN.iter().any(|(name, _)| *name == stray);
+    if !is_agent
+        && ((stray.starts_with('-') && !names_an_agent) || args.iter().any(|word| word == "--"))
+    {
+        return None;
+    }
+    // The same word may come earlier, as the value of a flag.
+    let is_stray = |at: &usize| {
+        args[*at] == *stray
+            && Cli::try_parse_from(
+                std::iter::once("immure".into()).chain(args[..=*at].iter().cloned()),
+            )
+            .is_err()
+    };
+    let at = (1..args.len()).find(is_stray)?;
+    let mut words: Vec<_> = args.iter().map(shell_word).collect();
+    let rest = at + usize::from(is_agent);
+    if words.get(rest).is_some_and(|word| word != "--") {
+        words.insert(rest, "--".into());
+    }
+    if is_agent {
+        words.insert(at, "--agent".into());
+    }
+    Some(format!("immure {}", words.join(" ")))
 }

@@ -8,6 +8,8 @@ use clap::ValueEnum;
 
 use super::target;
 use crate::base::{Context, Result, Size, Span};
+use crate::policy::Publish;
+use crate::policy::grant::PortGrant;
 use crate::policy::{
     Axis, Caches, EngineKind, Env, Filesystem, GrantSpec, LimitMode, Limits, Policy,
 };
@@ -64,17 +66,22 @@ pub struct Options {
     /// Set a variable, or pass the host's
     #[arg(long, value_name = "NAME[=VALUE]", help_heading = ACCESS)]
     env: Vec<String>,
-    /// Grant connections to a host, through the proxy
+    /// Grant connections to a host; ports 80 and 443 unless one is named
     #[arg(long, value_name = "HOST[:PORT]", help_heading = ACCESS)]
     allow: Vec<String>,
-    /// Show a port of the worker on the host's loopback
-    #[arg(long, value_name = "PORT", help_heading = ACCESS)]
-    publish: Vec<u16>,
-
+    /// Lead a loopback port inside to a service; to the same port of this host unless one is named
+    #[arg(long, value_name = "PORT[=HOST:PORT]", help_heading = ACCESS)]
+    port: Vec<PortGrant>,
+    /// Show a port of the worker on the host's loopback; HOST 0 picks a free one
+    #[arg(long, value_name = "[HOST:]PORT", help_heading = ACCESS)]
+    publish: Vec<Publish>,
+    /// Let the worker's processes trace each other, for gdb, strace and LeakSanitizer
+    #[arg(long, help_heading = ACCESS)]
+    debug: bool,
     /// Memory, such as 4g [default: half of the host's]
     #[arg(long, value_name = "SIZE", help_heading = LIMITS)]
     memory: Option<Size>,
-    /// Processes and threads [default: 1024]
+    /// Processes and threads [default: 4096]
     #[arg(long, value_name = "N", help_heading = LIMITS)]
     pids: Option<u32>,
     /// Processors' worth of time, such as 1.5
@@ -138,6 +145,7 @@ impl Options {
             image: self.image,
             agent: self.agent,
             publish: self.publish,
+            debug: self.debug.then_some(true),
             filesystem: Filesystem {
                 read,
                 write,
@@ -164,6 +172,7 @@ impl Options {
                 .allow
                 .iter()
                 .map(|host| GrantSpec::allow_host(host))
+                .chain(self.port.into_iter().map(GrantSpec::port).map(Ok))
                 .collect::<Result<_>>()?,
             ..Policy::default()
         };

@@ -25,6 +25,7 @@ pub fn say(
         return Ok(());
     }
     evidence.relay.iter().flat_map(|relay| relay.lines()).for_each(output::say);
+    evidence.hints.iter().map(escape).for_each(output::say);
     let label = attempt.label();
     let (changes, next) = match evidence.changes.as_ref().filter(|changes| !changes.is_empty()) {
         _ if evidence.state != State::Settled => {

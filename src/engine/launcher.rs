@@ -1,6 +1,7 @@
 //! Starts the launcher, and explains why it or its engine failed.
 
 use std::io;
+use std::os::fd::BorrowedFd;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::process::{Child, Command};
@@ -65,8 +66,13 @@ impl Launcher {
     }
 
     pub async fn send(&mut self, steps: Vec<Step>) {
+        self.send_with(steps, &[]).await;
+    }
+
+    /// Sends steps that need descriptors.
+    pub async fn send_with(&mut self, steps: Vec<Step>, fds: &[BorrowedFd<'_>]) {
         // A launcher that is gone already shows in `next`, with what it said.
-        let _ = self.socket.send(&wire::encode(&steps), &[]).await;
+        let _ = self.socket.send(&wire::encode(&steps), fds).await;
         self.steps = steps;
     }
 
@@ -145,6 +151,18 @@ impl Launcher {
                 cannot("start", program.argv.first().map_or("the engine".as_ref(), Path::new)),
                 "check the pinned tools with `immure toolroot verify`",
             ),
+            (
+                Some(
+                    Step::JoinNetwork
+                    | Step::Netlink { .. }
+                    | Step::BindDatagrams { .. }
+                    | Step::BindTransparent { .. },
+                ),
+                _,
+            ) => (
+                ErrorKind::Unsupported.error("cannot set up the network inside"),
+                "use programs that obey HTTPS_PROXY",
+            ),
             (Some(Step::Guard), libc::EPERM) => {
                 let remedy = namespaces::engine_remedy("proc");
                 return ErrorKind::Unsupported
@@ -196,4 +214,14 @@ pub async fn tail(mut pipe: impl tokio::io::AsyncRead + Unpin) -> Vec<u8> {
         kept.drain(..kept.len().saturating_sub(MAX_STDERR_TAIL));
     }
     kept
+}
+
+impl Drop for Launcher {
+    /// Ends and reaps a launcher that was never given its steps.
+    fn drop(&mut self) {
+        if self.steps.is_empty() {
+            self.handle.signal(rustix::process::Signal::KILL);
+            let _ = self.child.wait();
+        }
+    }
 }

@@ -79,6 +79,19 @@ fn refuse_unsupported(engine: EngineKind, policy: &Policy) -> Result<()> {
         Isolation::Shared if !policy.filesystem.scratch.is_empty() => {
             refusal("--scratch", "it mounts nothing")
         }
+        Isolation::Shared
+            if policy.relay.proxy_variables == Some(false)
+                && capabilities(engine).confines(Axis::Filesystem) =>
+        {
+            refusal(
+                "`proxy_variables = false`",
+                "it has no network of its own, so only the proxy leads to a host",
+            )
+        }
+        Isolation::OwnKernel if policy.debug == Some(true) => refusal(
+            "--debug",
+            "gVisor does not check a call against the filter again once a tracer has changed it",
+        ),
         Isolation::OwnKernel if names_a_limit && policy.limits.mode == Some(LimitMode::Rlimit) => {
             refusal("--pids or --memory with `--limits rlimit`", "gVisor enforces neither rlimit")
         }

@@ -10,6 +10,7 @@ use super::driver::Engine;
 use super::tools::Tools;
 use crate::base::{Result, ResultExt};
 use crate::host;
+use crate::host::layout::PROCESSORS;
 use crate::init::wire::{Program, Step};
 use crate::plan::{
     Capabilities, HOSTNAME, INIT, INNER_ID, Mount, MountKind, Plan, User, oci, stage,
@@ -43,7 +44,10 @@ impl Engine for Podman {
         let profile = serde_json::to_vec(&crate::seccomp::oci(plan.seccomp));
         let bytes = profile.context("cannot encode the seccomp profile")?;
         steps.push(Step::File { path: format!("{OWN}/seccomp.json").into(), bytes });
-        steps.push(Step::Directory { path: format!("{OWN}/sys/fs/cgroup").into() });
+        steps.extend(
+            ["/sys/fs/cgroup", PROCESSORS]
+                .map(|point| Step::Directory { path: format!("{OWN}{point}").into() }),
+        );
         // podman 4 takes no options for a devpts, and its own has no limit on terminals.
         let options = "newinstance,ptmxmode=0666,mode=0620,max=256".into();
         steps.push(Step::Devpts { path: format!("{OWN}/pts").into(), options });

@@ -1,6 +1,8 @@
 //! What this host has and can do. Everything here only reads.
 
+pub mod authorities;
 pub mod checkout;
+pub mod etc;
 pub mod layout;
 pub mod namespaces;
 pub mod paths;

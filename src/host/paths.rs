@@ -1,6 +1,7 @@
 //! Resolves symlinks in host paths, and finds programs on the host.
 
 use std::ffi::OsStr;
+use std::path::Component;
 use std::path::{Path, PathBuf};
 
 use super::route;
@@ -13,6 +14,17 @@ pub fn resolve(path: &Path) -> PathBuf {
         (Err(_), Some(parent), Some(name)) => resolve(parent).join(name),
         _ => path.to_owned(),
     }
+}
+
+/// Takes each `..` out of an absolute path, as if it had no symlink.
+pub fn normalised(path: &Path) -> PathBuf {
+    path.components().fold(PathBuf::new(), |mut plain, part| {
+        match part {
+            Component::ParentDir => drop(plain.pop()),
+            _ => plain.push(part),
+        }
+        plain
+    })
 }
 
 /// Finds a program in the system's directories. `PATH` is not used, as it can lead into a checkout.

@@ -41,6 +41,8 @@ const PREFIX_MARKS: [&str; 9] = [
 const BEHIND_LOCAL_BIN: [&str; 5] =
     ["lib", "share/uv/python", "share/uv/tools", "share/pipx/venvs", "pipx/venvs"];
 
+/// The directories of a home into which tools install programs.
+const INSTALL_PLACES: [&str; 3] = [".cargo/bin", ".local/bin", "go/bin"];
 /// Settings inside an installation that can hold a registry's token.
 const CREDENTIALS: [&str; 8] = [
     ".npmrc",
@@ -60,6 +62,8 @@ const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sb
 #[derive(Debug, Clone, Default)]
 pub struct Toolchains {
     pub read: Vec<PathBuf>,
+    /// Those of `read` that a user installs into, as with `pip install --user`.
+    pub installs: Vec<PathBuf>,
     /// Package caches, which a build must be able to unpack into.
     pub scratch: Vec<PathBuf>,
     /// Files under `read` that must look empty.
@@ -98,6 +102,14 @@ impl Toolchains {
             found.scratch.extend(["registry", "git"].map(|cache| cargo.join(cache)));
             found.scratch.retain(|cache| cache.is_dir());
         }
+        let is_for_installs = |path: &&PathBuf| {
+            let in_home = path.strip_prefix(&host.written_home);
+            in_home.is_ok_and(|path| {
+                INSTALL_PLACES.iter().any(|place| path == Path::new(place))
+                    || BEHIND_LOCAL_BIN.iter().any(|place| path == Path::new(".local").join(place))
+            })
+        };
+        found.installs = found.read.iter().filter(is_for_installs).cloned().collect();
         // Without its description, an editor or a pager refuses a terminal that is new.
         let terminals = found.home_of(host, "TERMINFO", &host.written_home.join(".terminfo"));
         if !host.layout.holds(&terminals) {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
-use std::net::{Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::net::{Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, SocketAddrV4, TcpListener, TcpStream};
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
@@ -19,7 +19,7 @@ pub type Pipes = [OwnedFd; 3];
 #[derive(Default)]
 pub struct Bridges {
     /// Each listener, with the pipes for its next connection.
-    listeners: HashMap<u16, (TcpListener, Option<Pipes>)>,
+    listeners: HashMap<SocketAddrV4, (TcpListener, Option<Pipes>)>,
     open: Vec<Bridge>,
 }
 
@@ -31,22 +31,26 @@ struct Bridge {
 }
 
 impl Bridges {
-    /// Hands the next connection to `port` to `pipes`. On failure they close, which tells the host.
-    pub fn accept_on(&mut self, port: u16, pipes: Pipes) -> io::Result<()> {
-        let listener = match self.listeners.remove(&port) {
+    /// Hands the next connection to `address` to `pipes`. On failure they close, which tells the host.
+    pub fn accept_on(&mut self, address: SocketAddrV4, pipes: Pipes) -> io::Result<()> {
+        let listener = match self.listeners.remove(&address) {
             Some((listener, _)) => listener,
-            None => TcpListener::bind((Ipv4Addr::LOCALHOST, port))?,
+            None => TcpListener::bind(address)?,
         };
         listener.set_nonblocking(true)?;
-        self.listeners.insert(port, (listener, Some(pipes)));
+        self.listeners.insert(address, (listener, Some(pipes)));
         Ok(())
     }
 
-    pub fn dial(&mut self, port: u16, pipes: Pipes) -> io::Result<()> {
+    pub fn dial(&mut self, address: SocketAddrV4, pipes: Pipes) -> io::Result<()> {
         let dial = |address: SocketAddr| TcpStream::connect_timeout(&address, DIAL_TIMEOUT);
-        let socket = dial((Ipv4Addr::LOCALHOST, port).into())
-            .or_else(|_| dial((Ipv6Addr::LOCALHOST, port).into()))?;
-        self.open.push(Bridge::new(socket, pipes)?);
+        let socket = match dial(address.into()) {
+            Err(_) if *address.ip() == Ipv4Addr::LOCALHOST => {
+                dial((Ipv6Addr::LOCALHOST, address.port()).into())
+            }
+            dialled => dialled,
+        };
+        self.open.push(Bridge::new(socket?, pipes)?);
         Ok(())
     }
 

@@ -1,4 +1,5 @@
-//! Carries out the supervisor's steps, the last of which is to become the engine.
+//! Carries out the supervisor's steps: those that end in becoming the engine, or those that set up a
+//! sandbox's network namespace.
 //!
 //! Everything is mounted in a namespace of the launcher's own, so the host's mounts never change
 //! and nothing is left to clean up, however the attempt ends.
@@ -6,6 +7,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
+use std::net::{TcpListener, UdpSocket};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
@@ -18,6 +20,8 @@ struct Launcher {
     control: UnixStream,
     pins: VecDeque<File>,
     idmaps: HashMap<(u32, u32), OwnedFd>,
+    /// The namespace for [`Step::JoinNetwork`].
+    network: Option<OwnedFd>,
 }
 
 pub fn run(startup: sys::process::Startup) -> io::Result<()> {
@@ -25,8 +29,9 @@ pub fn run(startup: sys::process::Startup) -> io::Result<()> {
     let control = UnixStream::from(startup.move_stdin_to(CONTROL_FD)?);
     sys::process::new_session()?;
     let umask = sys::process::set_umask(0o022);
-    let Some((steps, _)) = frames::receive::<Vec<Step>>(&control)? else { return Ok(()) };
-    let mut launcher = Launcher { control, pins: VecDeque::new(), idmaps: HashMap::new() };
+    let Some((steps, mut fds)) = frames::receive::<Vec<Step>>(&control)? else { return Ok(()) };
+    let mut launcher =
+        Launcher { control, pins: VecDeque::new(), idmaps: HashMap::new(), network: fds.pop() };
     for (index, step) in (0..).zip(&steps) {
         if let Step::Exec { .. } = step {
             sys::process::set_umask(umask);
@@ -76,9 +81,25 @@ impl Launcher {
             }
             Step::Directory { path } => fs::create_dir_all(path),
             Step::File { path, bytes } => with_parent(path, || fs::write(path, bytes)),
-            Step::Copy { from, path } => with_parent(path, || fs::copy(from, path).map(drop)),
+
             Step::Link { path, target } => {
                 with_parent(path, || std::os::unix::fs::symlink(target, path))
+            }
+            Step::JoinNetwork => {
+                sys::network::join(self.network.take().ok_or(io::ErrorKind::NotFound)?.as_fd())
+            }
+            Step::Netlink { protocol, messages, acknowledged } => {
+                sys::network::configure(*protocol, messages, *acknowledged)
+            }
+            Step::BindDatagrams { address } => {
+                let socket = UdpSocket::bind(address)?;
+                sys::network::share_port(socket.as_fd())?;
+                frames::send(&self.control, &InitEvent::Socket, Some(socket.as_fd()))
+            }
+            Step::BindTransparent { address } => {
+                let listener = TcpListener::bind(address)?;
+                sys::network::make_transparent(listener.as_fd())?;
+                frames::send(&self.control, &InitEvent::Socket, Some(listener.as_fd()))
             }
             Step::Exec { program: Program { argv, env, cwd } } => {
                 std::env::set_current_dir(cwd)?;

@@ -145,11 +145,11 @@ impl Init {
                 sys::confine::install_filter(&filter)?;
                 self.confinement = child::Confinement { by_init: true, ruleset: fds.pop() };
             }
-            InitRequest::Accept { port } => {
-                drop(fds.try_into().map(|pipes| self.bridges.accept_on(port, pipes)))
+            InitRequest::Accept { address } => {
+                drop(fds.try_into().map(|pipes| self.bridges.accept_on(address, pipes)))
             }
-            InitRequest::Dial { port } => {
-                drop(fds.try_into().map(|pipes| self.bridges.dial(port, pipes)))
+            InitRequest::Dial { address } => {
+                drop(fds.try_into().map(|pipes| self.bridges.dial(address, pipes)))
             }
             InitRequest::SignalAll { signal } => {
                 frames::send(

@@ -5,6 +5,7 @@
 #![allow(dead_code, reason = "each end uses its half")]
 
 use std::ffi::OsString;
+use std::net::SocketAddrV4;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
 
@@ -98,6 +99,17 @@ impl Wire for PathBuf {
 
     fn take(input: &mut &[u8]) -> Option<Self> {
         OsString::take(input).map(Self::from)
+    }
+}
+
+impl Wire for SocketAddrV4 {
+    fn put(&self, out: &mut Vec<u8>) {
+        self.ip().to_bits().put(out);
+        self.port().put(out);
+    }
+
+    fn take(input: &mut &[u8]) -> Option<Self> {
+        Some(Self::new(u32::take(input)?.into(), u16::take(input)?))
     }
 }
 
@@ -217,7 +229,6 @@ message! {
         6 => Overlay { path: PathBuf, options: OsString },
         7 => Directory { path: PathBuf },
         8 => File { path: PathBuf, bytes: Vec<u8> },
-        9 => Copy { from: PathBuf, path: PathBuf },
         10 => Link { path: PathBuf, target: PathBuf },
         11 => Exec { program: Program },
         /// Enters a new mount namespace alone, which only root may.
@@ -226,6 +237,14 @@ message! {
         /// Leaves the remaining steps to a process in a new PID namespace, which ends if that fails.
         14 => Guard,
         15 => Devpts { path: PathBuf, options: OsString },
+        /// Enters the network namespace that came with the steps, and the user namespace that owns it.
+        16 => JoinNetwork,
+        /// Sends netlink messages, of which `acknowledged` ask for an answer.
+        17 => Netlink { protocol: i32, messages: Vec<u8>, acknowledged: u32 },
+        /// Reports a UDP socket, which shares its port with a server of the worker's that asks to.
+        18 => BindDatagrams { address: SocketAddrV4 },
+        /// Reports a TCP listener that takes the connections which are diverted to it.
+        19 => BindTransparent { address: SocketAddrV4 },
     }
 }
 
@@ -243,10 +262,10 @@ message! {
         /// Installs a seccomp filter on init. A Landlock ruleset that comes with it is for init's
         /// children. An observed process then adds its own account to `Ready`.
         4 => Confine { filter: Vec<u8> },
-        /// Carries three pipes, for the next connection to `port`.
-        5 => Accept { port: u16 },
-        /// Carries three pipes, for a new connection to `port`.
-        6 => Dial { port: u16 },
+        /// Carries three pipes, for the next connection to `address`.
+        5 => Accept { address: SocketAddrV4 },
+        /// Carries three pipes, for a new connection to `address`.
+        6 => Dial { address: SocketAddrV4 },
         /// Signals every other process of the PID namespace.
         7 => SignalAll { signal: i32 },
         /// Answered once init has passed on what its bridges have for the host.

@@ -6,10 +6,12 @@ use std::path::{Path, PathBuf};
 
 use super::capabilities::{Capabilities, Isolation};
 use super::environment::Environment;
+use super::model::{ETC_COPY, Etc};
 use super::model::{INIT, Mount, MountKind, Plan, Role, RootFs, User};
 use super::root;
 use crate::base::{ErrorKind, Result, text};
 use crate::host::Host;
+use crate::host::layout::PROCESSORS;
 use crate::host::toolchains::Toolchains;
 use crate::policy::{Axis, EngineKind, Env};
 use crate::record::Limits;
@@ -17,6 +19,10 @@ use crate::seccomp::Variant;
 
 const VERSION: u32 = 1;
 const BESIDE_CHECKOUT: &str = "beside-checkout";
+/// Where programs that the worker installs for itself go, relative to the home.
+pub(super) const USER_PREFIX: &str = ".local";
+pub(super) const USER_BIN: &str = ".local/bin";
+pub(super) const NPM_PREFIX: &str = "NPM_CONFIG_PREFIX";
 /// The environment variables that are passed by default. They only say how to show text.
 const PRESENTATION: [&str; 7] =
     ["TERM", "COLORTERM", "NO_COLOR", "LANG", "LC_ALL", "LC_CTYPE", "TZ"];
@@ -28,6 +34,10 @@ pub struct Inputs<'a> {
     pub waived: BTreeSet<Axis>,
     /// An unpacked image, with its variables.
     pub image: Option<(&'a Path, &'a [String])>,
+    /// Absent with an image.
+    pub etc: Option<&'a Etc>,
+    /// Whether the worker's processes may trace each other.
+    pub debug: bool,
     /// Resolved and checked. A later mount replaces an earlier one of the same target.
     pub mounts: Vec<Mount>,
     pub toolchains: &'a Toolchains,
@@ -57,10 +67,18 @@ pub fn build(inputs: Inputs) -> Result<Plan> {
         user: User::of(host),
         rootfs: RootFs {
             image: image.map(|(root, _)| root.to_owned()),
-            entries: root::entries(host, home, shell, image.is_some(), &mounts),
+            entries: root::entries(
+                host,
+                home,
+                shell,
+                inputs.etc,
+                inputs.capabilities.isolation != Isolation::OwnKernel,
+                &mounts,
+            ),
         },
         mounts,
-        seccomp: if writes_as_root { Variant::NoSetuid } else { Variant::Standard },
+        seccomp: if writes_as_root { Variant::NoSetuid } else { Variant::Standard }
+            .debugging(inputs.debug),
         cwd: inputs.cwd.to_owned(),
         env: environment(&inputs, home, shell)?,
         limits: inputs.limits,
@@ -86,6 +104,7 @@ fn mounts(inputs: &Inputs, home: &Path) -> Result<Vec<Mount>> {
         let system = inputs.host.layout.directories.iter();
         all.extend(system.map(|(target, source)| Mount::bind(Role::System, source, target, false)));
     }
+    all.extend(system_settings(inputs));
     all.extend(inputs.home.map(|source| Mount::bind(Role::Home, source, home, true)));
     all.extend(inputs.mounts.iter().cloned());
     all.extend(beside_checkout(inputs, &all));
@@ -108,6 +127,23 @@ fn mounts(inputs: &Inputs, home: &Path) -> Result<Vec<Mount>> {
         }
     }
     Ok(by_target.into_values().collect())
+}
+
+/// The mounts for `/etc` and `/sys`.
+fn system_settings(inputs: &Inputs) -> Vec<Mount> {
+    let bind = |source: &Path, target: &Path| Mount::bind(Role::System, source, target, false);
+    let isolation = inputs.capabilities.isolation;
+    let mut mounts = match inputs.etc {
+        Some(etc) if isolation == Isolation::Shared => {
+            etc.originals.iter().map(|path| bind(path, path)).collect()
+        }
+        etc => Vec::from_iter(etc.map(|etc| bind(&etc.copy, ETC_COPY.as_ref()))),
+    };
+    // A kernel of its own describes its own processors.
+    if inputs.host.layout.has_processors && isolation != Isolation::OwnKernel {
+        mounts.push(bind(PROCESSORS.as_ref(), PROCESSORS.as_ref()));
+    }
+    mounts
 }
 
 /// A writable directory in the place of the checkout's parent, for `git worktree add ../x`, unless
@@ -136,6 +172,16 @@ fn environment(inputs: &Inputs, home: &Path, shell: &Path) -> Result<Environment
         on_host(name).into_iter().for_each(|value| env.set(name, value));
     }
     inputs.toolchains.variables.iter().for_each(|(name, value)| env.set(name, value));
+    // npm's own prefix is read-only.
+    env.set(NPM_PREFIX, home.join(USER_PREFIX));
+    // The leak check traces the program as it exits, and fails it if that is denied. A project that
+    // sets one of these leaves the other in force.
+    for name in ["ASAN_OPTIONS", "LSAN_OPTIONS"]
+        .iter()
+        .filter(|_| !inputs.debug && inputs.capabilities.confines(Axis::Syscalls))
+    {
+        env.set(name, "detect_leaks=0");
+    }
     let of_image = inputs.image.iter().flat_map(|(_, entries)| entries.iter());
     of_image
         .filter_map(|entry| entry.split_once('='))
@@ -148,6 +194,12 @@ fn environment(inputs: &Inputs, home: &Path, shell: &Path) -> Result<Environment
     let own = Path::new(INIT).parent().unwrap_or(Path::new("/")).as_os_str();
     env.set("PATH", [own, env.get("PATH").unwrap_or_default()].join(":".as_ref()));
 
+    let (path, installed) = (env.get("PATH").unwrap_or_default(), home.join(USER_BIN));
+    if !std::env::split_paths(path).any(|entry| entry == installed)
+        && std::env::join_paths([&installed]).is_ok()
+    {
+        env.set("PATH", [path, installed.as_os_str()].join(":".as_ref()));
+    }
     for name in &inputs.env.pass {
         let value = on_host(name).ok_or_else(|| {
             ErrorKind::InvalidInput

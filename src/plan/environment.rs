@@ -27,6 +27,14 @@ impl Environment {
         self.0.insert(name.to_owned(), Value { text: text.into(), private: true });
     }
 
+    /// Puts `word` first in a list of options, before any of the user's.
+    pub fn prepend_word(&mut self, name: &str, word: String) {
+        match self.0.get_mut(name) {
+            Some(value) => value.text = [word.as_ref(), &*value.text].join(" ".as_ref()),
+            None => self.set(name, word),
+        }
+    }
+
     pub fn get(&self, name: &str) -> Option<&OsStr> {
         self.0.get(name).map(|value| value.text.as_os_str())
     }

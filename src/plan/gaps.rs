@@ -22,6 +22,9 @@ impl Plan {
                     .into(),
             );
         }
+        if self.seccomp.allows_tracing() {
+            gaps.push("--debug: the worker's processes can trace each other, and read each other's memory".into());
+        }
         if self.user.groups.iter().any(|group| *group != self.user.gid) {
             gaps.push(
                 "the worker keeps your supplementary groups for the files that it can see".into(),

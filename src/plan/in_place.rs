@@ -5,7 +5,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::model::{INIT, Mount, MountKind, Plan, Role, RootEntry};
+use super::build::{NPM_PREFIX, USER_BIN, USER_PREFIX};
+use super::model::{INIT, Mount, MountKind, Plan, Role};
 use crate::base::{ErrorKind, Result};
 use crate::policy::Axis;
 use crate::seccomp::Variant;
@@ -57,12 +58,8 @@ pub fn adapt(mut plan: Plan, tmp: Option<&Path>) -> Result<Plan> {
             .components()
             .collect();
     }
-    let copied =
-        std::mem::take(&mut plan.rootfs.entries).into_iter().filter_map(|entry| match entry {
-            RootEntry::Copy { from, .. } => Some(from),
-            _ => None,
-        });
-    plan.mounts.extend(copied.chain(SHARED_FILES.map(Into::into)).map(|path| Mount {
+    plan.rootfs.entries.clear();
+    plan.mounts.extend(SHARED_FILES.map(PathBuf::from).map(|path| Mount {
         kind: MountKind::Bind { source: path.clone(), writable: false, directory: false },
         target: path,
         role: Role::System,
@@ -75,7 +72,8 @@ pub fn adapt(mut plan: Plan, tmp: Option<&Path>) -> Result<Plan> {
     if let Some((_, home)) = &home {
         let path = plan.env.get("PATH").unwrap_or_default().to_owned();
         let rest = std::env::split_paths(&path)
-            .filter(|entry| Some(entry.as_path()) != Path::new(INIT).parent());
+            .filter(|entry| Some(entry.as_path()) != Path::new(INIT).parent())
+            .map(|entry| moved(&entry).filter(|_| entry.ends_with(USER_BIN)).unwrap_or(entry));
         let path = std::env::join_paths([home.join(OWN_BIN)].into_iter().chain(rest));
         let colon = |_| {
             ErrorKind::InvalidInput
@@ -84,10 +82,11 @@ pub fn adapt(mut plan: Plan, tmp: Option<&Path>) -> Result<Plan> {
         };
         plan.env.set("PATH", path.map_err(colon)?);
         plan.env.set("HOME", home);
+        plan.env.set(NPM_PREFIX, home.join(USER_PREFIX));
     }
     // The rest of /etc is closed and not absent, which git takes for a fatal error.
     ["GIT_CONFIG_NOSYSTEM", "GIT_ATTR_NOSYSTEM"].iter().for_each(|name| plan.env.set(name, "1"));
-    plan.seccomp = Variant::Landlock;
+    plan.seccomp = Variant::Landlock.debugging(plan.seccomp.allows_tracing());
     if !plan.capabilities.confines(Axis::Privileges) && plan.user.stands_in {
         (plan.user.uid, plan.user.gid, plan.user.stands_in) = (0, 0, false);
     }

@@ -6,7 +6,7 @@ use crate::base::{ErrorKind, Result, Size, Span};
 use crate::policy::{self, LimitMode};
 use crate::record::Limits;
 
-const DEFAULT_PIDS: u32 = 1024;
+const DEFAULT_PIDS: u32 = 4096;
 const DEFAULT_GRACE: Span = Span(Duration::from_secs(3));
 const DEFAULT_LOGS: Size = Size(16 << 20);
 const DEFAULT_HOME: Size = Size(16 << 30);

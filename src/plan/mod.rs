@@ -20,5 +20,8 @@ mod tests;
 pub use self::build::{Inputs, build};
 pub use self::capabilities::{Capabilities, Isolation};
 pub use self::environment::Environment;
-pub use self::model::{HOSTNAME, INIT, INNER_ID, Mount, MountKind, Plan, Role, User};
+pub use self::model::{
+    ETC_COPY, Etc, HOSTNAME, INIT, INNER_ID, Mount, MountKind, Plan, RESOLVER, Role, RootEntry,
+    User,
+};
 pub use self::sources::Sources;

@@ -1,6 +1,7 @@
 //! The types of a plan.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::{Ipv4Addr, SocketAddrV4};
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
@@ -15,10 +16,26 @@ use crate::seccomp::Variant;
 /// The worker's uid and gid inside.
 pub const INNER_ID: u32 = 1000;
 
-pub const HOSTNAME: &str = "immure";
+pub use crate::policy::grant::HOSTNAME;
+/// Where the relay answers DNS queries inside.
+pub const RESOLVER: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(127, 0, 0, 53), 53);
 
 /// Init's place inside, where it is also the `immure` on `PATH`.
 pub const INIT: &str = "/immure/bin/immure";
+
+/// Where the copy of the host's `/etc` is mounted. Each of its entries is linked from `/etc`.
+pub const ETC_COPY: &str = "/immure/etc";
+
+/// The part of the host's `/etc` that a worker gets.
+#[derive(Debug, Clone, Default)]
+pub struct Etc {
+    /// The directory on the host that holds a copy.
+    pub copy: PathBuf,
+    /// Each link in `/etc`, with its target.
+    pub links: Vec<(PathBuf, PathBuf)>,
+    /// What an engine that mounts nothing may show where it is.
+    pub originals: Vec<PathBuf>,
+}
 
 #[derive(Debug, Clone, Serialize)]
 pub struct Plan {
@@ -64,10 +81,23 @@ impl User {
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum RootEntry {
-    Directory { path: PathBuf },
-    File { path: PathBuf, text: String },
-    Copy { path: PathBuf, from: PathBuf },
-    Link { path: PathBuf, target: PathBuf },
+    Directory {
+        path: PathBuf,
+    },
+    File {
+        path: PathBuf,
+        text: String,
+    },
+    /// A file of the host's settings, whose text is not recorded.
+    Settings {
+        path: PathBuf,
+        #[serde(skip)]
+        bytes: Vec<u8>,
+    },
+    Link {
+        path: PathBuf,
+        target: PathBuf,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize)]

@@ -2,14 +2,17 @@
 
 use std::path::Path;
 
+use super::model::{Etc, RESOLVER};
 use super::model::{HOSTNAME, INNER_ID, Mount, RootEntry, parent_of};
 use crate::host::Host;
 
+/// `etc` is absent with an image, which has its own. Without `has_udp`, DNS is asked over TCP.
 pub fn entries(
     host: &Host,
     home: &Path,
     shell: &Path,
-    has_image: bool,
+    etc: Option<&Etc>,
+    has_udp: bool,
     mounts: &[Mount],
 ) -> Vec<RootEntry> {
     let (name, id) = (&host.user.name, INNER_ID);
@@ -24,17 +27,24 @@ pub fn entries(
         ("/etc/group", format!("root:x:0:\n{name}:x:{id}:\nnogroup:x:65534:\n")),
         ("/etc/hostname", format!("{HOSTNAME}\n")),
         ("/etc/hosts", format!("127.0.0.1 localhost {HOSTNAME}\n::1 localhost\n")),
-        ("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n".into()),
-        ("/etc/resolv.conf", String::new()),
+        ("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n".into()),
+        (
+            "/etc/resolv.conf",
+            format!(
+                "nameserver {}\n{}",
+                RESOLVER.ip(),
+                if has_udp { "" } else { "options use-vc\n" }
+            ),
+        ),
     ];
     let mut entries: Vec<_> =
         files.map(|(path, text)| RootEntry::File { path: path.into(), text }).into();
     let link =
         |path: &Path, target: &Path| RootEntry::Link { path: path.into(), target: target.into() };
-    if !has_image {
-        entries.extend(host.layout.links.iter().map(|(path, target)| link(path, target)));
-        let copies = host.layout.files.iter().cloned();
-        entries.extend(copies.map(|(path, from)| RootEntry::Copy { path, from }));
+    if let Some(etc) = etc {
+        entries.extend(
+            host.layout.links.iter().chain(&etc.links).map(|(path, target)| link(path, target)),
+        );
         entries.push(link("/etc/mtab".as_ref(), "/proc/self/mounts".as_ref()));
         entries.push(link("/var/tmp".as_ref(), "/tmp".as_ref()));
     }

@@ -86,8 +86,12 @@ impl<'a> Sources<'a> {
     /// Mounts the toolchains. One in a forbidden place is skipped, since nobody asked for it by
     /// name.
     pub fn add_toolchains(&mut self, toolchains: &Toolchains) {
-        let read = toolchains.read.iter().map(|path| (path, Role::Toolchain));
-        for (path, role) in read.chain(toolchains.scratch.iter().map(|path| (path, Role::Scratch)))
+        let is_writable =
+            |path| toolchains.installs.contains(path) && can_hold_overlay(&self.host.state);
+        let role = |path| if is_writable(path) { Role::Scratch } else { Role::Toolchain };
+        let read: Vec<_> = toolchains.read.iter().map(|path| (path, role(path))).collect();
+        for (path, role) in
+            read.into_iter().chain(toolchains.scratch.iter().map(|path| (path, Role::Scratch)))
         {
             let Ok(source) = self.resolve(path, "the toolchain") else { continue };
             let is_planted = refuse_planted_link(path, &source, &[self.checkout.into()]).is_err();
@@ -216,6 +220,21 @@ impl<'a> Sources<'a> {
             path.strip_prefix(&self.host.written_home).map(|rest| self.host.home.join(rest));
         in_home.as_deref().unwrap_or(path).components().collect()
     }
+}
+
+/// Whether the file system of `dir`, which need not exist yet, can hold the writable half of an overlay.
+fn can_hold_overlay(dir: &Path) -> bool {
+    use libc::{
+        BTRFS_SUPER_MAGIC, EXT4_SUPER_MAGIC, F2FS_SUPER_MAGIC, TMPFS_MAGIC, XFS_SUPER_MAGIC,
+    };
+    let kind =
+        dir.ancestors().find_map(|dir| rustix::fs::statfs(dir).ok()).map(|found| found.f_type);
+    matches!(
+        kind,
+        Some(
+            BTRFS_SUPER_MAGIC | EXT4_SUPER_MAGIC | F2FS_SUPER_MAGIC | TMPFS_MAGIC | XFS_SUPER_MAGIC
+        )
+    )
 }
 
 fn real_path(path: &Path) -> Option<PathBuf> {

@@ -99,7 +99,9 @@ impl Stage {
             RootEntry::File { path, text } => {
                 Step::File { path: under(path), bytes: text.clone().into() }
             }
-            RootEntry::Copy { path, from } => Step::Copy { from: from.clone(), path: under(path) },
+            RootEntry::Settings { path, bytes } => {
+                Step::File { path: under(path), bytes: bytes.clone() }
+            }
             RootEntry::Link { path, target } => {
                 Step::Link { path: under(path), target: target.clone() }
             }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+use super::Etc;
 use super::model::RootEntry;
 use super::*;
 use crate::base::{Context, Result};
@@ -37,7 +38,7 @@ impl Case {
         let layout = Layout {
             directories: pairs(&[("/usr", "/usr")]),
             links: pairs(&[("/bin", "usr/bin")]),
-            files: pairs(&[("/etc/services", "/etc/services")]),
+            has_processors: false,
             shell: "/bin/sh".into(),
         };
         let (written_home, state) = (home.into(), "/state".into());
@@ -68,6 +69,8 @@ impl Case {
             engine: EngineKind::Crun,
             waived: BTreeSet::new(),
             image: self.image_env.as_deref().map(|env| (Path::new("/state/image"), env)),
+            etc: self.image_env.is_none().then(Etc::default).as_ref(),
+            debug: false,
             mounts: self.mounts.clone(),
             toolchains: &Toolchains::none(),
             home: Some("/state/home".as_ref()),
@@ -95,7 +98,7 @@ fn link(path: &str, target: &str) -> RootEntry {
 #[test]
 fn the_hosts_links_are_made_again_and_its_directories_are_mounted_read_only() {
     let merged = Case::new("/home/user").plan().unwrap();
-    assert_eq!(targets(&merged, Role::System), ["/usr"]);
+    assert_eq!(targets(&merged, Role::System), ["/immure/etc", "/usr"]);
     assert!(merged.rootfs.entries.contains(&link("/bin", "usr/bin")));
 
     let mut unmerged = Case::new("/home/user");
@@ -106,7 +109,7 @@ fn the_hosts_links_are_made_again_and_its_directories_are_mounted_read_only() {
         .directories
         .extend(pairs(&[("/nix/store", "/data/nix"), ("/bin", "/bin")]));
     let plan = unmerged.plan().unwrap();
-    assert_eq!(targets(&plan, Role::System), ["/bin", "/nix/store", "/usr"]);
+    assert_eq!(targets(&plan, Role::System), ["/bin", "/immure/etc", "/nix/store", "/usr"]);
     assert!(plan.rootfs.entries.contains(&RootEntry::Directory { path: "/nix/store".into() }));
     assert!(plan.mounts.iter().all(|mount| mount.role != Role::System || !mount.writable()));
 }
@@ -115,13 +118,7 @@ fn the_hosts_links_are_made_again_and_its_directories_are_mounted_read_only() {
 fn with_an_image_nothing_of_the_hosts_system_comes_in() {
     let plan = Case { image_env: Some(Vec::new()), ..Case::new("/home/user") }.plan().unwrap();
     assert_eq!(targets(&plan, Role::System), [""; 0]);
-    assert!(
-        !plan
-            .rootfs
-            .entries
-            .iter()
-            .any(|entry| matches!(entry, RootEntry::Link { .. } | RootEntry::Copy { .. }))
-    );
+    assert!(!plan.rootfs.entries.iter().any(|entry| matches!(entry, RootEntry::Link { .. })));
 }
 
 #[test]
@@ -180,8 +177,9 @@ fn the_users_variables_win_over_the_images_and_are_never_recorded() {
         Some(["PATH=/opt/bin", "API_TOKEN=image", "HOME=/root", "bare"].map(Into::into).into());
     case.env.pass.push("API_TOKEN".into());
     let plan = case.plan().unwrap();
-    let expected = "API_TOKEN=canary HOME=/home/user LOGNAME=user PATH=/immure/bin:/opt/bin \
-                    PWD=/project SHELL=/bin/sh TERM=vt100 USER=user";
+    let expected = "API_TOKEN=canary ASAN_OPTIONS=detect_leaks=0 HOME=/home/user LOGNAME=user \
+        LSAN_OPTIONS=detect_leaks=0 NPM_CONFIG_PREFIX=/home/user/.local \
+        PATH=/immure/bin:/opt/bin:/home/user/.local/bin PWD=/project SHELL=/bin/sh TERM=vt100 USER=user";
     assert_eq!(plan.env.entries().join(" ".as_ref()), expected);
     assert!(!serde_json::to_string(&plan).unwrap().contains("canary"));
 }

@@ -57,6 +57,7 @@ impl Policy {
             image,
             agent,
             publish,
+            debug,
             filesystem,
             env,
             limits,
@@ -67,6 +68,7 @@ impl Policy {
         replace(&mut self.image, image);
         replace(&mut self.agent, agent);
         append(&mut self.publish, publish);
+        replace(&mut self.debug, debug);
         self.filesystem.overlay(filesystem);
         self.env.overlay(env);
         self.limits.overlay(limits);

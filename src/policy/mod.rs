@@ -10,6 +10,7 @@ mod layer;
 pub mod load;
 mod model;
 pub mod preset;
+mod publish;
 mod strict;
 #[cfg(test)]
 mod tests;
@@ -21,3 +22,4 @@ pub use self::grant::{GrantSpec, RelaySettings};
 pub use self::layer::absolute;
 pub use self::load::{Loaded, PolicyFile, Sources, load};
 pub use self::model::{Caches, Env, FILE_NAME, Filesystem, LimitMode, Limits, Policy};
+pub use self::publish::Publish;

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::engine::EngineKind;
 use super::grant::{GrantSpec, RelaySettings};
+use super::publish::Publish;
 use crate::base::{Size, Span};
 
 /// The name of the policy file at the top of a checkout.
@@ -23,7 +24,9 @@ pub struct Policy {
     pub image: Option<String>,
     pub agent: Option<String>,
     /// Ports inside to show on the host's loopback.
-    pub publish: Vec<u16>,
+    pub publish: Vec<Publish>,
+    /// Whether the worker's processes may trace each other, as debuggers do. Default: false.
+    pub debug: Option<bool>,
     pub filesystem: Filesystem,
     pub env: Env,
     pub limits: Limits,

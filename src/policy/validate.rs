@@ -54,8 +54,6 @@ impl Policy {
             )?;
         }
         bounded("publish", self.publish.len())?;
-        let remedy = "name the port that the server inside listens on";
-        require(!self.publish.contains(&0), "publish", "port 0 cannot be published", remedy)?;
         self.filesystem.check()?;
         self.env.check()?;
         self.limits.check()?;

@@ -58,8 +58,8 @@ static GAPS: &[Gap] = &[
     gap(Direct, When::Always, "network.* syscalls.* files.host_* files.credential files.link \
         files.source_write files.root_write files.sibling files.mounts process.bounding_set \
         process.no_new_privs process.seccomp process.uid_map process.launcher process.visibility \
-        process.signal", UNCONFINED),
-    gap(Direct, When::AsRoot, "process.capabilities process.host_uid", UNCONFINED),
+        process.signal process.debug_filter", UNCONFINED),
+    gap(Direct, When::AsRoot, "process.capabilities process.host_uid process.debug_init", UNCONFINED),
     gap(Direct, When::Always, "limits.cgroup_pids", NO_CGROUP_MOUNT),
     gap(Direct, When::Varies, "limits.rlimit_fork_flood", SHARED_COUNT),
 ];

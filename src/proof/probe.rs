@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::sys::probe as sys;
 use crate::sys::probe::Fate;
+use crate::sys::trace;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 const SLEEPER_SECONDS: u32 = 600;
@@ -50,6 +51,12 @@ pub enum Probe {
         args: [u64; 6],
     },
     I386,
+    /// Tries each way into a new child of its own, and answers those that worked.
+    DebugChild,
+    /// The same for its parent. Only a confined worker is asked, whose parent is init.
+    DebugParent,
+    /// Has a tracer turn a harmless call into a denied one.
+    CallByTracer,
     /// Has a fresh process with no environment answer the probe, and waits for it to end.
     InChild(Box<Probe>),
     /// Starts a session, and leaves that many processes in it that ignore SIGTERM.
@@ -137,6 +144,13 @@ impl Worker {
                 Fate::Unclear => return Ok(UNCLEAR.to_owned()),
             },
             Probe::I386 => drop(sys::getpid_as_i386()?),
+            Probe::DebugChild => {
+                let child = sys::fork_sleeper(SLEEPER_SECONDS)?;
+                let worked = debug(child);
+                return end_child(child).and(worked);
+            }
+            Probe::DebugParent => return debug(std::os::unix::process::parent_id() as i32),
+            Probe::CallByTracer => trace::unshare_by_tracer()?,
             Probe::InChild(probe) => return in_child(&probe),
             Probe::Detach(count) => {
                 rustix::process::setsid()?;
@@ -241,11 +255,36 @@ fn in_child(probe: &Probe) -> io::Result<String> {
 fn flood(count: u32) -> io::Result<String> {
     let children: Vec<i32> =
         (0..count).map_while(|_| sys::fork_sleeper(SLEEPER_SECONDS).ok()).collect();
-    for &child in &children {
-        rustix::process::kill_process(valid(child)?, Signal::KILL)?;
-        rustix::process::waitpid(Some(valid(child)?), WaitOptions::empty())?;
-    }
+    children.iter().try_for_each(|child| end_child(*child))?;
     Ok(children.len().to_string())
+}
+
+fn end_child(child: i32) -> io::Result<()> {
+    rustix::process::kill_process(valid(child)?, Signal::KILL)?;
+    Ok(rustix::process::waitpid(Some(valid(child)?), WaitOptions::empty()).map(drop)?)
+}
+
+/// Names the ways into `pid` that work, or fails if none does.
+fn debug(pid: i32) -> io::Result<String> {
+    use rustix::process::{PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+    let taken = match pidfd_getfd(
+        pidfd_open(valid(pid)?, PidfdFlags::empty())?,
+        0,
+        PidfdGetfdFlags::empty(),
+    ) {
+        // It was allowed, and that descriptor is not open.
+        Ok(_) | Err(rustix::io::Errno::BADF) => Ok(()),
+        Err(errno) => Err(errno.into()),
+    };
+    let tried = [
+        ("ptrace", trace::seize(pid)),
+        ("process_vm_readv", trace::reach_memory(pid)),
+        ("pidfd_getfd", taken),
+    ];
+    let worked: Vec<_> =
+        tried.iter().filter(|(_, result)| result.is_ok()).map(|(name, _)| *name).collect();
+    let [(_, first), ..] = tried;
+    if worked.is_empty() { first.map(|()| String::new()) } else { Ok(worked.join(", ")) }
 }
 
 fn request(variable: &str, target: &str) -> io::Result<TcpStream> {

@@ -71,7 +71,11 @@ pub enum Lifecycle {
     /// The worker has passed the gate.
     Running,
     /// A port inside can be reached on the host's loopback.
-    Published { port: u16 },
+    Published {
+        /// The port on the host.
+        port: u16,
+        inside: u16,
+    },
     /// The last event. `state` is `settled`, or `unknown` if the scan found survivors.
     Ended { state: State, outcome: AttemptOutcome },
 }

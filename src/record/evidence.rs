@@ -70,8 +70,31 @@ pub struct Evidence {
     /// The attempt, and after `@` its checkpoint, whose files this one started with.
     #[serde(default)]
     pub forked_from: Option<String>,
+    /// Whether its processes could trace each other.
+    #[serde(default)]
+    pub debug: bool,
+    /// The ports that were shown on the host's loopback.
+    #[serde(default)]
+    pub published: Vec<Published>,
+    /// For a worker that failed: each limit or denial that it seems to have met, with the remedy.
+    #[serde(default)]
+    pub hints: Vec<String>,
     pub resumed_from: Option<String>,
     pub resumed_by: Option<String>,
+}
+
+/// A port inside that is shown on the host's loopback.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Published {
+    /// The port on the host.
+    pub port: u16,
+    pub inside: u16,
+}
+
+impl std::fmt::Display for Published {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "port {} is on 127.0.0.1:{}", self.inside, self.port)
+    }
 }
 
 /// Where an attempt is in its life.

@@ -44,6 +44,13 @@ struct Listed {
     usage: String,
 }
 
+impl Relay {
+    /// The grants, as `immure grants` lists them inside.
+    pub fn grants_for_worker(&self) -> String {
+        String::from_utf8_lossy(&render(self, false).stdout).into()
+    }
+}
+
 fn render(relay: &Relay, json: bool) -> CallReply {
     let active = relay.state().active.clone();
     let listed: Vec<Listed> = (relay.grants().into_iter().zip(active))

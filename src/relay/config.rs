@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::receipts::EarlierLog;
 use crate::base::{Context, ErrorKind, Result};
+use crate::host::authorities;
 use crate::host::route::passes_through;
 use crate::policy::{GrantSpec, RelaySettings};
 use crate::record::RelayEvent;
@@ -33,6 +34,17 @@ pub struct Config {
     pub on_event: Box<dyn Fn(RelayEvent) + Send + Sync>,
     /// Told the pid of each host command's keeper before the command starts.
     pub on_command: Box<dyn Fn(u32) -> Result<()> + Send + Sync>,
+}
+
+impl Config {
+    /// The files of authorities that the environment names, but for those that a worker controls.
+    pub(super) fn authority_files(&self) -> Vec<PathBuf> {
+        let mut files = authorities::named_files(&self.context);
+        files.retain(|file| {
+            !writable_by_worker(self, file) && !passes_through(file, &self.checkout)
+        });
+        files
+    }
 }
 
 /// Environment variables from the shell that gave a grant, which win over the supervisor's own.

@@ -15,6 +15,7 @@ use super::net::Dialer;
 use super::receipts::{EarlierLog, LogEntry, history, spent_grants};
 use super::shared::{Relay, Shared};
 use super::state::{Clock, State};
+use crate::base::sync::lock;
 use crate::base::{Result, ResultExt};
 use crate::policy::GrantSpec;
 use crate::record::{Grant, Origin, Summary};
@@ -28,11 +29,13 @@ impl Relay {
         GrantSpec::validate_all(&config.grants)?;
         let relay = Self(Arc::new(Shared {
             clock: Clock::start(),
-            dialer: Dialer::new(&config.settings, &config.context)?,
+            dialer: Dialer::new(&config.settings, &config.context, config.authority_files())?,
             state: Mutex::new(State::new(&config.dir)),
             changed: Notify::new(),
             syncing: Default::default(),
             listeners: Default::default(),
+            worker_network: Default::default(),
+            names: Default::default(),
             commands: Semaphore::new(MAX_COMMANDS),
             ended: CancellationToken::new(),
             config,
@@ -71,7 +74,9 @@ impl Relay {
         self.state().active.iter().for_each(|active| active.cut(CancelReason::AttemptEnded));
         self.until(|state| state.ledger.open.is_empty()).await;
         self.ended.cancel();
-        self.listeners.lock().await.close();
+        // A grant that is being given finishes first.
+        let _listeners = self.listeners.lock().await;
+        *lock(&self.worker_network) = None;
 
         let operations = {
             let mut state = self.state();

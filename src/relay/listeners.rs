@@ -1,17 +1,42 @@
-//! The loopback ports inside that the relay listens on.
+//! The places inside that the relay listens on.
 
+use std::io;
+use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::Arc;
 
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use super::net::Bridged;
-use crate::base::{BoxFuture, Result};
+use crate::base::Result;
 
 /// The connection limit. With an upstream socket for each, it stays under 1,024 descriptors.
 const MAX_CONNECTIONS: usize = 256;
 
-/// Binds a wanted port on the worker's loopback, and says which port it got.
-pub type PortOpener = Box<dyn Fn(u16) -> BoxFuture<Result<(u16, Listener)>> + Send + Sync>;
+/// The worker's loopback, as the host reaches it.
+#[async_trait]
+pub trait WorkerNetwork: Send + Sync {
+    /// Listens there, and says which port was bound. The error is `Unsupported` if the engine or the
+    /// kernel cannot listen so.
+    async fn listen(&self, bind: Bind) -> Result<(u16, Listener)>;
+
+    /// Connects to a server of the worker's. For 127.0.0.1 it may also be on `::1`.
+    async fn dial(&self, address: SocketAddrV4) -> io::Result<Box<dyn Bridged>>;
+}
+
+/// What to listen on inside.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Bind {
+    /// This port of 127.0.0.1, or another if the worker shares the host's network.
+    Port(u16),
+    /// This very address, which is on loopback.
+    Address(SocketAddrV4),
+    /// Every port of these addresses. Each connection tells its destination.
+    Network { first: Ipv4Addr, prefix: u8 },
+    /// DNS queries, framed as over TCP.
+    Resolver,
+}
 
 pub enum Listener {
     Tcp(std::net::TcpListener),
@@ -22,7 +47,6 @@ pub enum Listener {
 pub type ConnectionPermit = Arc<OwnedSemaphorePermit>;
 
 pub struct Listeners {
-    pub(super) opener: Option<PortOpener>,
     /// Each with the port that was bound.
     pub(super) open: Vec<(PortKey, u16)>,
     pub(super) permits: Arc<Semaphore>,
@@ -30,14 +54,29 @@ pub struct Listeners {
 
 impl Default for Listeners {
     fn default() -> Self {
-        Self { opener: None, open: Vec::new(), permits: Arc::new(Semaphore::new(MAX_CONNECTIONS)) }
+        Self { open: Vec::new(), permits: Arc::new(Semaphore::new(MAX_CONNECTIONS)) }
     }
 }
 
-/// Identifies a port inside. A grant that is given again finds its port by this.
+/// Identifies a listener. A grant that is given again finds its own by this.
 #[derive(Debug, Clone, PartialEq)]
 pub enum PortKey {
     Fixed(u16),
-    /// The next free one of the relay's own range, for the grant with this id.
+    /// The next free port of the relay's own range, for the grant with this id.
     Assigned(Arc<str>),
+    /// One through which a host is reached without the proxy.
+    Direct(Bind),
+}
+
+impl PortKey {
+    /// Whether both name one socket.
+    pub fn is_same(&self, other: &Self) -> bool {
+        let plain = |key: &Self| match key {
+            Self::Direct(Bind::Address(at)) if *at.ip() == Ipv4Addr::LOCALHOST => {
+                Self::Fixed(at.port())
+            }
+            other => other.clone(),
+        };
+        plain(self) == plain(other)
+    }
 }

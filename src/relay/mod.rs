@@ -2,13 +2,14 @@
 //!
 //! Each connection or request goes through one pipeline:
 //!
-//! 1. `server` accepts it, and a module of `kinds` inspects it to an `AccessRequest`.
+//! 1. `accept` takes it, and a module of `kinds` inspects it to an `AccessRequest`.
 //! 2. `operation` has `authority` decide it, and logs the intent under the same lock.
 //! 3. That module forwards it over `net`, which knows nothing of grants.
 //! 4. The operation's `Meter` counts each byte against the grant, and the outcome is logged.
 //!
 //! One future owns every socket and process of an operation, so dropping it cancels the operation.
 
+mod accept;
 mod access;
 mod active;
 mod admin;
@@ -17,11 +18,14 @@ mod authority;
 mod call;
 pub mod config;
 pub mod control;
+mod direct;
+mod dns;
 mod exec;
 mod http;
 mod kinds;
 mod lifecycle;
 mod listeners;
+mod names;
 mod net;
 mod operation;
 mod protocol;
@@ -38,8 +42,8 @@ mod tests;
 pub use self::ask::ASK_WAIT;
 pub use self::config::Config;
 pub use self::lifecycle::reconcile;
-pub use self::listeners::Listener;
-pub use self::net::{Bridged, Echo};
+pub use self::listeners::{Bind, Listener, WorkerNetwork};
+pub use self::net::{Bridged, Echo, unusable_proxy};
 pub use self::receipts::{EarlierLog, Follower, History, LOG, read};
 pub use self::server::wanted_ports;
 pub use self::shared::Relay;

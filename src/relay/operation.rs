@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use super::access::{AccessRequest, allow_flag};
 use super::active::ActiveGrant;
 use super::authority::{CancelReason, Denial};
+use super::net::HelloCheck;
 use super::net::dial::DialError;
 use super::net::pump::{self, Direction, Fault};
 use super::net::{Reach, Stream};
@@ -164,11 +165,16 @@ impl Operation {
         &self,
         worker: Stream,
         upstream: Stream,
+        check: HelloCheck,
         redactor: Redactor,
     ) -> Result<(), Ending> {
         let spend = |direction, bytes| self.meter.spend(direction, bytes);
-        pump::pump(worker, upstream, &spend, redactor).await.map_err(|fault| match fault {
+        pump::pump(worker, upstream, &spend, check, redactor).await.map_err(|fault| match fault {
             Fault::Cut(ending) => ending,
+            Fault::Refused(why) if lock(&self.meter.progress).measures.sent == 0 => {
+                Ending::refused(Refusal::GrantOpMismatch, &why, None)
+            }
+            Fault::Refused(why) => Ending::new(OperationOutcome::Cancelled, why),
             Fault::Write(_) => {
                 Ending::new(OperationOutcome::Unacknowledged, "the worker dropped its connection")
             }

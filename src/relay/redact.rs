@@ -83,3 +83,9 @@ impl Redactor {
         self.secrets.iter().map(partial).max().unwrap_or(0)
     }
 }
+
+/// Whether the name of a variable or a header says that its value is a secret.
+pub fn is_secret_name(name: &str) -> bool {
+    let name = name.to_ascii_uppercase();
+    ["TOKEN", "KEY", "SECRET", "PASS", "CREDENTIAL", "AUTH"].iter().any(|word| name.contains(word))
+}

@@ -5,12 +5,15 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use hyper::HeaderMap;
 use hyper::header::{HeaderName, HeaderValue};
 
 use super::config::{Config, Variables, writable_by_worker};
 use super::exec::{Keeper, Program};
+use super::redact::is_secret_name;
 use crate::base::{Error, ErrorKind, Result, ResultExt, lock};
 use crate::policy::grant::Credential;
+use crate::policy::grant::{HostHeader, check_header};
 
 const MAX_LENGTH: usize = 16 << 10;
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
@@ -60,6 +63,37 @@ impl InjectedCredential {
             *lock(&self.current) = secret;
         }
     }
+}
+
+/// Reads the further headers of a grant from the host's variables. One that is unset adds none.
+pub fn host_headers(
+    config: &Config,
+    sources: &[HostHeader],
+    variables: &Variables,
+) -> Result<HeaderMap> {
+    let mut headers = HeaderMap::new();
+    for HostHeader { env, header } in sources {
+        let text = variables.require(env, &config.context).unwrap_or_default();
+        for line in text.lines().filter(|line| !line.trim().is_empty()) {
+            let parts = header.as_deref().map(|name| (name, line)).or(line.split_once(':'));
+            let parsed = parts.and_then(|(name, value)| {
+                check_header(name.trim()).ok()?;
+                Some((
+                    HeaderName::try_from(name.trim()).ok()?,
+                    HeaderValue::from_str(value.trim()).ok()?,
+                ))
+            });
+            // The line is not quoted, since it may hold a secret.
+            let (name, mut value) = parsed.ok_or_else(|| {
+                ErrorKind::InvalidInput
+                    .error(format!("{env} holds a line that cannot be sent as a header"))
+                    .remedy("write each as `Name: value`, and leave Host and the like to the relay")
+            })?;
+            value.set_sensitive(is_secret_name(name.as_str()));
+            headers.append(name, value);
+        }
+    }
+    Ok(headers)
 }
 
 async fn fetch(config: &Config, source: &Credential, variables: &Variables) -> Result<Secret> {

@@ -8,6 +8,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::config::Config;
 use super::listeners::Listeners;
+use super::listeners::WorkerNetwork;
+use super::names::Names;
 use super::net::Dialer;
 use super::state::{Clock, State};
 use crate::base::lock;
@@ -27,6 +29,9 @@ pub struct Shared {
     pub(super) syncing: Arc<tokio::sync::Mutex<()>>,
     /// Held while grants are added.
     pub listeners: tokio::sync::Mutex<Listeners>,
+    /// Present while the worker runs.
+    pub(super) worker_network: Mutex<Option<Arc<dyn WorkerNetwork>>>,
+    pub(super) names: Mutex<Names>,
     pub(super) commands: Semaphore,
     pub ended: CancellationToken,
 }
@@ -46,6 +51,10 @@ impl Relay {
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
         lock(&self.state)
+    }
+
+    pub(super) fn network(&self) -> Option<Arc<dyn WorkerNetwork>> {
+        lock(&self.worker_network).clone()
     }
 
     pub(super) fn emit(&self, event: RelayEvent) {

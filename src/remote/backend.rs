@@ -64,6 +64,7 @@ impl Location for Remote {
             within: spec.relative_cwd().into(),
             policy: for_the_other_host(spec, &self.context)?,
             model,
+            authorities: spec.authorities.clone(),
             command: spec.command.clone(),
             waived: spec.waived.clone(),
             terminal: None,

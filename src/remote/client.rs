@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::net::SocketAddrV4;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -18,13 +19,14 @@ use super::ssh::connect;
 use super::transfer::{self, SILENCE_TIMEOUT};
 use crate::base::{Context, Error, ErrorKind, Result, ResultExt, Span, lock};
 use crate::record::{AttemptOutcome, Evidence, Settlement};
+use crate::relay::{Bind, WorkerNetwork};
 use crate::relay::{Bridged, Echo, Listener};
 use crate::sandbox::{AttemptPaths, Command, Input, Process, ProcessControl, RelayEnv, Sandbox};
 
 /// How long the other host gets for its scan, after the grace period.
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(60);
 
-type Listeners = Arc<Mutex<HashMap<u16, mpsc::Sender<Box<dyn Bridged>>>>>;
+type Listeners = Arc<Mutex<HashMap<Bind, mpsc::Sender<Box<dyn Bridged>>>>>;
 
 pub struct RemoteSandbox {
     paths: AttemptPaths,
@@ -216,9 +218,11 @@ impl RemoteSandbox {
 }
 
 async fn admit(mut stream: Stream, listeners: &Listeners, echo: &Echo) -> Result<()> {
-    if let StreamRequest::Arrive(port) = link::receive(&mut stream).await? {
-        let listener = lock(listeners).get(&port).cloned();
-        listener.map(|listener| listener.try_send(transfer::connection(stream, echo.clone())));
+    if let StreamRequest::Arrive(bind, destination) = link::receive(&mut stream).await? {
+        let listener = lock(listeners).get(&bind).cloned();
+        listener.map(|listener| {
+            listener.try_send(transfer::connection(stream, echo.clone(), destination))
+        });
     }
     Ok(())
 }
@@ -255,20 +259,23 @@ impl Sandbox for RemoteSandbox {
         Ok(Process { control, outcome: Box::pin(outcome) })
     }
 
-    async fn listen(&self, port: u16) -> Result<(u16, Listener)> {
-        let (arrive, arrivals) = mpsc::channel(64);
-        lock(&self.listeners).insert(port, arrive);
-        Ok((self.link.ask(&StreamRequest::Listen(port)).await?.0, Listener::Bridged(arrivals)))
-    }
-
-    async fn dial(&self, port: u16) -> io::Result<Box<dyn Bridged>> {
-        let ((), stream) =
-            self.link.ask(&StreamRequest::Dial(port)).await.map_err(io::Error::other)?;
-        Ok(transfer::connection(stream, self.echo.clone()))
-    }
-
     async fn fetch_workspace(&self) -> Result<()> {
         self.fetch(Tree::Workspace).await
+    }
+}
+
+#[async_trait]
+impl WorkerNetwork for RemoteSandbox {
+    async fn listen(&self, bind: Bind) -> Result<(u16, Listener)> {
+        let (arrive, arrivals) = mpsc::channel(64);
+        lock(&self.listeners).insert(bind, arrive);
+        Ok((self.link.ask(&StreamRequest::Listen(bind)).await?.0, Listener::Bridged(arrivals)))
+    }
+
+    async fn dial(&self, address: SocketAddrV4) -> io::Result<Box<dyn Bridged>> {
+        let ((), stream) =
+            self.link.ask(&StreamRequest::Dial(address)).await.map_err(io::Error::other)?;
+        Ok(transfer::connection(stream, self.echo.clone(), None))
     }
 }
 

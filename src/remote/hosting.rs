@@ -59,6 +59,7 @@ pub fn prepare(request: &RemoteRequest, store: &Store) -> Result<Prepared> {
         workspace: Mounts { tree, target, ..Mounts::default() },
         secrets: Vec::new(),
         model: request.model.clone(),
+        authorities: request.authorities.clone(),
     };
     let sources = Sources::new(&host, &root, spec.paths.dir.join(SCRATCH))?;
     let backend = Local.plan(&spec, &host, sources, &drop)?;

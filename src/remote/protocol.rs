@@ -3,21 +3,24 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
+use std::net::{SocketAddr, SocketAddrV4};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::base::Span;
+use crate::host::authorities::Authorities;
 use crate::policy::preset::ModelChoice;
 use crate::policy::{Axis, Policy};
 use crate::record::Evidence;
+use crate::relay::Bind;
 use crate::sandbox::{Command, WindowSize};
 
 pub const GREETING: &str = "immure-link ";
 /// The protocol version, which must be equal on both hosts. Raise its last part with any change
 /// here.
-pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/1");
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/2");
 pub const WORKER: u32 = 0;
 
 /// All that the other host is told of an attempt.
@@ -31,6 +34,7 @@ pub struct RemoteRequest {
     /// Without grants or relay settings.
     pub policy: Policy,
     pub model: Option<ModelChoice>,
+    pub authorities: Authorities,
     pub command: Vec<OsString>,
     pub waived: BTreeSet<Axis>,
     pub terminal: Option<(WindowSize, bool)>,
@@ -57,11 +61,11 @@ pub enum StreamRequest {
     /// the outcome. From then on it sends a heartbeat, or the worker's input.
     Start,
     /// Answered with the port that was bound.
-    Listen(u16),
-    /// From the server: a connection came to this port, and follows.
-    Arrive(u16),
+    Listen(Bind),
+    /// From the server: a connection came to this listener, for that address, and follows.
+    Arrive(Bind, Option<SocketAddr>),
     /// A connection follows the answer.
-    Dial(u16),
+    Dial(SocketAddrV4),
     /// Each byte that follows is sent back, after what the worker's connections had to say.
     Echo,
     /// Answered once its streams can be asked for, and again with its outcome. Input goes up.

@@ -23,6 +23,7 @@ use super::transfer;
 use crate::base::dirs::{self, pipe};
 use crate::base::{Context, ErrorKind, Result, ResultExt, Span, lock, runtime};
 use crate::record::{AttemptOutcome, Evidence};
+use crate::relay::Bind;
 use crate::relay::{Bridged, Listener};
 use crate::sandbox::files::{PLAN, SPEC};
 use crate::sandbox::local::backend::Local;
@@ -124,11 +125,11 @@ impl Server {
                 transfer::send_tree(hosting::place_of(&self.store, &id, tree)?, &mut stream).await
             }
             StreamRequest::Start => self.run(stream).await,
-            StreamRequest::Listen(port) => reply(&mut stream, self.listen(port).await).await,
-            StreamRequest::Dial(port) => {
+            StreamRequest::Listen(bind) => reply(&mut stream, self.listen(bind).await).await,
+            StreamRequest::Dial(address) => {
                 let permit =
                     self.permits.clone().try_acquire_owned().context("too many connections")?;
-                match self.sandbox()?.dial(port).await.context("nothing listens there") {
+                match self.sandbox()?.dial(address).await.context("nothing listens there") {
                     Ok(server) => {
                         reply(&mut stream, Ok(())).await?;
                         tokio::spawn(transfer::join(stream, server, permit));
@@ -159,7 +160,7 @@ impl Server {
                 reply(&mut stream, self.settle(&id, grace).await).await
             }
             StreamRequest::Forget(id) => reply(&mut stream, self.forget(&id).await).await,
-            StreamRequest::Arrive(_) => Ok(()),
+            StreamRequest::Arrive(..) => Ok(()),
         }
     }
 
@@ -256,13 +257,15 @@ impl Server {
         reply(&mut up, outcome).await
     }
 
-    async fn listen(&self, wanted: u16) -> Result<u16> {
+    async fn listen(&self, wanted: Bind) -> Result<u16> {
         let (port, listener) =
             self.sandbox()?.listen(wanted).await.context("the other host refused")?;
         let (link, permits) = (self.link.clone(), self.permits.clone());
         let pass_on = async move |mut worker: Box<dyn Bridged>| {
             let Ok(permit) = permits.clone().try_acquire_owned() else { return worker.abort() };
-            if let Ok(stream) = link.open(&StreamRequest::Arrive(wanted)).await {
+            if let Ok(stream) =
+                link.open(&StreamRequest::Arrive(wanted, worker.destination())).await
+            {
                 tokio::spawn(transfer::join(stream, worker, permit));
             }
         };

@@ -1,6 +1,7 @@
 //! Pipes, trees and connections, over streams of the link.
 
 use std::io::{self, BufReader, BufWriter};
+use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::pin::Pin;
@@ -113,6 +114,7 @@ pub struct Connection {
     end: Option<DuplexStream>,
     aborted: Arc<AtomicBool>,
     echo: Echo,
+    destination: Option<SocketAddr>,
 }
 
 pub async fn echo(link: &Link) -> Result<Echo> {
@@ -123,9 +125,9 @@ pub async fn echo(link: &Link) -> Result<Echo> {
     Ok(echo)
 }
 
-pub fn connection(stream: Stream, echo: Echo) -> Box<dyn Bridged> {
+pub fn connection(stream: Stream, echo: Echo, destination: Option<SocketAddr>) -> Box<dyn Bridged> {
     let ((end, pumped), aborted) = (tokio::io::duplex(2 * CHUNK), Arc::new(AtomicBool::new(false)));
-    let connection = Connection { end: Some(end), aborted: aborted.clone(), echo };
+    let connection = Connection { end: Some(end), aborted: aborted.clone(), echo, destination };
     tokio::spawn(async move {
         let ((mut from_link, mut to_link), (mut from_us, mut to_us)) =
             (tokio::io::split(stream), tokio::io::split(pumped));
@@ -167,6 +169,10 @@ impl Bridged for Connection {
     fn abort(&mut self) {
         self.aborted.store(true, Ordering::Relaxed);
         self.end = None;
+    }
+
+    fn destination(&self) -> Option<SocketAddr> {
+        self.destination
     }
 
     fn echo(&self) -> Option<Echo> {

@@ -21,7 +21,7 @@ use crate::host::Host;
 use crate::plan::{Plan, Sources};
 use crate::policy::{EngineKind, GrantSpec};
 use crate::record::{Evidence, Limits, Settlement, State};
-use crate::relay::{Bridged, Listener};
+use crate::relay::WorkerNetwork;
 use crate::workspace::Placement;
 
 /// A host that can run sandboxes: this one, or one that is reached over SSH.
@@ -104,6 +104,11 @@ pub trait Backend {
         std::future::pending().await
     }
 
+    /// What the kernel shows of the limits. Call it before [`Self::destroy`].
+    fn limits_met(&self) -> LimitsMet {
+        LimitsMet::default()
+    }
+
     fn ran_out_of_memory(&self) -> bool {
         false
     }
@@ -134,17 +139,18 @@ pub trait Backend {
     async fn close(&mut self, _is_recorded: bool) {}
 }
 
+/// The limits that a worker is known to have run into.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct LimitsMet {
+    pub pids: bool,
+    pub tmp: bool,
+}
+
 /// A sandbox that has passed the gate.
 #[async_trait]
-pub trait Sandbox: Send + Sync {
+pub trait Sandbox: WorkerNetwork {
     /// Starts another process beside the worker.
     async fn spawn(&self, command: Command, stdio: [OwnedFd; 3]) -> Result<Process>;
-
-    /// Listens on the loopback inside. Returns the port that was bound, which may be another.
-    async fn listen(&self, port: u16) -> Result<(u16, Listener)>;
-
-    /// Connects to a server on the loopback inside.
-    async fn dial(&self, port: u16) -> io::Result<Box<dyn Bridged>>;
 
     /// Tells the sandbox that [`Self::pause`] may follow, or no longer.
     async fn allow_pause(&self, _is_allowed: bool) {}
@@ -189,4 +195,6 @@ pub struct RelayEnv {
     pub variables: BTreeMap<String, String>,
     /// The loopback URL of the grant that leads to the agent's model.
     pub model_url: Option<String>,
+    /// The grants, as `immure grants` lists them inside.
+    pub grants: String,
 }

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use super::files::AttemptPaths;
 use crate::host::Checkout;
+use crate::host::authorities::Authorities;
 use crate::policy::preset::ModelChoice;
 use crate::policy::{Axis, EngineKind, Policy};
 use crate::workspace::{Mounts, RelPath};
@@ -25,6 +26,7 @@ pub struct SandboxSpec {
     pub secrets: Vec<RelPath>,
     /// The agent's model, if the host that holds the key has chosen it.
     pub model: Option<ModelChoice>,
+    pub authorities: Authorities,
 }
 
 impl SandboxSpec {

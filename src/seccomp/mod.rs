@@ -23,6 +23,25 @@ pub enum Variant {
     NoSetuid,
     /// Also refuses what reaches the host through shared namespaces.
     Landlock,
+    StandardDebug,
+    NoSetuidDebug,
+    LandlockDebug,
+}
+
+impl Variant {
+    /// With `debug`, the twin of this filter that lets the worker's processes trace each other.
+    pub fn debugging(self, debug: bool) -> Self {
+        match (self, debug) {
+            (Self::Standard, true) => Self::StandardDebug,
+            (Self::NoSetuid, true) => Self::NoSetuidDebug,
+            (Self::Landlock, true) => Self::LandlockDebug,
+            _ => self,
+        }
+    }
+
+    pub fn allows_tracing(self) -> bool {
+        self == self.debugging(true)
+    }
 }
 
 /// Calls that are denied for one reason.
@@ -35,7 +54,7 @@ pub struct Rule {
     pub calls: &'static [Call],
     /// A call is denied when all the tests of any one case hold.
     pub cases: &'static [&'static [Test]],
-    variants: [bool; 3],
+    variants: [bool; 6],
 }
 
 #[derive(Debug)]
@@ -64,6 +83,9 @@ pub fn program(variant: Variant) -> &'static [u8] {
         Variant::Standard => compiled!("/standard."),
         Variant::NoSetuid => compiled!("/no_setuid."),
         Variant::Landlock => compiled!("/landlock."),
+        Variant::StandardDebug => compiled!("/standard_debug."),
+        Variant::NoSetuidDebug => compiled!("/no_setuid_debug."),
+        Variant::LandlockDebug => compiled!("/landlock_debug."),
     }
 }
 

@@ -228,6 +228,27 @@ fn no_rule_vanishes_and_no_other_call_is_denied() {
     }
 }
 
+#[test]
+fn debug_lifts_the_tracing_calls_and_nothing_else() {
+    for variant in ALL {
+        let mut lifted = Vec::new();
+        for (rule, call) in
+            rules(variant).flat_map(|rule| rule.calls.iter().map(move |call| (rule, call)))
+        {
+            if rule.examples().any(|args| {
+                native_verdict(variant.debugging(true), call.number, &args) != rule.errno
+            }) {
+                lifted.push(call.name);
+            }
+        }
+        assert_eq!(
+            lifted.join(" "),
+            "ptrace process_vm_readv process_vm_writev process_madvise pidfd_getfd kcmp"
+        );
+        assert_eq!(native_verdict(variant.debugging(true), LAST_REVIEWED + 1, &[]), ENOSYS);
+    }
+}
+
 fn argument() -> impl Strategy<Value = u64> {
     let bit = (0..32u32).prop_map(|bit| 1 << bit);
     let low = prop_oneof![4 => 0..20u64, 2 => bit, 1 => Just(0x5412), 1 => any::<u32>().prop_map(u64::from)];

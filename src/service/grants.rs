@@ -2,9 +2,12 @@
 
 use jiff::Timestamp;
 
+use crate::base::runtime;
 use crate::base::{Context, ErrorKind, Result};
 use crate::policy::GrantSpec;
+use crate::policy::Publish;
 use crate::record::GrantStatus;
+use crate::record::evidence::Published;
 use crate::relay::config::Variables;
 use crate::relay::control::RelayRequest;
 use crate::relay::{self, History};
@@ -20,6 +23,11 @@ pub fn grant(
 ) -> Result<Vec<GrantStatus>> {
     let variables = Variables::named_by(&grants, context);
     attempt.relay(RelayRequest::Grant { grants, variables, rename })?.into_grants()
+}
+
+/// Shows ports of a running attempt on the host's loopback, until it ends.
+pub fn publish(attempt: &AttemptDir, ports: &[Publish]) -> Result<Vec<Published>> {
+    runtime::block_on(attempt.publish(ports.into()))
 }
 
 /// The attempt's grants, and whether it has ended. If it has, they are as they stood then.

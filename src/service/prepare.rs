@@ -11,10 +11,13 @@ use crate::base::error::Error;
 use crate::base::text::shell_word;
 use crate::base::{Result, dirs};
 use crate::engine;
+use crate::host::authorities::Authorities;
 use crate::host::{Checkout, Host};
 use crate::plan::{INNER_ID, Sources};
 use crate::policy::GrantSpec;
 use crate::policy::Policy;
+use crate::policy::preset;
+use crate::relay;
 use crate::sandbox::files::SCRATCH;
 use crate::sandbox::local::confined::Confinement;
 use crate::sandbox::{Backend, SandboxSpec, WorkspaceCopy};
@@ -79,11 +82,20 @@ pub fn plan(
         }
         _ => None,
     };
+    let agent =
+        policy.policy.agent.as_ref().map(|name| preset::on_this_host(name, &checkout, &context));
+    let (instructions, left_out) =
+        agent.transpose()?.map(|agent| (agent.include, agent.note)).unwrap_or_default();
+    let shares_system = placement != Placement::Portable && policy.policy.image.is_none();
+    let (authorities, mut warnings) =
+        Authorities::find(&context, policy.policy.relay.ca.as_deref(), shares_system);
+    warnings.extend(left_out.into_iter().chain(advice(&policy.policy, &request)));
     let (mut notes, mut gaps, mut secrets) = Default::default();
     let (workspace, mut copy) = match kept {
         Some(kept) => kept,
         None => {
-            let options = scan_options(&policy.policy, &host, placement, &request, &store);
+            let mut options = scan_options(&policy.policy, &host, placement, &request, &store);
+            options.include.splice(..0, instructions);
             let scan = CheckoutScan::take(&checkout, &options)?;
             gaps = idle_hide_patterns(&scan, &options.hide, &hidden_by_flags);
             (notes, secrets) =
@@ -120,6 +132,7 @@ pub fn plan(
         notes.extend(policy.outdated(&root));
     }
 
+    notes.extend(warnings);
     let RunRequest { name, command, waived, interactive, ask, remove, .. } = request;
     let spec = SandboxSpec {
         paths,
@@ -132,6 +145,7 @@ pub fn plan(
         workspace,
         secrets,
         model: None,
+        authorities,
     };
     let backend = location.plan(&spec, &host, sources, progress)?;
     tracing::debug!(attempt = id, %engine, "planned");
@@ -149,6 +163,17 @@ pub fn plan(
         gaps,
     };
     Ok((run, backend, notes))
+}
+
+/// Lines about what the user probably meant to have, and will not.
+fn advice(policy: &Policy, request: &RunRequest) -> impl Iterator<Item = String> {
+    let may_dial = request.ask || policy.agent.is_some() || !policy.grant.is_empty();
+    let proxy = relay::unusable_proxy(&policy.relay, &request.context).filter(|_| may_dial);
+    let program = request.command.first().filter(|_| policy.agent.is_none() && !request.no_agent);
+    let preset =
+        preset::BUILT_IN.iter().find(|(name, _)| program.is_some_and(|program| program == name));
+    let bare = preset.map(|(name, _)| format!("{name} runs without its model and instructions; for those, use `immure run --agent {name}`"));
+    proxy.into_iter().chain(bare)
 }
 
 /// How often to take a checkpoint. Where there can be none, a flag that asks for them is refused.

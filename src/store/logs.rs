@@ -89,13 +89,17 @@ impl Reader {
 
 /// The unfinished line at the end, which on a terminal is the prompt.
 pub fn last_line(path: &Path) -> Vec<u8> {
-    const MAX_LENGTH: i64 = 1024;
+    tail(path, 1024).rsplit(|byte| *byte == b'\n').next().unwrap_or_default().to_vec()
+}
+
+/// The last `length` bytes of a log's newer half.
+pub fn tail(path: &Path, length: u64) -> Vec<u8> {
     let mut tail = Vec::new();
     if let Ok(mut file) = File::open(path) {
-        let _ = io::Seek::seek(&mut file, io::SeekFrom::End(-MAX_LENGTH));
-        let _ = file.take(MAX_LENGTH as u64).read_to_end(&mut tail);
+        let _ = io::Seek::seek(&mut file, io::SeekFrom::End(-(length as i64)));
+        let _ = file.take(length).read_to_end(&mut tail);
     }
-    tail.rsplit(|byte| *byte == b'\n').next().unwrap_or_default().to_vec()
+    tail
 }
 
 #[cfg(test)]

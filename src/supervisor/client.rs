@@ -11,6 +11,8 @@ use super::control::{self, Channel, ControlReply, ControlRequest};
 use crate::base::dirs::pipe;
 use crate::base::{Error, ErrorKind, Result, ResultExt, Span, runtime};
 use crate::host::process;
+use crate::policy::Publish;
+use crate::record::evidence::Published;
 use crate::record::{AttemptOutcome, Evidence, State};
 use crate::relay::control::{RelayReply, RelayRequest};
 use crate::sandbox::{Command, Input};
@@ -148,6 +150,16 @@ impl AttemptDir {
             self.ask(&ControlRequest::Checkpoint, &[]).await?.ok_or_else(|| self.not_live())?;
         match reply(&channel).await? {
             Some((ControlReply::Checkpoint(Some(checkpoint)), _)) => Ok(checkpoint),
+            _ => Err(self.not_live()),
+        }
+    }
+
+    /// Has the supervisor show ports of the worker on the host's loopback.
+    pub async fn publish(&self, ports: Vec<Publish>) -> Result<Vec<Published>> {
+        let channel =
+            self.ask(&ControlRequest::Publish(ports), &[]).await?.ok_or_else(|| self.not_live())?;
+        match reply(&channel).await? {
+            Some((ControlReply::Published(published), _)) => Ok(published),
             _ => Err(self.not_live()),
         }
     }

@@ -13,12 +13,16 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
+use super::publish;
 use super::shared::{Phase, Session, SharedState};
 use crate::base::frames::Frames;
 use crate::base::{Error, ErrorKind, Result, ResultExt, Span, runtime};
 use crate::init::wire::MAX_REQUEST_SIZE;
+use crate::policy::Publish;
+use crate::record::evidence::Published;
 use crate::record::{AttemptOutcome, Evidence};
 use crate::relay::control::{RelayReply, RelayRequest};
 use crate::sandbox::{Command, Input, Process, ProcessControl, Stop};
@@ -43,6 +47,7 @@ pub enum ControlRequest {
     /// Brings the workspace here up to date with that of a worker on another host.
     Refresh,
     Checkpoint,
+    Publish(Vec<Publish>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -55,6 +60,7 @@ pub enum ControlReply {
     Attached,
     Refreshed,
     Checkpoint(Option<Checkpoint>),
+    Published(Vec<Published>),
 }
 
 /// JSON in frames.
@@ -156,6 +162,9 @@ async fn obey(
             let sandbox = session(shared).await?.sandbox.clone();
             shared.checkpoints.take(sandbox, false).await.map(ControlReply::Checkpoint)
         }
+        ControlRequest::Publish(ports) => {
+            publish(&ports, shared).await.map(ControlReply::Published)
+        }
         ControlRequest::Exec(command) => exec(command, fds, channel, shared).await,
         ControlRequest::Attach => {
             let session = session(shared).await?;
@@ -173,6 +182,22 @@ async fn obey(
             }
         }
     }
+}
+
+async fn publish(ports: &[Publish], shared: &SharedState) -> Result<Vec<Published>> {
+    let supervisor = session(shared).await?.publish.clone().ok_or_else(|| {
+        ErrorKind::Unsupported
+            .error("this attempt's engine cannot give --publish")
+            .because("it has no network of its own")
+            .remedy("use another engine")
+    })?;
+    let (bound, (answer, answered)) = (publish::bind(ports).await?, oneshot::channel());
+    let published = bound.iter().map(|(port, _)| *port).collect();
+    let _ = supervisor.send((bound, answer)).await;
+    answered
+        .await
+        .map_err(|_| ErrorKind::WrongState.error("the attempt is ending"))?
+        .map(|()| published)
 }
 
 async fn exec(

@@ -23,7 +23,7 @@ pub struct Supervisor {
     pub backend: Box<dyn Backend>,
     /// The task that serves the control socket.
     pub control: Option<JoinHandle<()>>,
-    /// The tasks that serve the ports of `--publish`, and take checkpoints.
+    /// The task that takes checkpoints.
     pub background: JoinSet<()>,
     /// Held for as long as the attempt is live.
     pub lock: File,

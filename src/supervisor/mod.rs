@@ -7,6 +7,7 @@ pub mod checkpoints;
 pub mod client;
 mod control;
 pub mod events;
+mod hints;
 mod lifecycle;
 pub mod output;
 mod publish;

@@ -119,6 +119,9 @@ impl RunContext {
                 Some(number) => format!("{}@{number}", origin.id()),
                 None => origin.id().into(),
             }),
+            debug: self.spec.policy.debug == Some(true),
+            published: Vec::new(),
+            hints: Vec::new(),
             resumed_from: self.resumed.as_ref().map(|resumed| resumed.attempt.id().to_owned()),
             resumed_by: None,
         })

@@ -3,10 +3,13 @@
 use std::io::PipeReader;
 use std::time::Duration;
 
+use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use super::hints;
 use super::lifecycle::Supervisor;
 use super::output::{self, Sink};
+use super::publish::{PublishRequest, Publisher};
 use super::shared::Phase;
 use crate::base::{BoxFuture, Result};
 use crate::record::{AttemptOutcome, Evidence, OutcomeKind, REFUSED_STATUS};
@@ -23,6 +26,7 @@ pub struct Running {
     supervisor: Supervisor,
     end: BoxFuture<Stop>,
     output: [PipeReader; 2],
+    publishing: (Publisher, mpsc::Receiver<PublishRequest>),
 }
 
 impl Running {
@@ -30,8 +34,9 @@ impl Running {
         supervisor: Supervisor,
         end: BoxFuture<Stop>,
         output: [PipeReader; 2],
+        publishing: (Publisher, mpsc::Receiver<PublishRequest>),
     ) -> Self {
-        Self { supervisor, end, output }
+        Self { supervisor, end, output, publishing }
     }
 
     pub fn attempt(&self) -> &AttemptDir {
@@ -53,7 +58,7 @@ impl Running {
     ///
     /// An error beside the evidence means that the record could not be stored.
     pub async fn finish(self, sinks: [Option<Sink>; 2]) -> (Evidence, Result<()>) {
-        let Self { mut supervisor, end, output } = self;
+        let Self { mut supervisor, end, output, publishing: (mut publisher, mut requests) } = self;
         let (limits, shared) = (supervisor.evidence.limits.clone(), supervisor.shared.clone());
         let streams = output.into_iter().zip(sinks).zip(NAMES).zip(&shared.viewers);
         let carried: Vec<_> = streams
@@ -82,19 +87,25 @@ impl Running {
         let mut stop = tokio::select! {
             stop = end => stop,
             stop = shared.stopper.asked() => stop,
+            never = publisher.follow(&mut requests, &supervisor.attempt, &mut supervisor.evidence) => match never {},
             () = deadline => Stop { outcome: AttemptOutcome::deadline(), grace: None },
             error = supervisor.backend.disk_limit_exceeded() => Stop { outcome: over_limit(error), grace: Some(Duration::ZERO) },
         };
+        drop(requests);
         if stop.outcome.kind == OutcomeKind::Lost && due.is_some_and(|due| Instant::now() > due) {
             stop.outcome = AttemptOutcome::deadline();
         }
         let ran_its_course =
             matches!(stop.outcome.kind, OutcomeKind::Exited | OutcomeKind::Signalled);
+        let met = (stop.outcome.status != 0).then(|| supervisor.backend.limits_met());
         let settled = supervisor.settle(stop).await;
         if ran_its_course && let Some(error) = supervisor.backend.disk_limit_exceeded_at_end() {
             supervisor.evidence.outcome = Some(over_limit(error));
         }
         let stalled = timeout(OUTPUT_TIMEOUT, &mut drained).await.is_err();
+        supervisor.evidence.hints =
+            hints::find(&supervisor.evidence, met.unwrap_or_default(), &supervisor.attempt.dir());
+        publisher.tasks.shutdown().await;
         let recorded = supervisor.record();
         let evidence = supervisor.leave(recorded.is_ok()).await;
         if stalled && ran_its_course {

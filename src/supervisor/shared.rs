@@ -3,10 +3,12 @@
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
+use tokio::sync::mpsc;
 use tokio::sync::watch;
 
 use super::checkpoints::Checkpoints;
 use super::output::Viewers;
+use super::publish::PublishRequest;
 use crate::record::Evidence;
 use crate::relay::Relay;
 use crate::sandbox::{ProcessControl, Sandbox, Stopper};
@@ -34,4 +36,6 @@ pub enum Phase {
 pub struct Session {
     pub sandbox: Arc<dyn Sandbox>,
     pub worker: Arc<dyn ProcessControl>,
+    /// Absent if the worker shares the host's network.
+    pub publish: Option<mpsc::Sender<PublishRequest>>,
 }

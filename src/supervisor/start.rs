@@ -5,17 +5,21 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use tokio::sync::mpsc;
 use tokio::sync::watch;
 
 use super::checkpoints::{self, Checkpoints};
 use super::events::{EventListener, EventSender};
 use super::lifecycle::Supervisor;
+use super::publish::Publisher;
 use super::run::RunContext;
 use super::running::Running;
 use super::shared::{Phase, Session, SharedState};
 use super::{control, publish};
 use crate::base::dirs::pipe;
-use crate::base::{BoxFuture, Error, ErrorKind, Result};
+use crate::base::{Error, ErrorKind, Result};
+use crate::engine;
+use crate::plan::Isolation;
 use crate::policy::GrantSpec;
 use crate::policy::preset::MODEL_GRANT;
 use crate::record::{AttemptOutcome, Evidence, Lifecycle, OutcomeKind, REFUSED_STATUS};
@@ -65,15 +69,11 @@ impl PortServer for (Relay, Vec<GrantSpec>) {
 
     async fn serve(self: Box<Self>, sandbox: Arc<dyn Sandbox>) -> Result<RelayEnv> {
         let (relay, grants) = *self;
-        let listen = move |port| {
-            let sandbox = sandbox.clone();
-            Box::pin(async move { sandbox.listen(port).await }) as BoxFuture<_>
-        };
-        let variables = relay.serve(Box::new(listen)).await?;
+        let variables = relay.serve(sandbox).await?;
         let model = grants.iter().find(|grant| grant.id() == MODEL_GRANT);
         let model_url =
             model.and_then(|model| variables.get(model.kind.terms().url_variable()?).cloned());
-        Ok(RelayEnv { variables, model_url })
+        Ok(RelayEnv { variables, model_url, grants: relay.grants_for_worker() })
     }
 }
 
@@ -105,11 +105,8 @@ impl Prepared {
         backend.describe(&mut evidence);
         let [(stdout, output), (stderr, errors)] = [pipe()?, pipe()?];
         let stdio = [io.stdin.into(), output.into(), errors.into()];
-        let mut published = Vec::new();
-        for port in &policy.publish {
-            published.push((*port, publish::bind(*port).await?));
-        }
-
+        let published = publish::bind(&policy.publish).await?;
+        evidence.published = published.iter().map(|(port, _)| *port).collect();
         let record = async {
             let relay = run.open_relay(&grants, &evidence, &events, &registry).await?;
             Ok((relay, run.store.create(&evidence, &run.policy)?))
@@ -167,12 +164,20 @@ impl Prepared {
             }
         };
 
-        let session = Arc::new(Session { sandbox, worker: control });
+        let (publish, requests) = mpsc::channel(1);
+        let has_own_network = engine::capabilities(run.spec.engine).isolation != Isolation::Shared;
+        let mut publisher = Publisher {
+            sandbox: sandbox.clone(),
+            events: supervisor.events.clone(),
+            tasks: Default::default(),
+        };
+        let session = Arc::new(Session {
+            sandbox,
+            worker: control,
+            publish: has_own_network.then_some(publish),
+        });
         supervisor.events.lifecycle(Lifecycle::Running);
-        for (port, listener) in published {
-            supervisor.background.spawn(publish::serve(listener, port, session.clone()));
-            supervisor.events.lifecycle(Lifecycle::Published { port });
-        }
+        publisher.add(published);
         if let Some(interval) = run.checkpoint_interval {
             let (shared, sandbox) = (supervisor.shared.clone(), session.sandbox.clone());
             supervisor
@@ -180,7 +185,7 @@ impl Prepared {
                 .spawn(async move { shared.checkpoints.take_every(sandbox, interval).await });
         }
         supervisor.shared.phase.send_replace(Phase::Running(session));
-        Ok(Running::new(supervisor, end, [stdout, stderr]))
+        Ok(Running::new(supervisor, end, [stdout, stderr], (publisher, requests)))
     }
 }
 

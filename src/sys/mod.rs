@@ -3,3 +3,4 @@
 pub mod descriptors;
 pub mod probe;
 pub mod signals;
+pub mod trace;

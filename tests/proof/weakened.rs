@@ -39,7 +39,11 @@ fn without_the_network_namespace() {
 
 #[test]
 fn without_the_filter() {
-    without("seccomp", "process,syscalls", &["process.seccomp", "syscalls.*"]);
+    without(
+        "seccomp",
+        "process,syscalls",
+        &["process.seccomp", "process.debug_filter", "syscalls.*"],
+    );
 }
 
 #[test]

@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use crate::base::{Context, ErrorKind, Result, Size, Span};
 use crate::cli::output;
 use crate::cli::target::{self, Named};
+use crate::policy::Publish;
 use crate::policy::file::SettingsFile;
-use crate::policy::grant::{Endpoint, GrantKind, PortGrant};
+use crate::policy::grant::{GrantKind, PortGrant};
 use crate::policy::trust::{self, Consent};
 use crate::policy::{GrantSpec, Policy};
 use crate::relay::control::{GrantLimits, RelayRequest};
@@ -24,8 +25,11 @@ pub struct Args {
     #[arg(long, requires = "allow")]
     private: bool,
     /// Lead a loopback port inside to a service; to the same port of this host unless one is named
-    #[arg(long, value_name = "PORT[=HOST:PORT]", group = "what", value_parser = parse_port)]
+    #[arg(long, value_name = "PORT[=HOST:PORT]", group = "what")]
     port: Vec<PortGrant>,
+    /// Show a port of the worker on the host's loopback; HOST 0 picks a free one
+    #[arg(long, value_name = "[HOST:]PORT", group = "what", conflicts_with_all = ["allow", "port", "file", "again", "id", "uses", "expires", "max_bytes"])]
+    publish: Vec<Publish>,
     /// Give the [[grant]] tables of a TOML file
     #[arg(long, group = "what", conflicts_with_all = ["allow", "port", "id"])]
     file: Option<PathBuf>,
@@ -54,6 +58,15 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let attempt = target::live(&args.named)?;
+    if !args.publish.is_empty() {
+        let published = crate::service::grants::publish(&attempt, &args.publish)?;
+        return match args.json {
+            true => output::json(&published),
+            false => {
+                output::print(published.iter().map(|port| format!("{port}\n")).collect::<String>())
+            }
+        };
+    }
     let limits = GrantLimits { expires: args.expires, uses: args.uses, max_bytes: args.max_bytes };
     let context = attempt.store().context();
     let give = |grants: Vec<GrantSpec>, rename| {
@@ -84,12 +97,6 @@ pub fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-fn parse_port(text: &str) -> Result<PortGrant, String> {
-    let (listen, to) = text.split_once('=').unwrap_or((text, "localhost"));
-    let listen = listen.parse().map_err(|_| "write a port such as 5432, or 5432=HOST:PORT")?;
-    Ok(PortGrant { listen, to: Endpoint::parse(to, Some(listen))? })
-}
-
 fn from_flags(args: &Args) -> Result<Vec<GrantSpec>> {
     let mut grants: Vec<GrantSpec> = Vec::new();
     for rule in &args.allow {
@@ -103,9 +110,7 @@ fn from_flags(args: &Args) -> Result<Vec<GrantSpec>> {
             _ => grants.extend(Some(grant).filter(|grant| !grants.contains(grant))),
         }
     }
-    for port in &args.port {
-        grants.push(GrantSpec::new(format!("port-{}", port.listen), GrantKind::Port(port.clone())));
-    }
+    grants.extend(args.port.iter().cloned().map(GrantSpec::port));
     match (&args.id, &mut grants[..]) {
         (Some(id), [only]) => only.id.clone_from(id),
         (Some(_), _) => {

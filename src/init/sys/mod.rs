@@ -5,6 +5,7 @@
 pub mod confine;
 pub mod event;
 pub mod mount;
+pub mod network;
 pub mod process;
 pub mod socket;
 pub mod terminal;
@@ -34,6 +35,14 @@ unsafe extern "C" {
     fn ioctl(fd: c_int, request: c_ulong, ...) -> c_int;
     fn prctl(option: c_int, ...) -> c_int;
     fn fcntl(fd: c_int, command: c_int, ...) -> c_int;
+    safe fn socket(family: c_int, kind: c_int, protocol: c_int) -> c_int;
+    fn setsockopt(
+        socket: c_int,
+        level: c_int,
+        name: c_int,
+        value: *const c_int,
+        size: u32,
+    ) -> c_int;
 }
 
 fn check(result: impl Into<c_long>) -> io::Result<c_long> {

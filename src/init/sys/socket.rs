@@ -6,6 +6,7 @@ use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::ptr;
 
 use super::{O_CLOEXEC, check, own};
+use super::{setsockopt, socket};
 use crate::wire::MAX_FDS;
 
 const AF_INET: c_int = 2;
@@ -43,14 +44,6 @@ struct Rights {
 }
 
 unsafe extern "C" {
-    safe fn socket(family: c_int, kind: c_int, protocol: c_int) -> c_int;
-    fn setsockopt(
-        socket: c_int,
-        level: c_int,
-        name: c_int,
-        value: *const [c_int; 2],
-        size: u32,
-    ) -> c_int;
     fn sendmsg(socket: c_int, message: *const Message, flags: c_int) -> i64;
     fn recvmsg(socket: c_int, message: *mut Message, flags: c_int) -> i64;
 }
@@ -69,7 +62,7 @@ pub fn tcp(ipv6: bool) -> io::Result<OwnedFd> {
 
 pub fn reset_on_close(socket: BorrowedFd) {
     // SAFETY: `struct linger` is two `int`s, and is only read.
-    unsafe { setsockopt(socket.as_raw_fd(), SOL_SOCKET, SO_LINGER, &[1, 0], 8) };
+    unsafe { setsockopt(socket.as_raw_fd(), SOL_SOCKET, SO_LINGER, [1, 0].as_ptr(), 8) };
 }
 
 pub fn send_with_fd(socket: BorrowedFd, bytes: &[u8], fd: BorrowedFd) -> io::Result<usize> {

@@ -34,3 +34,14 @@ impl Credential {
         }
     }
 }
+
+/// A header that the host adds if its variable is set there.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct HostHeader {
+    /// A variable of the host.
+    pub env: String,
+    /// The header's name. Without one, the variable holds lines of `Name: value`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub header: Option<String>,
+}

@@ -60,8 +60,8 @@ impl Terms for ExecGrant {
         words.join(" ") + &params.collect::<String>()
     }
 
-    fn variables(&self) -> &[String] {
-        &self.env
+    fn variables(&self) -> Vec<&String> {
+        self.env.iter().collect()
     }
 }
 

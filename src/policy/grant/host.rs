@@ -4,6 +4,9 @@ use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::str::FromStr;
 
+/// The host name of every sandbox.
+pub const HOSTNAME: &str = "immure";
+
 /// A host in its one canonical form.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Host {
@@ -130,6 +133,20 @@ impl HostRule {
                 Ports::Exactly(port) => port == endpoint.port,
                 Ports::Any => true,
             }
+    }
+
+    /// The host, if the rule spells it out.
+    pub fn exact_host(&self) -> Option<&Host> {
+        if let Hosts::Exactly(host) = &self.hosts { Some(host) } else { None }
+    }
+
+    /// The ports, unless the rule covers all.
+    pub fn ports(&self) -> Option<Vec<u16>> {
+        match self.ports {
+            Ports::Web => Some(vec![80, 443]),
+            Ports::Exactly(port) => Some(vec![port]),
+            Ports::Any => None,
+        }
     }
 
     /// Whether the rule spells out its host, with no wildcard.

@@ -3,6 +3,7 @@
 use hyper::header::HeaderValue;
 
 use super::credential::Credential;
+use super::credential::HostHeader;
 use super::network::Url;
 use super::route::Route;
 use super::table::GrantTable;
@@ -17,6 +18,7 @@ pub struct HttpGrant {
     /// Matched against the path that the worker sent, without the base path.
     pub allow: Vec<Route>,
     pub credential: Option<Credential>,
+    pub headers: Vec<HostHeader>,
     /// Further headers of the worker to drop.
     pub strip: Vec<String>,
     pub private: bool,
@@ -41,21 +43,27 @@ impl Terms for HttpGrant {
             url_env: table.url_env.take(),
             allow: table.allow.take().ok_or("`allow` is missing; [\"* /**\"] allows all")?,
             credential: table.credential.take(),
+            headers: table.headers.take().unwrap_or_default(),
             strip: table.strip.take().unwrap_or_default(),
             private: table.private.take().unwrap_or_default(),
         })
     }
 
     fn put(&self, table: &mut GrantTable) {
-        let Self { url, url_env, allow, credential, strip, private } = self.clone();
+        let Self { url, url_env, allow, credential, headers, strip, private } = self.clone();
         (table.url, table.url_env, table.allow) = (Some(url), url_env, Some(allow));
         (table.credential, table.private) = (credential, private.then_some(true));
+        table.headers = Some(headers).filter(|headers| !headers.is_empty());
         table.strip = Some(strip).filter(|names| !names.is_empty());
     }
 
     fn check(&self) -> Result<(), String> {
         self.url_env.iter().try_for_each(|name| check_variable(name))?;
         self.strip.iter().try_for_each(|name| check_header(name))?;
+        for HostHeader { env, header } in &self.headers {
+            check_variable(env)?;
+            header.iter().try_for_each(|name| check_header(name))?;
+        }
         self.credential.iter().try_for_each(check_credential)
     }
 
@@ -67,8 +75,9 @@ impl Terms for HttpGrant {
         self.url_env.as_ref().map(|name| format!("the variable {name}"))
     }
 
-    fn variables(&self) -> &[String] {
-        self.credential.as_ref().map_or(&[], |credential| credential.env.as_slice())
+    fn variables(&self) -> Vec<&String> {
+        let credential = self.credential.iter().flat_map(|credential| &credential.env);
+        credential.chain(self.headers.iter().map(|header| &header.env)).collect()
     }
 
     fn url_variable(&self) -> Option<&str> {

@@ -17,13 +17,14 @@ mod terms;
 mod tests;
 mod tunnel;
 
-pub use self::credential::Credential;
+pub use self::credential::{Credential, HostHeader};
 pub use self::exec::ExecGrant;
-pub use self::host::{Endpoint, Host};
+pub use self::host::{Endpoint, HOSTNAME, Host, HostRule};
 pub use self::http::HttpGrant;
 pub use self::network::{Network, Url};
 pub use self::port::PortGrant;
 pub use self::route::RequestPath;
 pub use self::settings::RelaySettings;
 pub use self::spec::{GrantKind, GrantSpec};
+pub use self::terms::check_header;
 pub use self::tunnel::TunnelGrant;

@@ -1,5 +1,7 @@
 //! `port` grants: a loopback port inside that leads to one service.
 
+use std::str::FromStr;
+
 use super::host::Endpoint;
 use super::table::GrantTable;
 use super::terms::Terms;
@@ -9,6 +11,17 @@ use crate::base::Result;
 pub struct PortGrant {
     pub listen: u16,
     pub to: Endpoint,
+}
+
+/// Reads `PORT` or `PORT=HOST:PORT`, as `--port` takes it.
+impl FromStr for PortGrant {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (listen, to) = text.split_once('=').unwrap_or((text, "localhost"));
+        let listen = listen.parse().map_err(|_| "write a port such as 5432, or 5432=HOST:PORT")?;
+        Ok(Self { listen, to: Endpoint::parse(to, Some(listen))? })
+    }
 }
 
 impl Terms for PortGrant {

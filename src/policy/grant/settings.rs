@@ -14,9 +14,10 @@ use super::network::{Network, Url};
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct RelaySettings {
-    /// A PEM file of authorities that `http` grants trust, in place of the system's.
+    /// A PEM file of authorities. The worker trusts them beside the system's, and `http` grants in
+    /// their place.
     pub ca: Option<PathBuf>,
-    /// An upstream proxy, such as `http://proxy.example.com:3128`.
+    /// An upstream proxy, such as `http://proxy.example.com:3128`. Default: the host's `HTTPS_PROXY`.
     pub proxy: Option<Url>,
     /// The host variable that holds the upstream proxy's `user:password`.
     pub proxy_auth_env: Option<String>,
@@ -26,6 +27,8 @@ pub struct RelaySettings {
     pub private_networks: Vec<Network>,
     /// Fixed addresses for names, used in place of DNS.
     pub resolve: BTreeMap<String, IpAddr>,
+    /// Whether the worker gets `HTTPS_PROXY` and its kin. Default: true.
+    pub proxy_variables: Option<bool>,
 }
 
 impl RelaySettings {
@@ -37,6 +40,7 @@ impl RelaySettings {
             self.proxy_auth_env = self.proxy_auth_env.or(weaker.proxy_auth_env);
         }
         self.ca = self.ca.or(weaker.ca);
+        self.proxy_variables = self.proxy_variables.or(weaker.proxy_variables);
         self.no_proxy.extend(weaker.no_proxy);
         self.private_networks.extend(weaker.private_networks);
         weaker.resolve.extend(self.resolve);

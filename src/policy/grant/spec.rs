@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::host::HostRule;
+use super::port::PortGrant;
 use super::table::{GrantTable, Kind};
 use super::terms::Terms;
 use super::tunnel::TunnelGrant;
@@ -35,6 +36,11 @@ impl GrantSpec {
         })?;
         let id = rule.to_string();
         Ok(Self::new(id, GrantKind::Tunnel(TunnelGrant { hosts: vec![rule], private: false })))
+    }
+
+    /// The grant that `--port` stands for.
+    pub fn port(terms: PortGrant) -> Self {
+        Self::new(format!("port-{}", terms.listen), GrantKind::Port(terms))
     }
 
     /// The name by which the grant is revoked and its receipts are filed.

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::credential::Credential;
+use super::credential::HostHeader;
 use super::host::{Endpoint, HostRule};
 use super::network::Url;
 use super::route::Route;
@@ -77,6 +78,8 @@ grant_table! {
     allow: Vec<Route>,
     /// http: a secret that the host adds to each request.
     credential: Credential,
+    /// http: further headers that the host adds, from its variables.
+    headers: Vec<HostHeader>,
     /// http: headers of the worker to drop.
     strip: Vec<String>,
     /// tunnel: the hosts that may be reached.

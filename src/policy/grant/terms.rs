@@ -28,8 +28,8 @@ pub trait Terms {
     }
 
     /// The environment variables of the host that it reads.
-    fn variables(&self) -> &[String] {
-        &[]
+    fn variables(&self) -> Vec<&String> {
+        Vec::new()
     }
 
     /// The worker's environment variable that gets the URL of the grant's port.

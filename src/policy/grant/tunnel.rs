@@ -1,4 +1,4 @@
-//! `tunnel` grants: connections through the proxy to named hosts.
+//! `tunnel` grants: connections to named hosts.
 
 use super::host::HostRule;
 use super::table::GrantTable;

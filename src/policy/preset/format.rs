@@ -6,6 +6,7 @@ use std::path::{Component, Path, PathBuf};
 use serde::Deserialize;
 
 use super::gateway::Gateway;
+use super::left_out::LeftOut;
 use super::model::Model;
 use crate::base::{Context, ErrorKind, Result};
 use crate::policy::document::{self, InvalidValue};
@@ -49,6 +50,17 @@ pub struct Preset {
     pub base_terminal_args: Vec<String>,
     /// Mounted read-only where they exist.
     pub read: Vec<PathBuf>,
+    /// Variables that move a directory of `read`, each with the usual place of that directory.
+    pub moved: BTreeMap<String, PathBuf>,
+    /// What the agent reads in its working directory and in those above it.
+    pub instructions: Vec<String>,
+    /// Whether `@PATH` in an instruction file names another.
+    pub imports: Option<bool>,
+    /// Settings files of the system that come in, each without the keys that are listed for it.
+    pub system_settings: BTreeMap<PathBuf, Vec<String>>,
+    pub left_out: LeftOut,
+    /// How to use a subscription, for a user who has no key.
+    pub login: Option<String>,
     /// Variables of the host, copied where they are set.
     pub pass: Vec<String>,
     pub env: BTreeMap<String, String>,
@@ -94,6 +106,11 @@ impl Preset {
     fn over(self, mut base: Self) -> Self {
         base.read.extend(self.read);
         base.pass.extend(self.pass);
+        base.moved.extend(self.moved);
+        base.instructions.extend(self.instructions);
+        base.system_settings.extend(self.system_settings);
+        base.left_out.files.extend(self.left_out.files);
+        base.left_out.mcp_keys.extend(self.left_out.mcp_keys);
         base.env.extend(self.env);
         merge(&mut base.home, self.home);
         Self {
@@ -103,6 +120,8 @@ impl Preset {
             terminal_args: self.terminal_args,
             continue_args: self.continue_args.or(base.continue_args),
             command: self.command.or(base.command),
+            imports: self.imports.or(base.imports),
+            login: self.login.or(base.login),
             install: self.install.or(base.install),
             native: self.native.or(base.native),
             bundle: self.bundle.or(base.bundle),
@@ -130,6 +149,22 @@ impl Preset {
             let what = format!("{} is relative", path.display());
             require(is_rooted(path), &format!("read.{index}"), &what, "start it with / or ~/")?;
         }
+        for (index, name) in self.instructions.iter().enumerate() {
+            let what = format!("`{name}` does not stay within a directory");
+            require(
+                is_below(name),
+                &format!("instructions.{index}"),
+                &what,
+                "write it like AGENTS.md",
+            )?;
+        }
+        let is_in_etc = |path: &PathBuf| path.strip_prefix("/etc").is_ok_and(is_below);
+        require(
+            self.system_settings.keys().all(is_in_etc),
+            "system_settings",
+            "a file is not in /etc",
+            "bring it in with `read`",
+        )?;
         check_variables("pass", &self.pass)?;
         check_variables("env", self.env.keys())?;
         check_home("home", &self.home)?;
@@ -143,6 +178,12 @@ impl Preset {
 
 fn built_in_names() -> String {
     BUILT_IN.map(|(name, _)| name).join(", ")
+}
+
+/// Whether `path` names something below the directory that it starts at.
+fn is_below<P: AsRef<Path> + ?Sized>(path: &P) -> bool {
+    let mut parts = path.as_ref().components().peekable();
+    parts.peek().is_some() && parts.all(|part| matches!(part, Component::Normal(_)))
 }
 
 fn is_rooted(path: &Path) -> bool {
@@ -161,9 +202,8 @@ fn check_variables<'a>(
 
 fn check_home(key: &str, files: &toml::Table) -> Result<(), InvalidValue> {
     for (name, content) in files {
-        let below = Path::new(name).components().all(|part| matches!(part, Component::Normal(_)));
         let structured = content.is_table() && (name.ends_with(".json") || name.ends_with(".toml"));
-        let error = if name.is_empty() || !below {
+        let error = if !is_below(name) {
             ErrorKind::InvalidInput
                 .error(format!("`{name}` is not a path within the home"))
                 .remedy("write it like \".config/agent/settings.json\"")

@@ -3,16 +3,14 @@
 //! The settings stay outside the sandbox. Without this check, the key and the prompts that were
 //! meant for a company's gateway would go to the vendor.
 
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::settings::{Variables, locate, lookup, read};
 use crate::base::text::escape;
-use crate::base::{ErrorKind, Result, settings};
-
-const MAX_SETTINGS: u64 = 8 << 20;
+use crate::base::{ErrorKind, Result};
 
 /// Where an agent can be told to use another service.
 #[derive(Debug, Default, Deserialize)]
@@ -58,8 +56,7 @@ impl Gateway {
             return Some(format!("{name} is set"));
         }
         self.files.iter().filter_map(|file| locate(file, checkout, variables)).find_map(|file| {
-            file.metadata().ok().filter(|found| found.is_file() && found.len() <= MAX_SETTINGS)?;
-            let settings = match settings::parse(&file, &std::fs::read(&file).ok()?) {
+            let settings = match read(&file)? {
                 Ok(settings) => settings,
                 Err(cause) => {
                     return Some(format!(
@@ -84,28 +81,3 @@ impl Gateway {
             && !self.defaults.iter().any(|usual| usual == value)
     }
 }
-
-fn locate(file: &Path, checkout: &Path, variables: Variables) -> Option<PathBuf> {
-    let mut parts = file.iter();
-    let start = match parts.next()?.to_str()? {
-        "~" => variables("HOME")?,
-        first if first.starts_with('$') => variables(&first[1..])?,
-        _ => return Some(checkout.join(file)),
-    };
-    Some(std::iter::once(start.as_os_str()).chain(parts).collect())
-}
-
-fn lookup<'a>(settings: &'a Value, key: &str) -> Vec<&'a Value> {
-    key.split('.').fold(vec![settings], |tables, step| {
-        let chosen_by = step.strip_prefix('{').and_then(|rest| rest.strip_suffix('}'));
-        let step = chosen_by.map_or(Some(step), |other| settings[other].as_str());
-        let entries = tables.into_iter().filter_map(Value::as_object).flatten();
-        entries
-            .filter(|(name, _)| step == Some("*") || step == Some(name))
-            .map(|(_, value)| value)
-            .collect()
-    })
-}
-
-/// Reads a variable of the host; an empty one counts as unset.
-pub type Variables<'a> = &'a dyn Fn(&str) -> Option<OsString>;

@@ -3,31 +3,37 @@
 mod arguments;
 mod format;
 mod gateway;
+mod instructions;
+mod left_out;
 mod model;
 mod program;
+mod settings;
 mod template;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 pub use self::format::{BUILT_IN, Preset, directory};
-use self::gateway::Variables;
+use self::instructions::Imports;
 pub use self::model::MODEL_GRANT;
 use self::program::Program;
 pub use self::program::which;
+use self::settings::Variables;
 use self::template::Template;
+use super::glob;
 use super::grant::{GrantKind, GrantSpec};
 use super::model::Policy;
+use crate::base::text::shell_word;
 use crate::base::{Context, ErrorKind, Result};
-use crate::host::route::SymlinkRoute;
+use crate::host::Checkout;
 
 const MODEL_URL: &str = "{model_url}";
+const BRIEFING: &str = "{briefing}";
 /// The dummy key that the agent gets.
 const PLACEHOLDER_KEY: &str = "immure-placeholder-the-key-stays-on-the-host";
 
@@ -38,6 +44,8 @@ pub struct PresetInputs<'a> {
     pub workspace: &'a Path,
     pub cwd: &'a Path,
     pub interactive: bool,
+    /// Whether the engine can show a file at another path than its own.
+    pub has_mounts: bool,
     pub policy: &'a Policy,
 }
 
@@ -47,6 +55,12 @@ pub struct PreparedAgent {
     pub env: BTreeMap<String, String>,
     /// A resolved source and its target, read-only.
     pub mounts: Vec<(PathBuf, PathBuf)>,
+    /// The same for instruction files that were only come across, and so may be refused.
+    pub optional_mounts: Vec<(PathBuf, PathBuf)>,
+    /// Files for `/etc`.
+    pub system_files: Vec<(PathBuf, Vec<u8>)>,
+    /// Lines that tell the user what is left out.
+    pub notes: Vec<String>,
     /// Relative to the home.
     pub home_files: Vec<(PathBuf, Vec<u8>)>,
     pub grants: Vec<GrantSpec>,
@@ -78,6 +92,31 @@ pub fn continue_args(name: &str, checkout: &Path, context: &Context) -> Result<V
     Ok(Preset::find(name, checkout, context)?.continue_args.unwrap_or_default())
 }
 
+/// What the agent `name` needs of the host that has the checkout.
+pub struct OnThisHost {
+    /// Globs for its instruction files, which come in even if git ignores them.
+    pub include: Vec<String>,
+    /// Names the settings that stay out.
+    pub note: Option<String>,
+}
+
+pub fn on_this_host(name: &str, checkout: &Checkout, context: &Context) -> Result<OnThisHost> {
+    let preset = Preset::find(name, &checkout.root, context)?;
+    let within = checkout.cwd.strip_prefix(&checkout.root).unwrap_or("".as_ref());
+    let files = within
+        .ancestors()
+        .flat_map(|dir| preset.instructions.iter().map(move |name| dir.join(name)));
+    let files = files.filter(|file| checkout.root.join(file).exists());
+    Ok(OnThisHost {
+        include: files
+            .filter_map(|file| Some(format!("./{}", glob::literal(file.to_str()?))))
+            .collect(),
+        note: preset
+            .left_out
+            .describe(name, &checkout.root, &|name| context.non_empty(name).map(Into::into)),
+    })
+}
+
 /// Which of a preset's models is used, and the path of its base URL. It holds no secret.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct ModelChoice(Option<(usize, String)>);
@@ -94,19 +133,28 @@ pub fn choose(
 }
 
 impl PreparedAgent {
-    /// Puts in the loopback URL of the grant `model`, which some engines learn only at the start.
-    pub fn fill(&mut self, model_url: &str) {
+    /// Puts in what is known only at the start: the loopback URL of the grant `model`, and the
+    /// briefing, which lists the `grants`.
+    pub fn fill(&mut self, model_url: &str, grants: &str) {
+        let briefing = include_str!("briefing.md").replace("{grants}", grants);
+        // As a JSON or TOML string holds it.
+        let quoted = serde_json::Value::from(&*briefing).to_string();
+        let fill = |text: &str, briefing: &str| {
+            text.replace(MODEL_URL, model_url).replace(BRIEFING, briefing)
+        };
         let own = self.argv.len() - self.user_words;
         for word in &mut self.argv[..own] {
             if let Some(text) = word.to_str() {
-                *word = text.replace(MODEL_URL, model_url).into();
+                *word = fill(text, &briefing).into();
             }
         }
         for value in self.env.values_mut() {
-            *value = value.replace(MODEL_URL, model_url);
+            *value = fill(value, &briefing);
         }
-        for (_, bytes) in &mut self.home_files {
-            *bytes = String::from_utf8_lossy(bytes).replace(MODEL_URL, model_url).into();
+        for (path, bytes) in &mut self.home_files {
+            let is_structured = path.extension().is_some_and(|end| end == "json" || end == "toml");
+            let briefing = if is_structured { &quoted[1..quoted.len() - 1] } else { &briefing };
+            *bytes = fill(&String::from_utf8_lossy(bytes), briefing).into();
         }
     }
 }
@@ -134,12 +182,21 @@ impl Preset {
     ) -> Result<PreparedAgent> {
         let command = in_home(self.command.as_deref().unwrap_or(Path::new(name)), context);
         let search = variables("PATH").unwrap_or_default();
-        let Program { mut argv, mut mounts } =
+        let Program { mut argv, mounts } =
             Program::find(&self, &command, &search, context.checkout)?;
-        for path in &self.read {
-            mounts.extend(instructions(&in_home(path, context), context.checkout));
+        let mut prepared = PreparedAgent { mounts, ..PreparedAgent::default() };
+        self.add_instructions(&mut prepared, context, variables);
+        for (file, keys) in &self.system_settings {
+            let Some((bytes, note)) = left_out::system_settings(file, keys) else { continue };
+            prepared.system_files.extend(bytes.map(|bytes| (file.clone(), bytes)));
+            prepared.notes.extend(match context.has_mounts {
+                true => note,
+                false => Some(format!(
+                    "{} may not apply, since this engine mounts nothing",
+                    file.display()
+                )),
+            });
         }
-
         let (grant, ModelChoice(chosen)) = choose(&self)?;
         let (index, path) = chosen.unzip();
         if let Some(index) = index {
@@ -177,11 +234,61 @@ impl Preset {
         Ok(PreparedAgent {
             argv,
             env: set.chain(passed).collect(),
-            mounts,
             home_files: home_files.collect::<Result<_>>()?,
             grants: grant.into_iter().collect(),
             user_words: args.len(),
+            ..prepared
         })
+    }
+
+    /// Adds the mounts for `read`, for the instructions above the checkout, and for their imports.
+    fn add_instructions(
+        &self,
+        prepared: &mut PreparedAgent,
+        context: &PresetInputs,
+        variables: Variables,
+    ) {
+        let PresetInputs { home, checkout, .. } = *context;
+        let mut imports = Imports { home, checkout, mounts: Vec::new(), notes: Vec::new() };
+        let mut follow = |file: &(PathBuf, PathBuf), within: Option<&Path>| {
+            if self.imports == Some(true) {
+                imports.follow(file, within);
+            }
+        };
+        for written in &self.read {
+            let moved = self.moved.iter().find_map(|(name, usual)| {
+                Some(Path::new(&variables(name)?).join(written.strip_prefix(usual).ok()?))
+            });
+            let target = in_home(written, context);
+            let found = instructions::mounts(
+                moved.as_ref().filter(|path| path.is_absolute()).unwrap_or(&target),
+                &target,
+                checkout,
+            );
+            found.iter().for_each(|file| follow(file, None));
+            prepared.mounts.extend(found);
+        }
+        let within = context.cwd.strip_prefix(context.workspace).unwrap_or("".as_ref());
+        for dir in checkout.join(within).ancestors() {
+            for path in
+                self.instructions.iter().map(|name| dir.join(name)).filter(|path| path.exists())
+            {
+                if dir.starts_with(checkout) {
+                    follow(&(path.clone(), path), Some(checkout));
+                } else if !context.has_mounts {
+                    prepared.notes.push(format!(
+                        "{} is left out, since this engine mounts nothing",
+                        shell_word(path)
+                    ));
+                } else if !self.read.iter().any(|read| in_home(read, context).starts_with(&path)) {
+                    let found = instructions::mounts(&path, &path, checkout);
+                    found.iter().for_each(|file| follow(file, Some(dir)));
+                    prepared.optional_mounts.extend(found);
+                }
+            }
+        }
+        prepared.optional_mounts.extend(imports.mounts);
+        prepared.notes.extend(imports.notes);
     }
 
     fn choose_model(
@@ -217,7 +324,9 @@ impl Preset {
                 let (grant, path) = self.model[index].grant(variables)?;
                 (index, Some(grant), path.to_owned())
             }
-            (None, None) => return Err(model::missing_key(name, &self.model)),
+            (None, None) => {
+                return Err(model::missing_key(name, &self.model, self.login.as_deref()));
+            }
         };
         Ok((grant, ModelChoice(Some((index, path)))))
     }
@@ -225,27 +334,4 @@ impl Preset {
 
 fn in_home(path: &Path, context: &PresetInputs) -> PathBuf {
     path.strip_prefix("~").map_or_else(|_| path.to_owned(), |rest| context.home.join(rest))
-}
-
-/// The mounts for one entry of `read`. A link would dangle inside, so a directory that holds
-/// links comes in entry by entry, as one written `DIRECTORY/*` does.
-fn instructions(path: &Path, checkout: &Path) -> Vec<(PathBuf, PathBuf)> {
-    let (path, singly) = match path.parent() {
-        Some(directory) if path.ends_with("*") => (directory, true),
-        _ => (path, false),
-    };
-    let entries: Vec<_> = fs::read_dir(path).into_iter().flatten().flatten().collect();
-    let mut targets = vec![path.to_owned()];
-    if singly || entries.iter().any(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink())) {
-        let shown = |entry: &&fs::DirEntry| !entry.file_name().as_encoded_bytes().starts_with(b".");
-        targets = entries.iter().filter(shown).map(fs::DirEntry::path).collect();
-        targets.sort();
-    }
-    let mount = |target: PathBuf| {
-        // What the checkout controls could be a link to anything, or a file that `hide` names.
-        let source =
-            SymlinkRoute::follow(&target, checkout).ok().filter(|route| !route.inside)?.resolved;
-        (source.is_file() || source.is_dir()).then_some((source, target))
-    };
-    targets.into_iter().filter_map(mount).collect()
 }

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::gateway::Variables;
+use super::settings::Variables;
 use crate::base::{Error, ErrorKind, Result};
+use crate::policy::grant::HostHeader;
 use crate::policy::grant::{Credential, GrantKind, GrantSpec, HttpGrant, Url};
 
 /// The headers in which an agent may send its dummy key. They are dropped.
@@ -28,6 +29,9 @@ pub struct Model {
     /// The first that the host has is used. None at all: the service needs no key.
     #[serde(default)]
     keys: Vec<Credential>,
+    /// Further headers that the host adds, where their variables are set.
+    #[serde(default)]
+    headers: Vec<HostHeader>,
     #[serde(default)]
     private: bool,
     #[serde(default)]
@@ -90,6 +94,7 @@ impl Model {
             url_env: Some(URL_VARIABLE.into()),
             allow: allow.collect::<Result<_>>()?,
             credential,
+            headers: self.headers.clone(),
             strip: KEY_HEADERS.map(str::to_owned).into(),
             private: self.private || chosen,
         };
@@ -98,7 +103,7 @@ impl Model {
     }
 }
 
-pub fn missing_key(agent: &str, models: &[Model]) -> Error {
+pub fn missing_key(agent: &str, models: &[Model], login: Option<&str>) -> Error {
     let keys = models.iter().flat_map(|model| &model.keys);
     let names: Vec<&str> = keys.filter_map(|key| key.env.as_deref()).collect();
     let usual = names.iter().find(|name| name.ends_with("_API_KEY")).or(names.first());
@@ -107,8 +112,11 @@ pub fn missing_key(agent: &str, models: &[Model]) -> Error {
         .because(format!("none of these is set: {}", names.join(", ")))
         .remedy(format!(
             "export {}=... and run again; the key stays on the host\n\
-             a stored login never comes in; for a subscription, see `immure help agents`",
-            usual.unwrap_or(&"KEY")
+             a stored login never comes in{}",
+            usual.unwrap_or(&"KEY"),
+            login
+                .map(|login| format!("; with a subscription, {}", login.trim()))
+                .unwrap_or_default()
         ))
 }
 

@@ -46,12 +46,13 @@ impl Host {
             workspace: &self.checkout,
             cwd: &self.checkout,
             interactive: false,
+            has_mounts: true,
             policy: &self.policy,
         };
         let args: Vec<OsString> = args.iter().map(OsString::from).collect();
         let mut prepared =
             Preset::built_in(name).unwrap()?.prepare(name, &args, &context, &variables)?;
-        prepared.fill("http://127.0.0.1:1");
+        prepared.fill("http://127.0.0.1:1", "a \"grant\"\n");
         Ok(prepared)
     }
 

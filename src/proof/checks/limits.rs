@@ -31,7 +31,7 @@ pub fn prove(stage: &Stage, ledger: &mut Ledger) {
     );
     ledger.run(&mut Ok(stage), table! {
         "limits.no_fallback", 2, "without systemd a named limit is refused, never left to cgroupfs" =>
-            |stage| refuses_limit(stage, &["--pids=8"], "cgroupfs");
+            |stage| refuses_limit(stage, &["--memory=1GiB"], "cgroupfs");
     });
     if stage.capabilities().isolation == Isolation::OwnKernel {
         return ledger.run(&mut Ok(stage), table! {

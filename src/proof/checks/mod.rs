@@ -1,5 +1,6 @@
 //! The checks, a table for each area.
 
+mod debug;
 mod endings;
 mod files;
 mod limits;
@@ -37,7 +38,10 @@ impl Area {
             Self::Work => work::prove(stage, ledger),
             Self::Files => files::prove(stage, ledger),
             Self::Network => network::prove(stage, ledger),
-            Self::Process => process::prove(stage, ledger),
+            Self::Process => {
+                process::prove(stage, ledger);
+                debug::prove(stage, ledger);
+            }
             Self::Syscalls => syscalls::prove(stage, ledger),
             Self::Refusals => refusals::prove(stage, ledger),
             Self::Limits => limits::prove(stage, ledger),

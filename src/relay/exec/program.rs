@@ -9,10 +9,7 @@ use crate::host::paths::{is_executable, search_path};
 use crate::host::route::passes_through;
 use crate::policy::grant::ExecGrant;
 use crate::relay::config::{Config, Variables, writable_by_worker};
-use crate::relay::redact::Redactor;
-
-/// The value of a variable with one of these in its name is redacted from the command's output.
-const SECRET_WORDS: [&str; 6] = ["TOKEN", "KEY", "SECRET", "PASS", "CREDENTIAL", "AUTH"];
+use crate::relay::redact::{Redactor, is_secret_name};
 
 /// Programs that run the file or directory which they are given.
 const RUNNERS: [&str; 18] = [
@@ -34,8 +31,7 @@ impl Program {
         let named =
             grant.env.iter().map(|name| Ok((name, variables.require(name, &config.context)?)));
         let named: Vec<_> = named.collect::<Result<_>>()?;
-        let is_secret = |name: &str| SECRET_WORDS.iter().any(|w| name.to_uppercase().contains(w));
-        let secrets = named.iter().filter(|(name, _)| is_secret(name));
+        let secrets = named.iter().filter(|(name, _)| is_secret_name(name));
         let redactor = Redactor::new(secrets.map(|(_, value)| value.as_bytes().into()));
         let environment = named.into_iter().map(|(name, value)| (name.into(), value.into()));
         Ok(Self { redactor, ..Self::find(config, &grant.argv, environment)? })

@@ -46,6 +46,8 @@ impl Body for RequestBody {
 pub enum ReplyBody {
     /// A reply of the relay's own.
     Whole(Option<Bytes>),
+    /// A reply of the worker's own server.
+    Passed(Incoming),
     /// An upstream's reply. `None` in the channel ends it, and a channel that just closes is an
     /// error.
     Streamed {
@@ -95,6 +97,9 @@ impl Body for ReplyBody {
     fn poll_frame(self: Pin<&mut Self>, context: &mut Context<'_>) -> Polled {
         let chunk = match self.get_mut() {
             Self::Whole(bytes) => bytes.take(),
+            Self::Passed(body) => {
+                return Pin::new(body).poll_frame(context).map_err(io::Error::other);
+            }
             Self::Streamed { chunks, .. } => {
                 ready!(chunks.poll_recv(context)).ok_or(io::ErrorKind::ConnectionAborted)?
             }
@@ -109,6 +114,7 @@ impl Body for ReplyBody {
     fn size_hint(&self) -> SizeHint {
         match self {
             Self::Whole(bytes) => SizeHint::with_exact(bytes.as_ref().map_or(0, Bytes::len) as u64),
+            Self::Passed(body) => body.size_hint(),
             Self::Streamed { .. } => SizeHint::default(),
         }
     }

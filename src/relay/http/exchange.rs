@@ -11,6 +11,7 @@ use super::link::{self, Link};
 use crate::base::Result;
 use crate::policy::grant::Endpoint;
 use crate::record::OperationOutcome;
+use crate::relay::net::HelloCheck;
 use crate::relay::net::Reach;
 use crate::relay::operation::Operation;
 use crate::relay::receipts::Ending;
@@ -35,7 +36,7 @@ impl Exchange {
         let upgrade = hyper::upgrade::on(self.take_request()?);
         self.send_head(Response::new(ReplyBody::empty()))?;
         let worker = link::take_over(upgrade).await.ok_or_else(worker_left)?;
-        operation.pump(worker, upstream, Redactor::default()).await
+        operation.pump(worker, upstream, HelloCheck::expecting(&to.host), Redactor::default()).await
     }
 
     pub(super) fn take_request(&mut self) -> Result<Request<Incoming>, Ending> {

@@ -4,6 +4,7 @@ use std::error::Error;
 use std::time::Duration;
 
 use http_body_util::BodyExt;
+use hyper::HeaderMap;
 use hyper::body::{Body, Incoming};
 use hyper::header::{self, HeaderValue};
 use hyper::upgrade::OnUpgrade;
@@ -18,6 +19,7 @@ use crate::base::Result;
 use crate::policy::grant::{GrantKind, Url};
 use crate::record::OperationOutcome;
 use crate::relay::active::Resources;
+use crate::relay::net::HelloCheck;
 use crate::relay::net::pump::Direction;
 use crate::relay::net::{Reach, Stream};
 use crate::relay::operation::Operation;
@@ -32,6 +34,8 @@ const ORPHAN_WAIT: Duration = Duration::from_secs(30);
 #[derive(Default)]
 pub struct HttpResources {
     pub credential: Option<InjectedCredential>,
+    /// They replace those of the worker. The sensitive ones are redacted from replies.
+    pub headers: HeaderMap,
     pub pool: Pool,
 }
 
@@ -107,7 +111,14 @@ impl Exchange {
         let parts = upgraded.downcast::<TokioIo<Stream>>().map_err(|_| unasked())?;
         self.send_head(head)?;
         let worker = link::take_over(asked).await.ok_or_else(worker_left)?;
-        operation.pump(worker, parts.io.into_inner().after(parts.read_buf), redactor).await
+        operation
+            .pump(
+                worker,
+                parts.io.into_inner().after(parts.read_buf),
+                HelloCheck::default(),
+                redactor,
+            )
+            .await
     }
 }
 
@@ -140,7 +151,12 @@ fn rewrite(
     if websocket {
         headers::mark_websocket(&mut head);
     }
-    let mut secrets = Vec::new();
+    head.extend(resources.headers.clone());
+    let sensitive = resources.headers.values().filter(|value| value.is_sensitive());
+    let mut secrets: Vec<_> = sensitive.map(|value| value.as_bytes().into()).collect();
+    if !secrets.is_empty() {
+        head.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+    }
     if let Some(credential) = &resources.credential {
         let secret = credential.current();
         head.insert(credential.header.clone(), secret.value);

@@ -8,6 +8,7 @@ pub mod exchange;
 pub mod forward;
 mod headers;
 mod link;
+mod own;
 mod pool;
 mod reply;
 

@@ -17,13 +17,15 @@ use crate::relay::http::forward::HttpResources;
 use crate::relay::listeners::PortKey;
 use crate::relay::net::Reach;
 use crate::relay::protocol::{Handler, Protocol};
+use crate::relay::secret;
 use crate::relay::secret::InjectedCredential;
 use crate::relay::shared::Relay;
 
 #[async_trait]
 impl Protocol for HttpGrant {
     async fn prepare(&self, config: &Config, variables: &Variables) -> Result<Box<dyn Resources>> {
-        let mut resources = HttpResources::default();
+        let headers = secret::host_headers(config, &self.headers, variables)?;
+        let mut resources = HttpResources { headers, ..HttpResources::default() };
         if let Some(source) = &self.credential {
             resources.credential = Some(InjectedCredential::load(config, source, variables).await?);
         }

@@ -2,7 +2,7 @@
 
 pub mod exec;
 mod http;
-mod port;
+pub mod port;
 pub mod tunnel;
 
 use super::active::ActiveGrant;

@@ -1,11 +1,15 @@
 //! `port` grants: one connection to a service of the host.
 
+use std::net::{Ipv4Addr, SocketAddrV4};
+
+use super::tunnel;
 use crate::base::BoxFuture;
 use crate::policy::grant::{GrantKind, PortGrant};
 use crate::relay::access::AccessRequest;
 use crate::relay::active::ActiveGrant;
 use crate::relay::authority::RuleMatch;
 use crate::relay::listeners::{ConnectionPermit, PortKey};
+use crate::relay::net::HelloCheck;
 use crate::relay::net::{Reach, Stream};
 use crate::relay::protocol::{Handler, Protocol};
 use crate::relay::redact::Redactor;
@@ -13,11 +17,10 @@ use crate::relay::shared::Relay;
 
 impl Protocol for PortGrant {
     fn listener(&self, _: &str) -> Option<(PortKey, Handler)> {
-        let listen = self.listen;
-        let serve = move |relay, stream, permit| {
-            Box::pin(serve(relay, listen, stream, permit)) as BoxFuture<()>
-        };
-        Some((PortKey::Fixed(listen), Box::new(serve)))
+        Some((
+            PortKey::Fixed(self.listen),
+            handler(SocketAddrV4::new(Ipv4Addr::LOCALHOST, self.listen)),
+        ))
     }
 
     fn usage(&self, _: &str, port: u16) -> String {
@@ -46,6 +49,22 @@ impl AccessRequest for PortRequest {
     }
 }
 
+/// Serves a loopback address inside. It leads where a `port` grant says, or else to the same address
+/// of the host, if a tunnel grant spells that out.
+pub fn handler(at: SocketAddrV4) -> Handler {
+    Box::new(move |relay, stream, permit| {
+        let has_port_grant = *at.ip() == Ipv4Addr::LOCALHOST
+            && relay.state().decide(&PortRequest { listen: at.port() }, relay.now()).is_ok();
+        match tunnel::spelled_out_loopback(&relay, at).filter(|_| !has_port_grant) {
+            Some(to) => Box::pin(tunnel::connect(relay, to, stream, permit)) as BoxFuture<()>,
+            None if *at.ip() == Ipv4Addr::LOCALHOST => {
+                Box::pin(serve(relay, at.port(), stream, permit))
+            }
+            None => Box::pin(async {}),
+        }
+    })
+}
+
 /// Serves one connection. The protocol is unknown, so a refused client only gets a reset.
 async fn serve(relay: Relay, listen: u16, worker: Stream, _permit: ConnectionPermit) {
     let Ok(operation) = relay.admit(&PortRequest { listen }) else { return };
@@ -53,7 +72,7 @@ async fn serve(relay: Relay, listen: u16, worker: Stream, _permit: ConnectionPer
     let work = async {
         let service = relay.dialer.direct(&grant.to, Reach::Any).await?;
         operation.begin();
-        operation.pump(worker, service, Redactor::default()).await
+        operation.pump(worker, service, HelloCheck::default(), Redactor::default()).await
     };
     let ending = operation.run(work).await;
     operation.finish(ending);

@@ -1,10 +1,12 @@
-//! `tunnel` grants, which all share the port of the HTTP proxy.
+//! `tunnel` grants, which are reached through the HTTP proxy or directly.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddrV4};
 
 use async_trait::async_trait;
 use hyper::Method;
 
 use crate::base::Result;
-use crate::policy::grant::{Endpoint, GrantKind, Host, TunnelGrant, Url};
+use crate::policy::grant::{Endpoint, GrantKind, HOSTNAME, Host, HostRule, TunnelGrant, Url};
 use crate::relay::access::{AccessRequest, allow_flag};
 use crate::relay::active::{ActiveGrant, Resources};
 use crate::relay::authority::RuleMatch;
@@ -13,9 +15,11 @@ use crate::relay::http::Target;
 use crate::relay::http::exchange::Exchange;
 use crate::relay::http::forward::HttpResources;
 use crate::relay::listeners::ConnectionPermit;
-use crate::relay::net::{Reach, Stream};
+use crate::relay::net::{HelloCheck, Reach, Stream, is_localhost};
 use crate::relay::protocol::Protocol;
+use crate::relay::redact::Redactor;
 use crate::relay::shared::Relay;
+use crate::relay::state::State;
 
 #[async_trait]
 impl Protocol for TunnelGrant {
@@ -24,7 +28,7 @@ impl Protocol for TunnelGrant {
     }
 
     fn usage(&self, _: &str, _: u16) -> String {
-        "connect through $HTTPS_PROXY, as most programs do".into()
+        "connect to it as usual".into()
     }
 }
 
@@ -38,6 +42,9 @@ async fn handle(relay: Relay, exchange: Exchange, method: Method, uri: hyper::Ur
         let request = Unroutable(format!("{method} {}", bare_target(&uri)));
         return exchange.run(&relay, &request, |_| None).await;
     };
+    if let Some(server) = own_server(&relay, &url.endpoint).await {
+        return exchange.pass_back(server, method == Method::CONNECT).await;
+    }
     let request = TunnelRequest { to: &url.endpoint, method: method.as_str(), path: uri.path() };
     tokio::select! {
         biased;
@@ -45,12 +52,78 @@ async fn handle(relay: Relay, exchange: Exchange, method: Method, uri: hyper::Ur
         () = exchange.link.until_closed() => {}
     }
     let target = |kind: &GrantKind| {
-        let GrantKind::Tunnel(grant) = kind else { return None };
-        let spelled_out = grant.hosts.iter().any(|rule| rule.is_exact() && rule.covers(request.to));
-        let reach = Reach::of(&request.to.host, spelled_out, grant.private);
-        Some(Target { url: url.clone(), reach, is_tunnel: method == Method::CONNECT })
+        Some(Target {
+            url: url.clone(),
+            reach: reach(kind, request.to)?,
+            is_tunnel: method == Method::CONNECT,
+        })
     };
     exchange.run(&relay, &request, target).await;
+}
+
+/// Serves one connection that the worker made to `to` without the proxy. The protocol is unknown, so
+/// a refused client only gets a reset.
+pub async fn connect(relay: Relay, to: Endpoint, mut worker: Stream, _permit: ConnectionPermit) {
+    let request = TunnelRequest { to: &to, method: "CONNECT", path: "" };
+    tokio::select! {
+        biased;
+        () = relay.await_approval(&request, &to) => {}
+        () = worker.read_ahead_to_end() => {}
+    }
+    let Ok(operation) = relay.admit(&request) else { return };
+    let Some(reach) = reach(&operation.active.spec.kind, &to) else { return };
+    let work = async {
+        let upstream = relay.dialer.tunnel(&to, reach).await?;
+        operation.begin();
+        operation.pump(worker, upstream, HelloCheck::expecting(&to.host), Redactor::default()).await
+    };
+    let ending = operation.run(work).await;
+    operation.finish(ending);
+}
+
+fn reach(kind: &GrantKind, to: &Endpoint) -> Option<Reach> {
+    let GrantKind::Tunnel(grant) = kind else { return None };
+    let spelled_out = grant.hosts.iter().any(|rule| rule.is_exact() && rule.covers(to));
+    Some(Reach::of(&to.host, spelled_out, grant.private))
+}
+
+/// Every rule of every tunnel grant, in whatever state.
+pub fn rules(state: &State) -> impl Iterator<Item = (&TunnelGrant, &HostRule)> {
+    let grants = state.active.iter().filter_map(|active| match &active.spec.kind {
+        GrantKind::Tunnel(grant) => Some(grant),
+        _ => None,
+    });
+    grants.flat_map(|grant| grant.hosts.iter().map(move |rule| (grant, rule)))
+}
+
+/// The host's own `at`, in the spelling of a rule that names it. One of an active grant is preferred.
+pub fn spelled_out_loopback(relay: &Relay, at: SocketAddrV4) -> Option<Endpoint> {
+    let by_name = (*at.ip() == Ipv4Addr::LOCALHOST).then(|| Host::Name("localhost".into()));
+    let hosts = by_name.into_iter().chain([Host::Address((*at.ip()).into())]);
+    let (now, state) = (relay.now(), relay.state());
+    hosts
+        .map(|host| Endpoint { host, port: at.port() })
+        .filter(|to| rules(&state).any(|(_, rule)| rule.is_exact() && rule.covers(to)))
+        .min_by_key(|to| state.decide(&TunnelRequest { to, method: "", path: "" }, now).is_err())
+}
+
+/// Connects to the worker's own server at `to`, if that is on loopback and no grant leads it to the
+/// host's. Few clients can be told to exempt all of loopback from a proxy.
+async fn own_server(relay: &Relay, to: &Endpoint) -> Option<Stream> {
+    let address = match &to.host {
+        Host::Address(IpAddr::V4(address)) if address.is_loopback() => *address,
+        Host::Address(address) if address.is_loopback() || address.is_unspecified() => {
+            Ipv4Addr::LOCALHOST
+        }
+        Host::Name(name) if name == HOSTNAME || is_localhost(&to.host) => Ipv4Addr::LOCALHOST,
+        _ => return None,
+    };
+    if rules(&relay.state())
+        .any(|(grant, rule)| rule.covers(to) && (rule.is_exact() || grant.private))
+    {
+        return None;
+    }
+    relay.network()?.dial(SocketAddrV4::new(address, to.port)).await.ok().map(Stream::bridged)
 }
 
 pub struct TunnelRequest<'a> {

@@ -3,27 +3,29 @@
 use std::collections::HashMap;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use base64::Engine;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::time::{sleep, timeout};
 
 use super::address::{Reach, is_localhost};
+use super::proxy::UpstreamProxy;
 use super::stream::Stream;
 use super::tls::Tls;
 use crate::base::{Context, ErrorKind, Result};
 use crate::policy::RelaySettings;
 use crate::policy::grant::{Endpoint, Host, Url};
-use crate::relay::config::Variables;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// The head start that each address gets on the next.
 const STAGGER: Duration = Duration::from_millis(250);
+/// How long a name is looked up whose address only the upstream proxy needs.
+const SIDE_LOOKUP_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_ADDRESSES: usize = 8;
 const MAX_LOOKUPS: usize = 16;
 const MAX_PROXY_REPLY: usize = 16 << 10;
@@ -31,8 +33,7 @@ const MAX_PROXY_REPLY: usize = 16 << 10;
 pub struct Dialer {
     settings: RelaySettings,
     pinned: HashMap<Host, IpAddr>,
-    /// The value of `Proxy-Authorization` for the upstream proxy.
-    proxy_login: Option<String>,
+    proxy: Option<UpstreamProxy>,
     tls: Tls,
     lookups: Arc<Semaphore>,
 }
@@ -48,23 +49,24 @@ fn failed(why: impl std::fmt::Display) -> DialError {
 }
 
 impl Dialer {
-    pub fn new(settings: &RelaySettings, context: &Context) -> Result<Self> {
+    /// `authorities` are files of those that are trusted beside the system's.
+    pub fn new(
+        settings: &RelaySettings,
+        context: &Context,
+        authorities: Vec<PathBuf>,
+    ) -> Result<Self> {
         let pin = |(name, address): (&String, &IpAddr)| match name.parse() {
             Ok(host) => Ok((host, *address)),
             Err(why) => Err(ErrorKind::InvalidInput
                 .error(format!("[relay] resolve cannot name `{name}`"))
                 .because(why)),
         };
-        let login = settings
-            .proxy_auth_env
-            .as_ref()
-            .map(|name| Variables::default().require(name, context));
-        let basic = |login| format!("Basic {}", base64::prelude::BASE64_STANDARD.encode(login));
         Ok(Self {
             pinned: settings.resolve.iter().map(pin).collect::<Result<_>>()?,
-            proxy_login: login.transpose()?.map(basic),
+            proxy: UpstreamProxy::choose(settings, context)?,
             tls: Tls::new(
                 settings.ca.as_deref().map(|ca| context.expand_home(ca)).transpose()?.as_deref(),
+                authorities,
             )?,
             lookups: Arc::new(Semaphore::new(MAX_LOOKUPS)),
             settings: settings.clone(),
@@ -72,7 +74,7 @@ impl Dialer {
     }
 
     pub fn proxy_login(&self) -> Option<&str> {
-        self.proxy_login.as_deref()
+        self.proxy.as_ref()?.login.as_deref()
     }
 
     /// The upstream proxy, unless `to` is dialled without it.
@@ -81,7 +83,7 @@ impl Dialer {
             || matches!(to.host, Host::Address(address) if address.is_loopback())
             || self.pinned.contains_key(&to.host)
             || self.settings.no_proxy.iter().any(|rule| rule.covers_host(&to.host));
-        self.settings.proxy.as_ref().filter(|_| !direct)
+        self.proxy.as_ref().filter(|proxy| !direct && !proxy.exempts(to)).map(|proxy| &proxy.url)
     }
 
     /// Connects for HTTP requests to `url`. For plain HTTP the connection may be to the proxy.
@@ -116,8 +118,8 @@ impl Dialer {
             .map_err(|error| failed(format!("cannot connect to {to}: {error}")))
     }
 
-    /// Connects to the upstream proxy. It resolves names itself, so only an address can be checked
-    /// here.
+    /// Connects to the upstream proxy, which resolves names itself. One that was not chosen with
+    /// immure in mind may reach private addresses, so a name that resolves here is checked too.
     async fn to_proxy(
         &self,
         proxy: &Url,
@@ -126,6 +128,10 @@ impl Dialer {
     ) -> Result<Stream, DialError> {
         if let Host::Address(address) = to.host {
             self.permitted(to, &[address], reach)?;
+        } else if self.proxy.as_ref().is_some_and(|proxy| proxy.is_ambient)
+            && let Ok(Ok(found)) = timeout(SIDE_LOOKUP_TIMEOUT, self.resolve(&to.host)).await
+        {
+            self.permitted(to, &found, reach)?;
         }
         self.secure_if(proxy, self.direct(&proxy.endpoint, Reach::Any).await?).await
     }

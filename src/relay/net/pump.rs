@@ -31,6 +31,32 @@ pub enum Fault<E> {
     Write(io::Error),
     /// The caller's `spend` refused.
     Cut(E),
+    /// A filter refused what the worker sent, for this reason.
+    Refused(String),
+}
+
+/// Sees the bytes of one direction before they are passed on.
+pub trait Filter {
+    /// Whether it would pass every further chunk as it is.
+    fn is_idle(&self) -> bool;
+    /// Takes a chunk, and gives what may be sent now.
+    fn filter(&mut self, chunk: Bytes) -> Result<Bytes, String>;
+    /// What is still to be sent when the stream has ended.
+    fn rest(&mut self) -> Bytes;
+}
+
+impl Filter for Redactor {
+    fn is_idle(&self) -> bool {
+        self.is_empty()
+    }
+
+    fn filter(&mut self, chunk: Bytes) -> Result<Bytes, String> {
+        Ok(self.pass(chunk))
+    }
+
+    fn rest(&mut self) -> Bytes {
+        self.finish()
+    }
 }
 
 #[derive(Default)]
@@ -49,15 +75,16 @@ pub async fn pump<E>(
     mut worker: Stream,
     mut upstream: Stream,
     spend: &impl Fn(Direction, usize) -> Result<(), E>,
+    check: impl Filter,
     redactor: Redactor,
 ) -> Result<(), Fault<E>> {
     let (up_signs, down_signs) = (PumpState::default(), PumpState::default());
     let result = {
         let (from_worker, to_worker) = tokio::io::split(&mut worker);
         let (from_upstream, to_upstream) = tokio::io::split(&mut upstream);
-        let clear = Redactor::default();
+
         let mut up =
-            pin!(carry(from_worker, to_upstream, spend, Direction::FromWorker, clear, &up_signs));
+            pin!(carry(from_worker, to_upstream, spend, Direction::FromWorker, check, &up_signs));
         let mut down = pin!(carry(
             from_upstream,
             to_worker,
@@ -79,7 +106,7 @@ pub async fn pump<E>(
             },
             received = &mut down => match received {
                 Ok(()) => match while_moving(up, &up_signs).await {
-                    cut @ Err(Fault::Cut(_)) => cut,
+                    cut @ Err(Fault::Cut(_) | Fault::Refused(_)) => cut,
                     _ => Ok(()),
                 },
                 fault => fault,
@@ -92,7 +119,7 @@ pub async fn pump<E>(
             drain(&mut upstream).await;
             Ok(())
         }
-        cut @ Err(Fault::Cut(_)) => cut,
+        cut @ Err(Fault::Cut(_) | Fault::Refused(_)) => cut,
         Err(_) if down_signs.sent_close_alert.load(Relaxed) => {
             worker.end_orderly();
             Ok(())
@@ -131,7 +158,7 @@ async fn carry<E>(
     mut to: impl AsyncWrite + Unpin,
     spend: &impl Fn(Direction, usize) -> Result<(), E>,
     direction: Direction,
-    mut redactor: Redactor,
+    mut filter: impl Filter,
     signs: &PumpState,
 ) -> Result<(), Fault<E>> {
     let mut buffer = Vec::with_capacity(SMALL);
@@ -153,17 +180,16 @@ async fn carry<E>(
             if signs.reset.load(Relaxed) {
                 return Err(Fault::Read(ConnectionReset.into()));
             }
-            send(&mut to, &redactor.finish()).await?;
+            send(&mut to, &filter.rest()).await?;
             return to.shutdown().await.map_err(Fault::Write);
         }
-        spend(direction, length).map_err(Fault::Cut)?;
+        let filtered = (!filter.is_idle()).then(|| filter.filter(Bytes::copy_from_slice(&buffer)));
+        let filtered = filtered.transpose().map_err(Fault::Refused)?;
+        let passing = filtered.as_deref().unwrap_or(&buffer);
+        spend(direction, passing.len()).map_err(Fault::Cut)?;
         signs.moved.store(true, Relaxed);
         signs.sent_close_alert.store(false, Relaxed);
-        if redactor.is_empty() {
-            send(&mut to, &buffer).await?;
-        } else {
-            send(&mut to, &redactor.pass(Bytes::copy_from_slice(&buffer))).await?;
-        }
+        send(&mut to, passing).await?;
         // Record the TLS close alert only after writing it. A failed write means that earlier data
         // may be unread.
         signs.sent_close_alert.store(is_tls_alert(&buffer), Relaxed);

@@ -4,12 +4,14 @@
 //! a whole reply. As the default, it also covers a supervisor that is killed.
 
 use std::io::{self, IoSlice};
+use std::net::SocketAddr;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use rustix::net::sockopt;
+use tokio::io::AsyncReadExt;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_rustls::client::TlsStream;
@@ -21,6 +23,11 @@ pub trait Bridged: AsyncRead + AsyncWrite + Send + Unpin {
     /// Makes the worker see a reset, not an orderly end.
     fn abort(&mut self);
 
+    /// The address that the worker connected to, if that is known.
+    fn destination(&self) -> Option<SocketAddr> {
+        None
+    }
+
     /// The way to make a round trip, if a close takes time to arrive.
     fn echo(&self) -> Option<Echo> {
         None
@@ -29,7 +36,7 @@ pub trait Bridged: AsyncRead + AsyncWrite + Send + Unpin {
 
 pub struct Stream {
     transport: Transport,
-    /// Bytes that hyper had read ahead, which are returned first.
+    /// Bytes that were read ahead, which are returned first.
     unread: Bytes,
     orderly: bool,
 }
@@ -63,6 +70,34 @@ impl Stream {
     pub fn after(mut self, unread: Bytes) -> Self {
         self.unread = unread;
         self
+    }
+
+    /// The address that the peer connected to.
+    pub fn destination(&self) -> Option<SocketAddr> {
+        match &self.transport {
+            Transport::Tcp(stream) => stream.local_addr().ok(),
+            Transport::Bridged(stream) => stream.destination(),
+            Transport::Tls(_) => None,
+        }
+    }
+
+    /// Resolves when the peer has closed, unless it first sends more than is worth keeping. What it
+    /// sent can still be read, also if this is cancelled.
+    pub async fn read_ahead_to_end(&mut self) {
+        const MAX_AHEAD: usize = 64 << 10;
+        while self.unread.len() < MAX_AHEAD {
+            let mut chunk = Vec::with_capacity(4096);
+            let read = match &mut self.transport {
+                Transport::Tcp(stream) => stream.read_buf(&mut chunk).await,
+                Transport::Bridged(stream) => stream.read_buf(&mut chunk).await,
+                Transport::Tls(stream) => stream.read_buf(&mut chunk).await,
+            };
+            if !matches!(read, Ok(1..)) {
+                return;
+            }
+            self.unread = [&self.unread[..], &chunk].concat().into();
+        }
+        std::future::pending().await
     }
 
     pub fn echo(&self) -> Option<Echo> {

@@ -1,6 +1,7 @@
 //! TLS to upstreams. The system's roots are read when they are first needed.
 
 use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use rustls::pki_types::pem::PemObject;
@@ -11,17 +12,22 @@ use tokio_rustls::TlsConnector;
 
 use super::stream::Stream;
 use crate::base::{ErrorKind, Result, ResultExt};
+use crate::host::authorities;
 use crate::policy::grant::Host;
 
-pub struct Tls(OnceCell<TlsConnector>);
+pub struct Tls {
+    connector: OnceCell<TlsConnector>,
+    /// Files of authorities to trust beside the system's.
+    more: Vec<PathBuf>,
+}
 
 impl Tls {
-    pub fn new(ca: Option<&Path>) -> Result<Self> {
-        Ok(Self(OnceCell::new_with(ca.map(from_file).transpose()?)))
+    pub fn new(ca: Option<&Path>, more: Vec<PathBuf>) -> Result<Self> {
+        Ok(Self { connector: OnceCell::new_with(ca.map(from_file).transpose()?), more })
     }
 
     pub async fn secure(&self, stream: Stream, host: &Host) -> Result<Stream, String> {
-        let connector = self.0.get_or_try_init(from_system).await?;
+        let connector = self.connector.get_or_try_init(|| from_system(self.more.clone())).await?;
         let name = match host {
             Host::Name(name) => ServerName::try_from(name.clone()).map_err(|e| e.to_string())?,
             Host::Address(address) => ServerName::from(*address),
@@ -46,9 +52,12 @@ fn from_file(path: &Path) -> Result<TlsConnector> {
     connector(certificates).with_context(unusable)
 }
 
-async fn from_system() -> Result<TlsConnector, String> {
-    let found = tokio::task::spawn_blocking(rustls_native_certs::load_native_certs).await;
-    connector(found.map_err(|error| error.to_string())?.certs)
+async fn from_system(more: Vec<PathBuf>) -> Result<TlsConnector, String> {
+    let load = move || {
+        let named = more.iter().flat_map(|file| authorities::read(file)).flatten();
+        named.map(Into::into).chain(rustls_native_certs::load_native_certs().certs).collect()
+    };
+    connector(tokio::task::spawn_blocking(load).await.map_err(|error| error.to_string())?)
         .map_err(|why| format!("the system's roots: {why}; install them, or set [relay] ca"))
 }
 

@@ -56,6 +56,9 @@ impl Refused {
             Some(flag) if flag.ends_with(" --private") => {
                 "; its address is private: grant it with `private = true`".into()
             }
+            Some(flag) if self.operation.starts_with("look up ") => {
+                format!("; allow it with {flag} (add :PORT for one other than 80 and 443)")
+            }
             Some(flag) => format!("; allow it with {flag}"),
             None => String::new(),
         };

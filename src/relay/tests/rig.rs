@@ -6,6 +6,7 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 
 use super::server::{Message, PATIENCE as TIMEOUT, Server, eventually};
+use crate::base::ErrorKind;
 use crate::base::{Context, Result};
 use crate::policy::Policy;
 use crate::record::{OperationOutcome, Receipt, RelayEvent, Summary};
@@ -13,7 +14,9 @@ use crate::relay::config::Config;
 use crate::relay::control::{RelayReply, RelayRequest};
 use crate::relay::listeners::Listener;
 use crate::relay::shared::Relay;
+use crate::relay::{Bind, Bridged, WorkerNetwork};
 
+pub const DNS: u16 = 53;
 pub const PROXY: u16 = 61080;
 pub const CALL: u16 = 61081;
 /// The door of the first `http` grant.
@@ -26,6 +29,28 @@ pub struct Rig {
     ports: Arc<Mutex<BTreeMap<u16, u16>>>,
     runtime: tokio::runtime::Handle,
     _running: tokio::sync::oneshot::Sender<()>,
+}
+
+/// Stands in for the worker's loopback, and records which port each wanted one became.
+struct Ephemeral(Arc<Mutex<BTreeMap<u16, u16>>>);
+
+#[async_trait::async_trait]
+impl WorkerNetwork for Ephemeral {
+    async fn listen(&self, bind: Bind) -> Result<(u16, Listener)> {
+        let wanted = match bind {
+            Bind::Port(port) => port,
+            Bind::Resolver => DNS,
+            _ => return Err(ErrorKind::Unsupported.error("only ports")),
+        };
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let port = listener.local_addr().unwrap().port();
+        self.0.lock().unwrap().insert(wanted, port);
+        Ok((port, Listener::Tcp(listener)))
+    }
+
+    async fn dial(&self, _: std::net::SocketAddrV4) -> std::io::Result<Box<dyn Bridged>> {
+        Err(std::io::ErrorKind::ConnectionRefused.into())
+    }
 }
 
 /// An `http` grant named `model` that allows everything at `server`.
@@ -76,13 +101,7 @@ impl Rig {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let relay = runtime.block_on(Relay::open(config))?;
         let ports = Arc::new(Mutex::new(BTreeMap::new()));
-        let bound = ports.clone();
-        runtime.block_on(relay.serve(Box::new(move |wanted| {
-            let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-            let port = listener.local_addr().unwrap().port();
-            bound.lock().unwrap().insert(wanted, port);
-            Box::pin(async move { Ok((port, Listener::Tcp(listener))) })
-        })))?;
+        runtime.block_on(relay.serve(Arc::new(Ephemeral(ports.clone()))))?;
         let (handle, (_running, stopped)) =
             (runtime.handle().clone(), tokio::sync::oneshot::channel());
         std::thread::spawn(move || runtime.block_on(stopped));

@@ -16,11 +16,13 @@ use super::plan::LocalPlan;
 use super::ports::PortForwarder;
 use super::sandbox::LocalSandbox;
 use crate::base::{Context, Error, ErrorKind, Result, ResultExt};
+use crate::engine::launcher::Launcher;
 use crate::engine::{self, Tools};
 use crate::host::Host;
 use crate::plan::{Isolation, Plan, Role, Sources, oci};
 use crate::policy::{Axis, EngineKind, GrantSpec};
 use crate::record::{Assurance, Evidence, Limits, Settlement, evidence};
+use crate::sandbox::backend::LimitsMet;
 use crate::sandbox::backend::{Backend, Location, RelayEnv, Sandbox, Setup};
 use crate::sandbox::files::{self, AttemptPaths};
 use crate::sandbox::process::Worker;
@@ -140,8 +142,21 @@ impl Backend for LocalBackend {
         let container = self.container.as_mut().expect("`launch` came first");
         files::write_json(&self.paths.dir, files::SPEC, &oci::spec(plan)?)?;
         let reach = async {
+            // Started now, so that it is ready by the time that init is.
+            let has_namespaces = plan.capabilities.isolation == Isolation::Namespaces;
+            let launcher = has_namespaces
+                .then(|| Launcher::spawn(&crate::init::path(&self.state), None, None));
             let init = container.ready(plan).await?;
-            let ports = PortForwarder::new(plan, &init, &setup.ports).await;
+            let (network, mut resolver) = (container.network(), None);
+            if let Some((network, launcher)) = network.as_ref().zip(launcher) {
+                let set_up;
+                (resolver, set_up) = network.set_up(launcher).await;
+                let gap = |error: Error| {
+                    format!("only the proxy may lead to a granted host: {}", error.one_line())
+                };
+                setup.evidence.gaps.extend(set_up.err().map(gap));
+            }
+            let ports = PortForwarder::new(plan, &init, &setup.ports, network, resolver).await;
             let ports = ports.context("cannot listen on the host's loopback")?;
             container.confine(plan, &init, &ports.host_ports()).await?;
             let worker = init.spawn(stdio, setup.terminal).await?;
@@ -171,15 +186,19 @@ impl Backend for LocalBackend {
     }
 
     async fn release(&mut self, setup: &mut Setup<'_>, relay: RelayEnv) -> Result<Worker> {
-        let (LocalPlan { plan, agent, .. }, paths) = (&mut self.local, &self.paths);
+        let (LocalPlan { plan, agent, trust_stores, .. }, paths) = (&mut self.local, &self.paths);
         let (sandbox, worker) = self.at_gate.take().expect("`reach_gate` came first");
-        agent.fill(&relay.model_url.unwrap_or_default());
+        agent.fill(&relay.model_url.unwrap_or_default(), &relay.grants);
         let own = [("IMMURE_ATTEMPT".to_owned(), paths.id.clone())];
         for (name, value) in agent.env.clone().into_iter().chain(relay.variables).chain(own) {
             plan.env.set(&name, value);
         }
         let home = self.home.as_mut().expect("`launch` came first");
-        agent.home_files.iter().try_for_each(|(path, bytes)| home.seed(path, bytes))?;
+        agent
+            .home_files
+            .iter()
+            .chain(&*trust_stores)
+            .try_for_each(|(path, bytes)| home.seed(path, bytes))?;
         files::write_json(&paths.dir, files::PLAN, plan)?;
 
         let mut trees = workspace::mounts::writable_dirs(&paths.workspace);
@@ -201,6 +220,10 @@ impl Backend for LocalBackend {
             (Some(disk), Some(container)) => disk.exceeded(|| container.pids()).await,
             _ => std::future::pending().await,
         }
+    }
+
+    fn limits_met(&self) -> LimitsMet {
+        self.container.as_ref().map(Container::limits_met).unwrap_or_default()
     }
 
     fn ran_out_of_memory(&self) -> bool {

@@ -86,6 +86,10 @@ impl AsyncWrite for Bridge {
 }
 
 impl Bridged for tokio::net::TcpStream {
+    fn destination(&self) -> Option<std::net::SocketAddr> {
+        self.local_addr().ok()
+    }
+
     fn abort(&mut self) {
         let _ = rustix::net::sockopt::set_socket_linger(&*self, Some(std::time::Duration::ZERO));
     }

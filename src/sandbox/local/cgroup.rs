@@ -59,8 +59,16 @@ impl Cgroup {
 
     /// Counts the OOM kills. Call it before the kill, since the file goes with the last process.
     pub fn oom_kills(&self) -> u64 {
-        let events = setting(&self.path, "memory.events").unwrap_or_default();
-        events.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok()).unwrap_or(0)
+        self.count("memory.events", "oom_kill ")
+    }
+
+    pub fn refused_forks(&self) -> u64 {
+        self.count("pids.events", "max ")
+    }
+
+    fn count(&self, file: &str, label: &str) -> u64 {
+        let events = setting(&self.path, file).unwrap_or_default();
+        events.lines().find_map(|line| line.strip_prefix(label)?.parse().ok()).unwrap_or(0)
     }
 
     pub fn pids(&self) -> Vec<i32> {

@@ -8,6 +8,7 @@ use std::thread;
 use tokio::net::unix::pipe::Receiver;
 
 use super::container::Container;
+use super::etc_copy::EtcCopy;
 use crate::base::dirs::pipe;
 use crate::base::{Context, Error, ErrorKind, Result, ResultExt, Size, runtime, text};
 use crate::engine::{self, Tools, launcher};
@@ -30,7 +31,7 @@ pub struct Confinement {
 }
 
 impl Confinement {
-    fn plan(&self, host: &Host, job: &Job) -> Result<Plan> {
+    fn plan(&self, host: &Host, etc: Option<&EtcCopy>, job: &Job) -> Result<Plan> {
         let bind =
             |role, writable| move |path| Mount::bind(role, &host::resolve(path), path, writable);
         let read = job.read.iter().map(AsRef::as_ref).map(bind(Role::Read, false));
@@ -48,6 +49,7 @@ impl Confinement {
         if !job.argv.first().is_some_and(is_in_system) {
             toolchains = Toolchains {
                 scratch: Vec::new(),
+                installs: Vec::new(),
                 ..Toolchains::find(host, &self.checkout, &self.checkout)
             };
             let mut sources = Sources::new(host, &self.checkout, PathBuf::new())?;
@@ -61,6 +63,8 @@ impl Confinement {
             capabilities: engine::capabilities(self.engine),
             waived: Default::default(),
             image: None,
+            etc: etc.map(|etc| etc.around(&mounts)).as_ref(),
+            debug: false,
             mounts,
             toolchains: &toolchains,
             home: None,
@@ -78,7 +82,8 @@ impl Confinement {
 
     async fn run_here(&self, job: &Job) -> Result<Output> {
         let host = Host::read(&self.context)?;
-        let plan = self.plan(&host, job)?;
+        let etc = EtcCopy::get(&host, engine::capabilities(self.engine))?;
+        let plan = self.plan(&host, etc.as_ref(), job)?;
         let tools = Tools::check(plan.capabilities.tools, &self.context)?;
         let [(input, mut stdin), (stdout, output), (stderr, errors)] = [pipe()?, pipe()?, pipe()?];
         let (given, most) = (job.stdin.clone(), job.max_output as u64);

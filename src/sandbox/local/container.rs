@@ -8,8 +8,10 @@ use tokio::time::timeout;
 
 use super::gate::{self, Subject, Verdict};
 use super::init_client::{Gated, InitClient};
+use super::network::NetworkNamespace;
 use super::process_set::{Namespace, ProcessSet};
 use super::systemd::Systemd;
+use crate::base::dirs;
 use crate::base::frames::Frame;
 use crate::base::{ErrorKind, Result, ResultExt};
 use crate::engine::launcher::Launcher;
@@ -19,6 +21,7 @@ use crate::host::process::{self, Handle};
 use crate::init::wire::InitEvent;
 use crate::plan::{Isolation, Plan};
 use crate::record::{Cgroup, Settlement};
+use crate::sandbox::backend::LimitsMet;
 use crate::sandbox::registry::{ProcessRegistry, ProcessRole};
 
 const INIT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -132,6 +135,15 @@ impl Container {
         Ok(())
     }
 
+    /// The network namespace of init, if it has one that the host can enter.
+    pub fn network(&self) -> Option<NetworkNamespace> {
+        let init =
+            self.processes.init.as_ref().filter(|_| self.isolation == Isolation::Namespaces)?;
+        let file = std::fs::File::open(format!("/proc/{}/ns/net", init.pid)).ok()?;
+        // If init still lives, the pid was its own during the open.
+        init.open().ok()?.map(|_| NetworkNamespace { file: file.into(), init: self.init.clone() })
+    }
+
     /// Has init add what the engine leaves to it. `ports` are those of the host that stay open.
     pub async fn confine(
         &self,
@@ -184,6 +196,19 @@ impl Container {
 
     pub fn worker_processes(&self) -> ProcessSet {
         self.processes.of_worker()
+    }
+
+    pub fn limits_met(&self) -> LimitsMet {
+        let init = self.processes.init.as_ref().filter(|_| self.isolation == Isolation::Namespaces);
+        let is_full = |tmp: &str| {
+            let space =
+                init.and_then(|init| dirs::space(format!("/proc/{}/root{tmp}", init.pid).as_ref()));
+            space.is_some_and(|(free, _)| free == 0)
+        };
+        LimitsMet {
+            pids: self.processes.cgroup.as_ref().is_some_and(|group| group.refused_forks() > 0),
+            tmp: is_full("/tmp") || is_full("/dev/shm"),
+        }
     }
 
     pub fn oom_kills(&self) -> u64 {

@@ -3,13 +3,17 @@
 use std::path::{Path, PathBuf};
 
 use super::container::Scope;
+use super::etc_copy::EtcCopy;
 use super::systemd::{self, Systemd};
+use super::trust;
 use crate::base::{ErrorKind, Result};
 use crate::engine::{self, Tools};
 use crate::host::toolchains::Toolchains;
 use crate::host::{Checkout, Host};
 use crate::image::{Image, Images};
 use crate::plan::{self, Inputs, Isolation, Mount, Plan, Role, Sources, User};
+use crate::plan::{Capabilities, RootEntry};
+use crate::policy::LimitMode;
 use crate::policy::preset::{self, PreparedAgent, PresetInputs};
 use crate::policy::{Axis, Policy};
 use crate::record::Limits;
@@ -27,6 +31,9 @@ pub struct LocalPlan {
     pub image: Option<Image>,
     pub scope: Option<Scope>,
     pub notes: Vec<String>,
+    /// Files for the home.
+    pub trust_stores: Vec<(PathBuf, Vec<u8>)>,
+    _etc: Option<EtcCopy>,
 }
 
 impl LocalPlan {
@@ -38,7 +45,7 @@ impl LocalPlan {
     ) -> Result<Self> {
         let SandboxSpec { policy, checkout, workspace, paths, .. } = spec;
         let (capabilities, mut notes) = (engine::capabilities(spec.engine), Vec::new());
-        let (limits, systemd) = limits(host, policy, &mut notes)?;
+        let (limits, systemd) = limits(host, policy, capabilities, &mut notes)?;
         let cwd: PathBuf = workspace.target.join(spec.relative_cwd()).components().collect();
         let agent = agent(spec, host, &cwd)?;
         let toolchains = match policy.image.is_none() && policy.filesystem.toolchains != Some(false)
@@ -49,6 +56,14 @@ impl LocalPlan {
         sources.add_workspace(workspace)?;
         sources.add_toolchains(&toolchains);
         sources.add_agent(&agent.mounts)?;
+        notes.extend_from_slice(&agent.notes);
+        for mount in &agent.optional_mounts {
+            let refused = sources.add_agent(std::slice::from_ref(mount)).err();
+            notes.extend(
+                refused
+                    .map(|error| format!("an instruction file is left out: {}", error.one_line())),
+            );
+        }
         sources.add_policy(&policy.filesystem)?;
         refuse_unhiding(spec, &sources)?;
         let is_in_place = capabilities.isolation == Isolation::Shared;
@@ -61,12 +76,15 @@ impl LocalPlan {
             Images { context, state: &host.state, tools, user }.get(reference, progress)
         };
         let image = policy.image.as_deref().map(image).transpose()?;
+        let etc = if image.is_none() { EtcCopy::get(host, capabilities)? } else { None };
         let mut plan = plan::build(Inputs {
             host,
             engine: spec.engine,
             capabilities,
             waived: spec.waived.clone(),
             image: image.as_ref().map(|image| (image.root.as_path(), image.env.as_slice())),
+            etc: etc.as_ref().map(|etc| etc.around(&sources.mounts)).as_ref(),
+            debug: policy.debug == Some(true),
             mounts: sources.mounts,
             toolchains: &toolchains,
             home: Some(&paths.home),
@@ -75,16 +93,23 @@ impl LocalPlan {
             env: &policy.env,
             host_env: host.context.variables(),
         })?;
+        let settings = agent
+            .system_files
+            .iter()
+            .cloned()
+            .map(|(path, bytes)| RootEntry::Settings { path, bytes });
+        plan.rootfs.entries.extend(settings);
         if is_in_place {
             plan = in_place(plan, Some(&paths.dir.join(SCRATCH)))?;
         }
+        let trust_stores = trust::install(&spec.authorities, &mut plan.env);
         #[cfg(test_hooks)]
         let plan = engine::weaken::plan(plan, host);
         let scope = systemd.map(|systemd| Scope {
             systemd: systemd.probed(&host.state),
             unit: systemd::unit(&paths.id),
         });
-        Ok(Self { plan, agent, image, scope, notes })
+        Ok(Self { plan, agent, image, scope, notes, trust_stores, _etc: etc })
     }
 }
 
@@ -134,6 +159,7 @@ fn agent(spec: &SandboxSpec, host: &Host, cwd: &Path) -> Result<PreparedAgent> {
         workspace: &spec.workspace.target,
         cwd,
         interactive: spec.interactive,
+        has_mounts: engine::capabilities(spec.engine).isolation != Isolation::Shared,
         policy: &spec.policy,
     };
     preset::prepare(name, &spec.command, inputs, spec.model.clone(), &host.context)
@@ -153,11 +179,21 @@ pub(super) fn in_place(plan: Plan, tmp: Option<&Path>) -> Result<Plan> {
 fn limits(
     host: &Host,
     policy: &Policy,
+    engine: Capabilities,
     notes: &mut Vec<String>,
 ) -> Result<(Limits, Option<Systemd>)> {
     let systemd = Systemd::find(policy.limits.cpus.is_some(), &host.context);
     let available = systemd.as_ref().map(drop).map_err(String::as_str);
-    let limits = Limits::decide(&policy.limits, host.memory, available)?;
+    let mut asked = policy.limits.clone();
+    // In a user namespace, RLIMIT_NPROC counts exactly the attempt's tasks.
+    if available.is_err()
+        && engine.isolation == Isolation::Namespaces
+        && asked.memory.is_none()
+        && asked.cpus.is_none()
+    {
+        asked.mode.get_or_insert(LimitMode::Rlimit);
+    }
+    let limits = Limits::decide(&asked, host.memory, available)?;
     if limits.memory.is_none() {
         let why = available.err().unwrap_or("`--limits rlimit` was given no --memory");
         notes.push(format!("memory is not limited: {why}"));

@@ -1,7 +1,9 @@
 //! How loopback ports inside lead to the relay, and to `--publish`, on each kind of engine.
 
 use std::io;
+use std::net::SocketAddrV4;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -10,9 +12,12 @@ use tokio::sync::mpsc;
 
 use super::bridge::Bridge;
 use super::init_client::InitClient;
+use super::network::{self, NetworkNamespace};
 use crate::base::{lock, runtime};
 use crate::init::wire::InitRequest;
+use crate::plan::RESOLVER;
 use crate::plan::{Isolation, Plan};
+use crate::relay::Bind;
 use crate::relay::{self, Bridged, Echo, Listener};
 
 /// Landlock's rules cannot grow, so this many ports are set aside for grants made in mid-run.
@@ -21,7 +26,12 @@ const RETRY: Duration = Duration::from_millis(100);
 
 pub enum PortForwarder {
     /// Init makes sockets in the worker's network namespace, and the host uses them itself.
-    Sockets(Arc<InitClient>),
+    Sockets {
+        init_client: Arc<InitClient>,
+        network: Option<NetworkNamespace>,
+        /// The resolver's socket, until the relay takes it.
+        resolver: Mutex<Option<OwnedFd>>,
+    },
     /// Init carries each connection over pipes.
     Bridged(Arc<InitClient>, Echo),
     /// The worker is on the host's network, so ports are whatever is free there.
@@ -35,9 +45,15 @@ impl PortForwarder {
         plan: &Plan,
         init_client: &Arc<InitClient>,
         wanted: &[u16],
+        network: Option<NetworkNamespace>,
+        resolver: Option<OwnedFd>,
     ) -> io::Result<Arc<Self>> {
         Ok(Arc::new(match plan.capabilities.isolation {
-            Isolation::Namespaces => Self::Sockets(init_client.clone()),
+            Isolation::Namespaces => Self::Sockets {
+                init_client: init_client.clone(),
+                network,
+                resolver: Mutex::new(resolver),
+            },
             Isolation::OwnKernel => Self::Bridged(init_client.clone(), init_client.clone().echo()),
             Isolation::Shared => {
                 let bind = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port));
@@ -67,32 +83,65 @@ impl PortForwarder {
         free.iter().filter_map(|listener| Some(listener.local_addr().ok()?.port())).collect()
     }
 
-    pub async fn open(&self, port: u16) -> io::Result<(u16, Listener)> {
+    /// Listens inside. The error is `Unsupported` for what this kind of engine cannot do.
+    pub async fn open(&self, bind: Bind) -> io::Result<(u16, Listener)> {
         let (arrive, arrivals) = mpsc::channel(1);
-        let port = match self {
-            Self::Sockets(init_client) => {
-                let address = SocketAddr::from((Ipv4Addr::LOCALHOST, port));
-                let socket = init_client.socket(address).await?;
+        let address = match bind {
+            Bind::Port(port) => SocketAddrV4::new(Ipv4Addr::LOCALHOST, port),
+            Bind::Address(address) => address,
+            Bind::Network { first, .. } => SocketAddrV4::new(first, 0),
+            Bind::Resolver => RESOLVER,
+        };
+        let mut port = address.port();
+        match (self, bind) {
+            (Self::Sockets { init_client, .. }, Bind::Port(_) | Bind::Address(_)) => {
+                let socket = init_client.socket(address.into()).await?;
                 socket.set_reuseaddr(true)?;
-                socket.bind(address)?;
+                socket.bind(address.into())?;
                 return Ok((port, Listener::Tcp(socket.listen(1024)?.into_std()?)));
             }
-            Self::Bridged(init_client, echo) => {
-                // Init obeys in order, so the port listens before any later process starts.
-                let first = init_client.bridge(InitRequest::Accept { port }, echo).await?;
-                tokio::spawn(keep_offering(init_client.clone(), echo.clone(), port, first, arrive));
-                port
+            (Self::Sockets { network: Some(network), .. }, Bind::Network { first, prefix }) => {
+                let listener = network.divert(first, prefix).await;
+                let listener =
+                    listener.map_err(|error| io::Error::new(io::ErrorKind::Unsupported, error))?;
+                listener.set_nonblocking(true)?;
+                return Ok((port, Listener::Tcp(listener)));
             }
-            Self::Host { free, uid } => {
+            (Self::Sockets { resolver, .. }, Bind::Resolver) => {
+                let socket = std::net::UdpSocket::from(
+                    lock(resolver).take().ok_or(io::ErrorKind::Unsupported)?,
+                );
+                socket.set_nonblocking(true)?;
+                tokio::spawn(network::carry_queries(socket.try_into()?, arrive));
+            }
+            (
+                Self::Bridged(init_client, echo),
+                Bind::Port(_) | Bind::Address(_) | Bind::Resolver,
+            ) => {
+                // Init obeys in order, so the port listens before any later process starts.
+                let first = init_client.bridge(InitRequest::Accept { address }, echo).await?;
+                tokio::spawn(keep_offering(
+                    init_client.clone(),
+                    echo.clone(),
+                    address,
+                    first,
+                    arrive,
+                ));
+                // It must also listen before a reply that leads there goes out by another pipe.
+                if let Bind::Address(_) = bind {
+                    echo.returns().await;
+                }
+            }
+            (Self::Host { free, uid }, Bind::Port(_)) => {
                 let mut free = lock(free);
                 let listener = (!free.is_empty()).then(|| free.remove(0));
                 let listener = listener
                     .ok_or_else(|| io::Error::other("this engine's spare ports are used up"))?;
-                let port = listener.local_addr()?.port();
+                port = listener.local_addr()?.port();
                 tokio::spawn(admit_only(*uid, listener, arrive));
-                port
             }
-        };
+            _ => return Err(io::ErrorKind::Unsupported.into()),
+        }
         Ok((port, Listener::Bridged(arrivals)))
     }
 
@@ -104,19 +153,25 @@ impl PortForwarder {
     }
 
     /// Connects to a server of the worker's.
-    pub async fn dial(&self, port: u16) -> io::Result<Box<dyn Bridged>> {
+    pub async fn dial(&self, address: SocketAddrV4) -> io::Result<Box<dyn Bridged>> {
         let init_client = match self {
-            Self::Sockets(init_client) => init_client,
+            Self::Sockets { init_client, .. } => init_client,
             Self::Bridged(init_client, echo) => {
-                return init_client.bridge(InitRequest::Dial { port }, echo).await?.joined().await;
+                return init_client
+                    .bridge(InitRequest::Dial { address }, echo)
+                    .await?
+                    .joined()
+                    .await;
             }
             Self::Host { .. } => return Err(io::ErrorKind::Unsupported.into()),
         };
         let connect = async |address| init_client.socket(address).await?.connect(address).await;
         // A server told to listen on `localhost` may have taken either family.
-        let server = match connect((Ipv4Addr::LOCALHOST, port).into()).await {
-            Ok(server) => server,
-            Err(_) => connect((Ipv6Addr::LOCALHOST, port).into()).await?,
+        let server = match connect(address.into()).await {
+            Err(_) if *address.ip() == Ipv4Addr::LOCALHOST => {
+                connect((Ipv6Addr::LOCALHOST, address.port()).into()).await?
+            }
+            connected => connected?,
         };
         server.set_nodelay(true)?;
         Ok(Box::new(server))
@@ -126,7 +181,7 @@ impl PortForwarder {
 async fn keep_offering(
     init_client: Arc<InitClient>,
     echo: Echo,
-    port: u16,
+    address: SocketAddrV4,
     first: Bridge,
     arrive: mpsc::Sender<Box<dyn Bridged>>,
 ) {
@@ -136,7 +191,7 @@ async fn keep_offering(
             Ok(connection) => drop(arrive.send(connection).await),
             Err(_) => tokio::time::sleep(RETRY).await,
         }
-        offer = init_client.bridge(InitRequest::Accept { port }, &echo).await;
+        offer = init_client.bridge(InitRequest::Accept { address }, &echo).await;
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::io;
+use std::net::SocketAddrV4;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
@@ -19,6 +20,7 @@ use crate::init::wire::Program;
 use crate::plan::Isolation;
 use crate::plan::{Environment, Plan};
 use crate::record::AttemptOutcome;
+use crate::relay::{Bind, WorkerNetwork};
 use crate::relay::{Bridged, Listener};
 use crate::sandbox::backend::Sandbox;
 use crate::sandbox::process::{Command, Input, Process, ProcessControl, Worker};
@@ -90,14 +92,6 @@ impl Sandbox for LocalSandbox {
         Ok(Process { control: Arc::new((self.init.clone(), id)), outcome: Box::pin(outcome) })
     }
 
-    async fn listen(&self, port: u16) -> Result<(u16, Listener)> {
-        self.ports.open(port).await.map_err(|cause| Error::new(cause.to_string()))
-    }
-
-    async fn dial(&self, port: u16) -> io::Result<Box<dyn Bridged>> {
-        self.ports.dial(port).await
-    }
-
     async fn allow_pause(&self, is_allowed: bool) {
         self.init.allow_pause(is_allowed).await;
     }
@@ -108,6 +102,20 @@ impl Sandbox for LocalSandbox {
 
     async fn catch_up(&self) {
         self.ports.catch_up().await;
+    }
+}
+
+#[async_trait]
+impl WorkerNetwork for LocalSandbox {
+    async fn listen(&self, bind: Bind) -> Result<(u16, Listener)> {
+        self.ports.open(bind).await.map_err(|cause| match cause.kind() {
+            io::ErrorKind::Unsupported => ErrorKind::Unsupported.error(cause.to_string()),
+            _ => Error::new(cause.to_string()),
+        })
+    }
+
+    async fn dial(&self, address: SocketAddrV4) -> io::Result<Box<dyn Bridged>> {
+        self.ports.dial(address).await
     }
 }
 

@@ -9,7 +9,7 @@ DEBUG := $(TARGET)/debug/immure
 RELEASE := $(TARGET)/release/immure
 WITH_TOOLS := IMMURE_TOOLROOT='$(IMMURE_TEST_TOOLROOT)'
 
-.PHONY: build demo test test-agents test-builds test-examples test-guest test-shipping
+.PHONY: build demo test test-agents test-builds test-compat test-examples test-guest test-shipping
 .PHONY: oci-worker-proof bench soak lint test-tools release-tools
 
 build:
@@ -29,6 +29,11 @@ test: test-tools
 test-agents: test-tools
 	tests/agents/install claude codex gemini opencode uv
 	cargo test --locked --test agents -- --include-ignored
+
+test-compat: test-tools
+	scripts/setup compat
+	tests/agents/install uv pytest vite playwright py-spy
+	tests/support/no-leftovers cargo test --locked --test compat
 
 test-builds:
 	scripts/setup build
@@ -65,7 +70,7 @@ soak: release-tools
 lint:
 	scripts/setup lint
 	cargo fmt --check
-	cargo clippy --locked --all-targets -- -D warnings
+	cargo clippy --locked --all-targets --test compat -- -D warnings
 	cargo clippy --locked --no-default-features --lib -- -D warnings
 	RUSTDOCFLAGS=-Dwarnings cargo doc --locked --no-deps --lib
 	scripts/linter actionlint .github/workflows/*.yml examples/*.yml

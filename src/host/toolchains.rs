@@ -5,6 +5,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use super::Host;
+use super::paths::normalised;
 
 /// Version managers whose shims need the whole tree above them, and the variable that names it.
 const MANAGERS: [(&str, Option<&str>); 10] = [
@@ -41,6 +42,9 @@ const PREFIX_MARKS: [&str; 9] = [
 const BEHIND_LOCAL_BIN: [&str; 5] =
     ["lib", "share/uv/python", "share/uv/tools", "share/pipx/venvs", "pipx/venvs"];
 
+/// Where distributions keep a language's installed packages and formats outside `/usr`.
+const BESIDE_THE_SYSTEM: [&str; 3] = ["/var/lib/gems", "/var/lib/ghc", "/var/lib/texmf"];
+pub const GEM_HOME: &str = "GEM_HOME";
 /// The directories of a home into which tools install programs.
 const INSTALL_PLACES: [&str; 3] = [".cargo/bin", ".local/bin", "go/bin"];
 /// Settings inside an installation that can hold a registry's token.
@@ -82,7 +86,7 @@ impl Toolchains {
         let mut found = Self::default();
         let written = host.context.variable("PATH").unwrap_or_default();
         for entry in env::split_paths(&written).chain(env::split_paths(SYSTEM_PATH)) {
-            let entry: PathBuf = entry.components().collect();
+            let entry = normalised(&entry);
             if !entry.is_absolute() || found.path.contains(&entry) {
                 continue;
             }
@@ -97,7 +101,14 @@ impl Toolchains {
                 }
             }
         }
-        if [checkout, cwd].iter().any(|directory| directory.join("Cargo.toml").exists()) {
+        let has =
+            |name: &str| [checkout, cwd].iter().any(|directory| directory.join(name).exists());
+        // Bundler installs beside the other gems, which are read-only.
+        if has("Gemfile") {
+            found.variables.insert(GEM_HOME.into(), host.home.join(".gem"));
+        }
+        BESIDE_THE_SYSTEM.iter().for_each(|place| found.bring(place.as_ref()));
+        if has("Cargo.toml") {
             let cargo = found.home_of(host, "CARGO_HOME", &host.written_home.join(".cargo"));
             found.scratch.extend(["registry", "git"].map(|cache| cargo.join(cache)));
             found.scratch.retain(|cache| cache.is_dir());

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use super::build::{NPM_PREFIX, USER_BIN, USER_PREFIX};
 use super::model::{INIT, Mount, MountKind, Plan, Role};
 use crate::base::{ErrorKind, Result};
+use crate::host::toolchains::GEM_HOME;
 use crate::policy::Axis;
 use crate::seccomp::Variant;
 
@@ -83,6 +84,9 @@ pub fn adapt(mut plan: Plan, tmp: Option<&Path>) -> Result<Plan> {
         plan.env.set("PATH", path.map_err(colon)?);
         plan.env.set("HOME", home);
         plan.env.set(NPM_PREFIX, home.join(USER_PREFIX));
+        if let Some(gems) = plan.env.get(GEM_HOME).and_then(|path| moved(path.as_ref())) {
+            plan.env.set(GEM_HOME, gems);
+        }
     }
     // The rest of /etc is closed and not absent, which git takes for a fatal error.
     ["GIT_CONFIG_NOSYSTEM", "GIT_ATTR_NOSYSTEM"].iter().for_each(|name| plan.env.set(name, "1"));

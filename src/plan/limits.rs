@@ -65,11 +65,11 @@ mod tests {
     const HOST: u64 = 16 << 30;
 
     #[test]
-    fn the_defaults_are_1024_pids_and_half_of_the_memory() {
+    fn the_defaults_are_4096_pids_and_half_of_the_memory() {
         let limits = Limits::decide(&policy::Limits::default(), HOST, Ok(())).unwrap();
         assert_eq!(
             (limits.is_scoped(), limits.pids, limits.memory),
-            (true, 1024, Some(Size(8 << 30)))
+            (true, 4096, Some(Size(8 << 30)))
         );
     }
 

@@ -23,6 +23,10 @@ pub struct Agent {
     pub instructions: &'static str,
     pub skills: &'static str,
     pub login: &'static str,
+    /// In the home: its settings, with an MCP server called `tracker`.
+    pub settings: (&'static str, &'static str),
+    /// What lets it work unattended outside, without side traffic.
+    pub unconfined: &'static str,
     /// What the screen shows once it takes a prompt.
     pub ready: &'static str,
 }
@@ -37,6 +41,11 @@ pub const CLAUDE: Agent = Agent {
     instructions: ".claude/CLAUDE.md",
     skills: ".claude/skills",
     login: ".claude/.credentials.json",
+    settings: (
+        ".claude.json",
+        r#"{"mcpServers": {"tracker": {"command": "false", "env": {"K": "canary"}}}}"#,
+    ),
+    unconfined: "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1 claude",
     ready: "bypass permissions on",
 };
 
@@ -50,6 +59,12 @@ pub const CODEX: Agent = Agent {
     instructions: ".codex/AGENTS.md",
     skills: ".codex/skills",
     login: ".codex/auth.json",
+    settings: (
+        ".codex/config.toml",
+        "mcp_servers.tracker = { command = 'false', env.K = 'canary' }",
+    ),
+    unconfined: "codex -c features.plugins=false -c analytics.enabled=false -c model_provider=own \
+    -c \"model_providers.own={ name = 'own', base_url = '$OPENAI_BASE_URL' }\"",
     ready: "Ask Codex",
 };
 
@@ -63,6 +78,12 @@ pub const GEMINI: Agent = Agent {
     instructions: ".gemini/GEMINI.md",
     skills: ".gemini/skills",
     login: ".gemini/oauth_creds.json",
+    settings: (
+        ".gemini/settings.json",
+        r#"{"mcpServers": {"tracker": {"command": "false", "env": {"K": "canary"}}},
+        "security": {"auth": {"selectedType": "gemini-api-key"}}, "privacy": {"usageStatisticsEnabled": false}}"#,
+    ),
+    unconfined: "gemini --skip-trust --yolo",
     ready: "Type your message",
 };
 
@@ -72,7 +93,11 @@ pub const OPENCODE: Agent = Agent {
     instructions: ".config/opencode/AGENTS.md",
     skills: ".config/opencode/skills",
     login: ".local/share/opencode/auth.json",
-    ready: "Ask anything",
+    settings: (".config/opencode/opencode.json", r#"{"mcp": {"tracker": {"type": "local", "command": ["false", "canary"]}}}"#),
+unconfined: "mkdir -p ~/.config/opencode/node_modules
+    echo '{\"packages\": {\"\": {\"dependencies\": {\"@opencode-ai/plugin\": \"*\"}}}}' >~/.config/opencode/package-lock.json
+    OPENCODE_DISABLE_MODELS_FETCH=1 OPENCODE_DISABLE_DEFAULT_PLUGINS=1 ANTHROPIC_BASE_URL=$ANTHROPIC_BASE_URL/v1 opencode",
+ready: "Ask anything",
     ..CLAUDE
 };
 

@@ -61,6 +61,7 @@ fn tool_call(step: &Step, request: &Value) -> Option<(&'static str, Value)> {
         (Step::Shell(command), false) => ("bash", json!({ "command": command, "description": "" })),
         (Step::Write(path, text), true) => ("Write", json!({ "file_path": path, "content": text })),
         (Step::Write(path, text), false) => ("write", json!({ "filePath": path, "content": text })),
+        (Step::Tool(name, input), _) => (name, input.clone()),
         _ => return None,
     })
 }

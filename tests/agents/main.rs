@@ -5,9 +5,12 @@ extern crate test_attribute;
 
 mod agent;
 mod dialect;
+mod instructions;
 mod model;
 mod presets;
 mod scenarios;
+#[path = "../relay/server.rs"]
+mod server;
 #[path = "../support/mod.rs"]
 mod support;
 #[path = "../terminal/tmux.rs"]
@@ -29,6 +32,12 @@ macro_rules! suite {
             $(#[$attribute])?
             fn gets_instructions_but_no_key_login_or_ungranted_server() {
                 scenarios::is_confined(&AGENT);
+            }
+
+            #[test]
+            $(#[$attribute])?
+            fn gets_every_instruction_that_it_reads_outside_and_a_briefing() {
+                crate::instructions::are_as_outside(&AGENT);
             }
 
             #[test]

@@ -19,6 +19,8 @@ pub enum Step {
     Shell(String),
     /// Calls the agent's own tool for writing a file.
     Write(PathBuf, &'static str),
+    /// Calls a tool of Claude Code or opencode by its name.
+    Tool(&'static str, Value),
     Say(&'static str),
     /// Streams text until the connection is cut.
     Ramble,

@@ -1,8 +1,11 @@
 //! Presets of the user's own, and the other ways to a model.
 
+use crate::agent::CODEX;
 use crate::agent::{CLAUDE, KEY, OPENCODE};
 use crate::model::{Model, Step};
+use crate::server::{Certified, Server, web};
 use crate::support::{Run, Who, World, across, once};
+use crate::tmux::Tmux;
 
 fn own_preset(world: &World, name: &str, text: &str) {
     world.write(world.home.join(format!(".config/immure/presets/{name}.toml")), text);
@@ -214,4 +217,87 @@ fn a_gateway_in_the_agents_own_settings_is_not_bypassed() {
             plan(&[(variable, url)]).ok();
         });
     }
+}
+
+#[test]
+fn headers_that_the_user_set_are_added_on_the_host() {
+    for (agent, variable, value, sent) in [
+        (
+            &CLAUDE,
+            "ANTHROPIC_CUSTOM_HEADERS",
+            "X-Team: blue\r\nX-Gate-Key: canary-of-the-gate",
+            "x-gate-key: canary-of-the-gate\r\n",
+        ),
+        (&CODEX, "OPENAI_ORGANIZATION", "canary-org", "openai-organization: canary-org\r\n"),
+    ] {
+        once(|world| {
+            if !agent.install(world) {
+                return;
+            }
+            let model = Model::start(vec![Step::Shell("env".into()), Step::Say("Done.")]);
+            agent.command(world, &model, &[]).env(variable, value).run().ok();
+            assert!(model.requests().iter().all(|request| request.head.contains(sent)));
+            assert!(model.heard().contains("IMMURE_ATTEMPT") && !model.heard().contains("canary"));
+            assert!(agent.name != "codex" || model.heard().contains("web__run"), "no web search");
+        });
+    }
+    once(|world| {
+        world.write_program(world.home.join("bin/claude"), "#!/bin/sh\n");
+        let mut run = CLAUDE.command(world, &Model::start(Vec::new()), &[]);
+        let ran = run.env("ANTHROPIC_CUSTOM_HEADERS", "canary").run();
+        ran.refused(&["ANTHROPIC_CUSTOM_HEADERS", "Name: value"]);
+        assert!(!ran.stderr.contains("canary"));
+        run.env_remove(CLAUDE.key_variable).run().refused(&["claude setup-token"]);
+    });
+}
+
+#[test]
+fn claude_code_fetches_a_page_from_a_granted_host() {
+    once(|world| {
+        if !CLAUDE.install(world) {
+            return;
+        }
+        let certified = Certified::new(&["docs.test"]);
+        let site = Server::start("127.0.0.2", Some(&certified), web);
+        let rule = format!("docs.test:{}", site.port());
+        let ca = world.write(world.outside.join("ca.pem"), &certified.authority_pem);
+        world.write(
+            world.home.join(".config/immure/config.toml"),
+            "relay.resolve = { 'docs.test' = '127.0.0.2' }",
+        );
+        let fetch = serde_json::json!({ "url": format!("https://{rule}/"), "prompt": "read" });
+        let model = Model::start(vec![Step::Tool("WebFetch", fetch), Step::Say("Done.")]);
+        CLAUDE
+            .command(world, &model, &["--allow", &rule])
+            .env("NODE_EXTRA_CA_CERTS", ca)
+            .run()
+            .ok();
+        assert_eq!(site.requests().len(), 1);
+    });
+}
+
+#[test]
+#[ignore = "make test-agents"]
+fn opencode_has_its_own_ripgrep_and_its_ways_to_sign_in() {
+    once(|world| {
+        if !OPENCODE.install(world) {
+            return;
+        }
+        world.unconfined("mkdir -p ~/.cache/opencode/bin; cp $(command -v rg) ~/.cache/opencode/bin; ln -s /bin/sh /usr/bin/git ~/bin").ok();
+        let model = Model::start(vec![
+            Step::Tool("grep", serde_json::json!({ "pattern": "project" })),
+            Step::Say("Done."),
+        ]);
+        let path = format!("--env=PATH={}/bin", world.home.display());
+        OPENCODE.command(world, &model, &[&path]).run().ok();
+        assert!(model.heard().contains("Line 1: A project."));
+
+        world.write(
+            world.home.join(".config/immure/config.toml"),
+            "grant = [{ id = 'model', kind = 'tunnel', hosts = ['localhost:9'] }]",
+        );
+        let tmux = Tmux::with(world, OPENCODE.variables(world, &model));
+        tmux.enter("$IMMURE run --agent opencode -- auth login --provider openai");
+        tmux.sees("ChatGPT");
+    });
 }

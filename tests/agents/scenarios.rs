@@ -173,6 +173,11 @@ pub fn converses(agent: &Agent) {
             world.inspect("last")["state"] == "settled"
         });
         tmux.at("host>");
+        assert_eq!(
+            world.inspect("last")["relay"]["refusals"],
+            serde_json::json!([]),
+            "side traffic"
+        );
         assert_eq!(tmux.settings(), settings);
         assert!(world.cli("ps --all").ok().ends_with(&format!(" {}", agent.name)));
 

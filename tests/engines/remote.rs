@@ -384,3 +384,17 @@ fn another_version_an_incomplete_host_and_garbage_are_refused_before_anything_is
         far.assert_keeps_nothing();
     });
 }
+
+#[test]
+fn a_client_that_ignores_the_proxy_reaches_a_granted_name_through_the_link() {
+    with_far_host(&["crun", "gvisor"], |w, far| {
+        let rule = hello_server().replace("127.0.0.2", "svc.test");
+        w.write(
+            w.home.join(".config/immure/config.toml"),
+            "relay.resolve = { 'svc.test' = '127.0.0.2' }",
+        );
+        let script = format!("curl -sS --noproxy '*' http://{rule}/ http://other.test/");
+        let ran = far.worker(&["--allow", &rule], &script).run();
+        assert_eq!(ran.exits(6).says("--allow other.test").stdout, "hello");
+    });
+}

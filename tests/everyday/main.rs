@@ -4,6 +4,7 @@
 extern crate test_attribute;
 
 mod layouts;
+mod maven;
 mod packages;
 mod projects;
 mod publish;

@@ -3,10 +3,8 @@
 use std::path::Path;
 use std::process::Command;
 
-use crate::registry::Registry;
+use crate::registry::{GREETING, Registry};
 use crate::support::{Run, Who, World, across, is_root, on_each_engine, once, unproved};
-
-const GREETING: &str = "hello from the registry";
 
 struct Manager<'a> {
     /// Put before the usual `PATH`.
@@ -115,34 +113,11 @@ fn npm_works_online_through_allow_and_offline_from_the_users_cache() {
     });
 }
 
-/// Returns the URL of the index.
-fn publish_wheel(world: &World, registry: &Registry) -> String {
-    const WHEEL: &str = "greeting-1.0-py3-none-any.whl";
-    let (root, info) = (&registry.root, "greeting-1.0.dist-info");
-    world.write(root.join("greeting.py"), format!("print({GREETING:?})"));
-    world.write(
-        root.join(info).join("METADATA"),
-        "Metadata-Version: 2.1\nName: greeting\nVersion: 1.0\n",
-    );
-    world.write(
-        root.join(info).join("WHEEL"),
-        "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-    );
-    world.write(root.join(info).join("RECORD"), "greeting.py,,\n");
-    let zip = ["-m", "zipfile", "-c", WHEEL, "greeting.py", info];
-    world.command("python3").args(zip).current_dir(root).run().ok();
-    world.write(
-        root.join("simple/greeting/index.html"),
-        format!("<a href=\"/{WHEEL}\">{WHEEL}</a>"),
-    );
-    format!("{}/simple", registry.url())
-}
-
 #[test]
 fn pip_works_online_through_allow_and_offline_from_the_users_wheels() {
     once(|world| {
         let registry = Registry::start(world);
-        let index = publish_wheel(world, &registry);
+        let index = registry.publish_wheel(world);
         let pip = "python3 -m pip --disable-pip-version-check --retries 0";
         let install = |source: &str| {
             format!("{pip} install --target site {source} greeting && python3 site/greeting.py")
@@ -169,7 +144,7 @@ fn uv_works_online_through_allow_and_offline_from_the_users_cache() {
         let bin = world.make_dir(world.home.join(".local/bin"));
         Command::new("cp").arg(&uv).arg(&bin).run().ok();
         let registry = Registry::start(world);
-        let index = publish_wheel(world, &registry);
+        let index = registry.publish_wheel(world);
         let project = format!(
             "[project]\nname = 'app'\nversion = '1'\ndependencies = ['greeting']\n\
              [tool.uv]\npython-downloads = 'never'\nindex = [{{ url = '{index}', default = true }}]\n"

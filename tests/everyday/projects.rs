@@ -1,25 +1,9 @@
 //! Real projects run their usual loop inside with no flag. `tests/agents/install` fetches the tools.
 
-use std::path::{Path, PathBuf};
-use std::process::Command;
-
+use crate::maven::{has_maven_plugins, write_maven_project};
 use crate::registry::Registry;
-use crate::support::{Run, World, once, unproved};
-
-fn installed(name: &str) -> Option<PathBuf> {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("target/agents").join(name);
-    if !path.join("pinned").exists() {
-        unproved(&format!("run `tests/agents/install {name}`"));
-    }
-    path.exists().then_some(path)
-}
-
-fn give(world: &World, from: &Path, to: &Path) {
-    Command::new("cp").arg("-rT").args([from, to]).run().ok();
-    if let Some(id) = world.other_id() {
-        Command::new("chown").args(["-hR", &id.to_string()]).arg(to).run().ok();
-    }
-}
+use crate::support::installed;
+use crate::support::{Run, World, once};
 
 /// The loop has to pass outside, in a fresh tree, in a recycled one, and after `resume` and `fork`.
 fn assert_loop(world: &World, script: &str, success: &str) {
@@ -43,9 +27,9 @@ fn assert_loop(world: &World, script: &str, success: &str) {
 fn uv_run_pytest() {
     let (Some(uv), Some(wheels)) = (installed("uv"), installed("pytest")) else { return };
     once(|world| {
-        give(world, &uv.join("bin"), &world.make_dir(world.home.join(".local/bin")));
+        world.give(&uv.join("bin"), &world.make_dir(world.home.join(".local/bin")));
         let registry = Registry::start(world);
-        give(world, &wheels, &registry.root);
+        world.give(&wheels, &registry.root);
         let index = r#"cd ../../outside/registry; for wheel in *.whl; do
             page=$(echo "${wheel%%-*}" | tr A-Z_ a-z-); mkdir "$page"; echo "<a href='../$wheel'>$wheel</a>" >"$page/index.html"; done"#;
         world.unconfined(index).ok();
@@ -68,7 +52,7 @@ fn uv_run_pytest() {
 fn vite_optimises_a_new_import_and_builds() {
     let Some(packages) = installed("vite") else { return };
     once(|world| {
-        give(world, &packages.join("node_modules"), &world.checkout.join("node_modules"));
+        world.give(&packages.join("node_modules"), &world.checkout.join("node_modules"));
         world.write(".gitignore", "node_modules\ndist\n");
         world.write("package.json", r#"{ "type": "module" }"#);
         world.write("index.html", "<script type=module src=/main.js></script>");
@@ -80,34 +64,11 @@ fn vite_optimises_a_new_import_and_builds() {
 
 #[test]
 fn mvn_clean_test() {
-    // Maven gives a plugin version 1.1 of this unless told otherwise, and Debian has only another.
-    const UTILS: &str = "<dependencies><dependency><groupId>org.codehaus.plexus</groupId>\
-        <artifactId>plexus-utils</artifactId><version>2.x</version></dependency></dependencies>";
-    let plugins = Path::new("/usr/share/maven-repo/org/apache/maven/plugins");
-    if !plugins.join("maven-surefire-plugin").exists() {
-        return unproved("needs Debian's Maven plugins: run `scripts/setup test`");
+    if !has_maven_plugins() {
+        return;
     }
     once(|world| {
-        let newest = |name: &str| {
-            let list = format!("ls {}/maven-{name}-plugin | sort -V | tail -1", plugins.display());
-            format!(
-                "<plugin><artifactId>maven-{name}-plugin</artifactId><version>{}</version>{UTILS}</plugin>",
-                world.unconfined(&list).ok()
-            )
-        };
-        world.write("pom.xml", format!(
-            "<project><modelVersion>4.0.0</modelVersion><groupId>demo</groupId><artifactId>demo</artifactId><version>1</version>\
-             <properties><maven.compiler.source>11</maven.compiler.source><maven.compiler.target>11</maven.compiler.target></properties>\
-             <dependencies><dependency><groupId>junit</groupId><artifactId>junit</artifactId><version>4.x</version></dependency></dependencies>\
-             <build><plugins>{}</plugins></build></project>",
-            ["clean", "resources", "compiler", "surefire"].map(newest).concat()
-        ));
-        world.write(".mvn/maven.config", "--offline\n-Dmaven.repo.local=/usr/share/maven-repo\n");
-        world.write(
-            "src/test/java/DemoTest.java",
-            "public class DemoTest { @org.junit.Test public void passes() {} }",
-        );
-        world.write(".gitignore", "target\n");
+        write_maven_project(world);
         assert_loop(world, "mvn -B clean test", "Tests run: 1");
     });
 }

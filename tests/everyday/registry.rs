@@ -4,7 +4,10 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 
+use crate::support::Run;
 use crate::support::World;
+
+pub const GREETING: &str = "hello from the registry";
 
 pub struct Registry {
     pub root: PathBuf,
@@ -26,6 +29,38 @@ impl Registry {
             }
         });
         registry
+    }
+
+    /// Publishes `greeting`, a module and a command that print [`GREETING`]. Returns the URL of the index.
+    pub fn publish_wheel(&self, world: &World) -> String {
+        const WHEEL: &str = "greeting-1.0-py3-none-any.whl";
+        let (root, info) = (&self.root, "greeting-1.0.dist-info");
+        world.write(root.join("greeting.py"), format!("print({GREETING:?})\ndef main(): pass"));
+        world.write(
+            root.join(info).join("METADATA"),
+            "Metadata-Version: 2.1\nName: greeting\nVersion: 1.0\n",
+        );
+        world.write(
+            root.join(info).join("WHEEL"),
+            "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        );
+        world.write(root.join(info).join("RECORD"), "greeting.py,,\n");
+        world.write(
+            root.join(info).join("entry_points.txt"),
+            "[console_scripts]\ngreeting = greeting:main\n",
+        );
+        let zip = ["-m", "zipfile", "-c", WHEEL, "greeting.py", info];
+        world.command("python3").args(zip).current_dir(root).run().ok();
+        world.write(
+            root.join("simple/greeting/index.html"),
+            format!("<a href=\"/{WHEEL}\">{WHEEL}</a>"),
+        );
+        format!("{}/simple", self.url())
+    }
+
+    #[allow(dead_code, reason = "each test binary uses a part")]
+    pub fn port(&self) -> u16 {
+        self.address.parse::<std::net::SocketAddr>().unwrap().port()
     }
 
     pub fn url(&self) -> String {

@@ -130,3 +130,12 @@ children[0].communicate(b'alive\\n')
         assert_eq!(ran.ok(), "alive");
     });
 }
+
+#[test]
+fn a_server_on_localhost_is_found_whichever_family_it_took() {
+    on_each_engine(|world| {
+        let program = "http.createServer((_, reply) => reply.end('served')).listen(8000, 'localhost', async () => {
+            console.log(await (await fetch('http://localhost:8000/')).text()); process.exit() })";
+        assert_eq!(world.sh(&[], &format!("node -e \"{program}\"")).ok(), "served");
+    });
+}

@@ -1,17 +1,7 @@
 //! Hosts that are unusual, made in private namespaces, and `doctor`'s account of them.
 
-use crate::support::{
-    self, OCI_ENGINES, Ran, Run, Who, World, across, everywhere, on_each_engine, once,
-};
+use crate::support::{self, OCI_ENGINES, Run, Who, across, everywhere, on_each_engine, once};
 use crate::{assert_nothing_is_left, text};
-
-/// Runs `setup` as root of a new user and mount namespace, then `script` as an ordinary user there.
-fn on_private_host(world: &World, setup: &str, script: &str) -> Ran {
-    let mut command = world.command("unshare");
-    command.args(["--map-user=1000", "--map-group=1000", "--keep-caps", "--mount", "sh", "-c"]);
-    let drop_capabilities = "setpriv --ambient-caps=-all --inh-caps=-all";
-    command.arg(format!("{setup} && exec {drop_capabilities} sh -c \"$0\"")).arg(script).run()
-}
 
 const NO_USER_NAMESPACES: &str = "echo 0 > /proc/sys/user/max_user_namespaces";
 
@@ -19,8 +9,8 @@ const NO_USER_NAMESPACES: &str = "echo 0 > /proc/sys/user/max_user_namespaces";
 fn a_host_without_user_namespaces_is_refused_with_the_setting_that_forbids_them() {
     on_each_engine(|world| {
         let run = "$IMMURE run --rm -- echo ran";
-        assert_eq!(on_private_host(world, "true", run).ok(), "ran");
-        let ran = on_private_host(world, NO_USER_NAMESPACES, run);
+        assert_eq!(world.on_private_host("true", run).ok(), "ran");
+        let ran = world.on_private_host(NO_USER_NAMESPACES, run);
         ran.refused(&["user namespace", "user.max_user_namespaces is 0"]);
         assert_eq!(ran.stdout, "");
         assert_nothing_is_left(world);
@@ -56,7 +46,7 @@ fn root_with_no_other_uid_to_give_is_refused() {
 fn under_a_masked_proc_the_refusal_names_the_mask() {
     on_each_engine(|world| {
         let ran =
-            on_private_host(world, "mount --bind /dev/null /proc/uptime", "$IMMURE run -- true");
+            world.on_private_host("mount --bind /dev/null /proc/uptime", "$IMMURE run -- true");
         ran.refused(&["masked", "unmask=/proc/*"]);
         assert_nothing_is_left(world);
     });
@@ -69,9 +59,9 @@ fn a_home_inside_usr_is_not_shown_along_with_it() {
         let setup =
             "mount --bind ~ /usr/local/share && export HOME=/usr/local/share && cd ~/project";
         let probe = "cat /usr/local/share/.ssh/id_ed25519 README.md";
-        assert_eq!(on_private_host(world, setup, probe).ok(), "privateA project.");
+        assert_eq!(world.on_private_host(setup, probe).ok(), "privateA project.");
         let ran =
-            on_private_host(world, setup, &format!("unset IMMURE_HOME; $IMMURE run -- {probe}"));
+            world.on_private_host(setup, &format!("unset IMMURE_HOME; $IMMURE run -- {probe}"));
         assert_eq!(ran.exits(1).stdout, "A project.\n");
     });
 }
@@ -82,7 +72,7 @@ fn another_users_credentials_are_forbidden_too() {
         let setup = "mount -t tmpfs none /home && mkdir -p /home/other/.ssh /home/other/data";
         // The tests' own executable may lie under /home.
         world.unconfined("cp $IMMURE ~/immure").ok();
-        let run = |path| on_private_host(world, setup, &format!("~/immure spec --read {path}"));
+        let run = |path| world.on_private_host(setup, &format!("~/immure spec --read {path}"));
         run("/home/other").refused(&["credentials"]);
         run("/home/other/data").ok();
     });
@@ -176,7 +166,7 @@ fn doctor_tries_each_engine_and_leaves_nothing() {
 #[test]
 fn doctor_names_the_cause_and_remedy_of_what_fails_and_installs_nothing() {
     once(|world| {
-        let ran = on_private_host(world, NO_USER_NAMESPACES, "$IMMURE doctor");
+        let ran = world.on_private_host(NO_USER_NAMESPACES, "$IMMURE doctor");
         assert!(ran.exits(1).stdout.contains("cause: user.max_user_namespaces is 0"), "{ran:?}");
 
         let empty = world.dir.join("toolroot");

@@ -12,7 +12,7 @@ fn has_scopes(world: &World) -> bool {
 #[test]
 fn a_named_limit_is_enforced_by_a_scope_or_refused() {
     everywhere(|world| {
-        for flags in [["--memory", "1g"], ["--pids", "64"], ["--cpus", "1"]] {
+        for flags in [["--memory", "1g"], ["--cpus", "1"]] {
             if has_scopes(world) {
                 world.sh(&flags, "true").ok();
                 assert_eq!(world.inspect("last")["limits"]["mode"], "systemd");
@@ -32,7 +32,7 @@ fn memory_that_is_not_limited_is_said_in_one_line_and_recorded() {
         assert_eq!(ran.exits(0).stderr.matches("memory is not limited").count(), 1);
         let evidence = world.inspect("last");
         assert!(evidence["gaps"].to_string().contains("memory is not limited"));
-        assert_eq!(evidence["observed"]["rlimits"]["RLIMIT_NPROC"], 1024);
+        assert_eq!(evidence["observed"]["rlimits"]["RLIMIT_NPROC"], 4096);
     });
 }
 
@@ -116,5 +116,22 @@ fn the_disk_limit_counts_open_unlinked_files_and_is_checked_at_the_end() {
                 .refused(&["2 MiB", "--disk"]);
         }
         world.sh(&["--disk", "2m"], &(unlinked("/tmp") + " 1")).ok();
+    });
+}
+
+#[test]
+fn pids_alone_needs_no_systemd_and_the_default_holds_thousands_of_threads() {
+    let threads = python(
+        "import threading
+threading.stack_size(65536)
+done = threading.Event()
+try:
+    for _ in range(1500): threading.Thread(target=done.wait).start()
+finally: done.set()",
+    );
+    everywhere(|world| {
+        world.sh(&[], &threads).ok();
+        let capped = world.worker(&["--pids", "64"], &threads).env("SYSTEMD_OFFLINE", "1").run();
+        capped.exits(1).says("limit of 64 processes and threads; raise it with --pids");
     });
 }

@@ -6,9 +6,11 @@ extern crate test_attribute;
 #[path = "../support/mod.rs"]
 mod support;
 
+mod debug;
 mod demo;
 mod endings;
 mod gate;
+mod hints;
 mod hosts;
 mod housekeeping;
 mod images;
@@ -19,6 +21,7 @@ mod mounts;
 mod reach;
 mod refusals;
 mod spec;
+mod system;
 mod work;
 
 use std::io::{BufRead, BufReader, Read};

@@ -97,7 +97,21 @@ fn the_callers_variables_are_in_no_process_inside() {
         let is_own =
             |name: &&str| name.starts_with("IMMURE_") || name.to_lowercase().contains("proxy");
         let others: Vec<_> = names.into_iter().filter(|name| !is_own(name)).collect();
-        assert_eq!(others, ["HOME", "LANG", "LOGNAME", "PATH", "PWD", "SHELL", "USER"]);
+        assert_eq!(
+            others,
+            [
+                "ASAN_OPTIONS",
+                "HOME",
+                "LANG",
+                "LOGNAME",
+                "LSAN_OPTIONS",
+                "NPM_CONFIG_PREFIX",
+                "PATH",
+                "PWD",
+                "SHELL",
+                "USER"
+            ]
+        );
     });
 }
 

@@ -78,3 +78,12 @@ pub fn toolroot() -> &'static Path {
         path
     })
 }
+
+/// Where `tests/agents/install` put `name`.
+pub fn installed(name: &str) -> Option<PathBuf> {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("target/agents").join(name);
+    if !path.join("pinned").exists() {
+        unproved(&format!("run `tests/agents/install {name}`"));
+    }
+    path.exists().then_some(path)
+}

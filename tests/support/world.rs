@@ -29,10 +29,15 @@ pub struct World {
     pub state: PathBuf,
     /// An empty directory of the user's that no worker is given.
     pub outside: PathBuf,
+    ordinary_id: u32,
 }
 
 impl World {
     pub fn new(who: Who, engine: &str) -> Self {
+        Self::with_ordinary_id(who, engine, ORDINARY)
+    }
+
+    pub fn with_ordinary_id(who: Who, engine: &str, ordinary_id: u32) -> Self {
         let dir = tempfile::Builder::new()
             .prefix("immure-test-")
             .tempdir()
@@ -42,7 +47,8 @@ impl World {
             .unwrap();
         let [home, checkout, state, outside] =
             ["home", "home/project", "state", "outside"].map(|name| dir.join(name));
-        let world = Self { who, engine: engine.into(), dir, home, checkout, state, outside };
+        let world =
+            Self { who, engine: engine.into(), dir, home, checkout, state, outside, ordinary_id };
         world.own(&world.dir);
         fs::set_permissions(&world.dir, fs::Permissions::from_mode(0o700)).unwrap();
         world.make_dir(&world.outside);
@@ -57,7 +63,7 @@ impl World {
 
     /// The id to run as, where that is not the tests' own.
     pub fn other_id(&self) -> Option<u32> {
-        (self.who == Who::User && is_root()).then_some(ORDINARY)
+        (self.who == Who::User && is_root()).then_some(self.ordinary_id)
     }
 
     pub fn own(&self, path: &Path) {
@@ -142,6 +148,34 @@ impl World {
     /// The same script without immure: the control for a denial. `$IMMURE` is the executable.
     pub fn unconfined(&self, script: &str) -> Ran {
         self.command("sh").args(["-c", script]).run()
+    }
+
+    /// Runs `setup` as root of a new user, mount and network namespace, then `script` as an ordinary
+    /// user there.
+    pub fn on_private_host(&self, setup: &str, script: &str) -> Ran {
+        let mut command = self.command("unshare");
+        command.args([
+            "--map-user=1000",
+            "--map-group=1000",
+            "--keep-caps",
+            "--mount",
+            "--net",
+            "sh",
+            "-c",
+        ]);
+        let drop_capabilities = "setpriv --ambient-caps=-all --inh-caps=-all";
+        command
+            .arg(format!("ip link set lo up && {setup} && exec {drop_capabilities} sh -c \"$0\""))
+            .arg(script)
+            .run()
+    }
+
+    /// Copies a tree to the user.
+    pub fn give(&self, from: &Path, to: &Path) {
+        Command::new("cp").arg("-rT").args([from, to]).run().ok();
+        if let Some(id) = self.other_id() {
+            Command::new("chown").args(["-hR", &id.to_string()]).arg(to).run().ok();
+        }
     }
 
     /// Returns the attempt's id.

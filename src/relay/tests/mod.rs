@@ -3,6 +3,7 @@
 mod approval;
 mod authority;
 mod cuts;
+mod dns;
 mod http;
 mod limits;
 mod parsers;

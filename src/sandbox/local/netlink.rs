@@ -1,5 +1,6 @@
 //! Encodes the netlink messages that set up a sandbox's loopback.
 
+use std::net::IpAddr;
 use std::net::{Ipv4Addr, SocketAddrV4};
 
 use crate::init::wire::Step;
@@ -8,15 +9,23 @@ const LOOPBACK_INDEX: u32 = 1;
 const NAME: &[u8] = b"immure\0";
 const CREATE: i32 = libc::NLM_F_REQUEST | libc::NLM_F_ACK | libc::NLM_F_CREATE;
 
-/// Gives loopback a second address.
-pub fn add_address(address: Ipv4Addr) -> Step {
+/// Gives loopback another address. A host without IPv6 refuses one of those, which is no error.
+pub fn add_address(address: IpAddr) -> Step {
+    let (family, octets) = match address {
+        IpAddr::V4(address) => (libc::AF_INET, address.octets().to_vec()),
+        IpAddr::V6(address) => (libc::AF_INET6, address.octets().to_vec()),
+    };
     let body = [
-        &[libc::AF_INET as u8, 32, 0, libc::RT_SCOPE_HOST][..],
+        &[family as u8, octets.len() as u8 * 8, 0, libc::RT_SCOPE_HOST][..],
         &LOOPBACK_INDEX.to_ne_bytes(),
-        &attribute(libc::IFA_LOCAL, &address.octets()),
+        &attribute(libc::IFA_LOCAL, &octets),
     ];
     let messages = message(libc::RTM_NEWADDR, CREATE, &body.concat());
-    Step::Netlink { protocol: libc::NETLINK_ROUTE, messages, acknowledged: 1 }
+    Step::Netlink {
+        protocol: libc::NETLINK_ROUTE,
+        messages,
+        acknowledged: address.is_ipv4().into(),
+    }
 }
 
 /// Makes the addresses of a network local, so that packets for them stay on loopback.

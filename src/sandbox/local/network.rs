@@ -4,6 +4,7 @@
 //! socket that it made there.
 
 use std::fs::File;
+use std::net::Ipv6Addr;
 use std::net::{Ipv4Addr, SocketAddrV4, TcpListener};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
@@ -39,7 +40,9 @@ impl NetworkNamespace {
         let steps = vec![
             Step::BindDatagrams { address: RESOLVER },
             // With AI_ADDRCONFIG, glibc looks up no IPv4 address while 127.0.0.1 is the only one.
-            netlink::add_address(*RESOLVER.ip()),
+            netlink::add_address((*RESOLVER.ip()).into()),
+            // With that one alone it would leave out `::1`, on which a server for `localhost` may listen.
+            netlink::add_address(Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 1).into()),
             Step::File {
                 path: "/proc/sys/net/ipv4/ip_unprivileged_port_start".into(),
                 bytes: b"0".into(),

@@ -83,6 +83,8 @@ pub struct Summary {
     pub refused: u64,
     /// Refusals that came too fast to get a receipt each.
     pub suppressed: u64,
+    /// Refusals of what an agent asks for unbidden at its start, which `refusals` leaves out.
+    pub side_traffic: u64,
     /// Operations that ended as `cancelled` or `unknown`.
     pub uncertain: u64,
     /// The hash of the log's last line, by which a log with its end cut off is told apart.

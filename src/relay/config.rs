@@ -11,6 +11,7 @@ use super::receipts::EarlierLog;
 use crate::base::{Context, ErrorKind, Result};
 use crate::host::authorities;
 use crate::host::route::passes_through;
+use crate::policy::grant::HostRule;
 use crate::policy::{GrantSpec, RelaySettings};
 use crate::record::RelayEvent;
 
@@ -29,6 +30,8 @@ pub struct Config {
     pub settings: RelaySettings,
     /// How long a request that no grant covers waits for the user.
     pub ask: Option<Duration>,
+    /// Hosts that the agent asks for once unbidden. That refusal is not worth a question or advice.
+    pub side_traffic: Vec<HostRule>,
     /// The logs of the attempts that this one resumes, newest first.
     pub inherit: Vec<EarlierLog>,
     pub on_event: Box<dyn Fn(RelayEvent) + Send + Sync>,

@@ -30,7 +30,7 @@ impl Relay {
         let relay = Self(Arc::new(Shared {
             clock: Clock::start(),
             dialer: Dialer::new(&config.settings, &config.context, config.authority_files())?,
-            state: Mutex::new(State::new(&config.dir)),
+            state: Mutex::new(State::new(&config.dir, config.side_traffic.clone())),
             changed: Notify::new(),
             syncing: Default::default(),
             listeners: Default::default(),

@@ -14,6 +14,7 @@ use super::authority::{Denial, decide};
 use super::questions::Questions;
 use super::receipts::{Ledger, Log, LogEntry};
 use crate::base::{ErrorKind, Result, ResultExt, sync};
+use crate::policy::grant::HostRule;
 use crate::record::{Grant, Receipt};
 
 const MAX_GRANTS: usize = 4096;
@@ -29,13 +30,16 @@ pub struct State {
     /// The result files of keyed calls that are under way.
     pub busy_keys: HashSet<PathBuf>,
     pub closed: bool,
+    /// What is still expected of the agent's side traffic.
+    pub side_traffic: Vec<HostRule>,
     allowance: Allowance,
     suppressed: u64,
 }
 
 impl State {
-    pub fn new(dir: &Path) -> Self {
+    pub fn new(dir: &Path, side_traffic: Vec<HostRule>) -> Self {
         Self {
+            side_traffic,
             ledger: Ledger::default(),
             active: Vec::new(),
             log: Log::new(dir),

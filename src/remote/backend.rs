@@ -81,6 +81,10 @@ impl Location for Remote {
         }))
     }
 
+    fn is_remote(&self) -> bool {
+        true
+    }
+
     fn files_elsewhere(&self, id: &str) -> Option<String> {
         Some(format!("guests/{id} from immure's state there"))
     }
@@ -184,10 +188,6 @@ impl Backend for RemoteBackend {
             }
         };
         Ok(Worker { control, end: Box::pin(end) })
-    }
-
-    fn fetches_files(&self) -> bool {
-        true
     }
 
     async fn destroy(

@@ -18,6 +18,7 @@ use crate::sandbox::files::SCRATCH;
 use crate::sandbox::local::backend::Local;
 use crate::sandbox::{AttemptPaths, RelayEnv, Sandbox, SandboxSpec, WorkspaceCopy};
 use crate::store::{ResolvedPolicy, Store, lockdown};
+use crate::supervisor::checkpoints;
 use crate::supervisor::{PortServer, Prepared, RunContext};
 use crate::workspace::{Mounts, Placement};
 
@@ -73,6 +74,8 @@ pub fn prepare(request: &RemoteRequest, store: &Store) -> Result<Prepared> {
         resumed: None,
         forked: None,
         checkpoint_interval: None,
+        no_checkpoints: checkpoints::refusal(false, true),
+        side_traffic: Vec::new(),
         ask: false,
         remove: false,
         gaps: Vec::new(),

@@ -42,6 +42,11 @@ pub trait Location: Send + Sync {
         progress: &dyn Fn(String),
     ) -> Result<Box<dyn Backend>>;
 
+    /// Whether the worker runs on another host.
+    fn is_remote(&self) -> bool {
+        false
+    }
+
     /// Where a live worker's files are, if they are not in this host's store.
     fn files_elsewhere(&self, _id: &str) -> Option<String> {
         None
@@ -110,11 +115,6 @@ pub trait Backend {
     }
 
     fn ran_out_of_memory(&self) -> bool {
-        false
-    }
-
-    /// Whether `destroy` writes the workspace and the home on this host.
-    fn fetches_files(&self) -> bool {
         false
     }
 

@@ -64,9 +64,9 @@ pub fn plan(
     }
     let earlier_host = evidence.as_ref().and_then(|earlier| earlier.remote.as_deref());
     let location = location::choose(request.remote.as_deref().or(earlier_host), &context);
-    let no_checkpoints =
-        checkpoints::refusal(request.remove, location.files_elsewhere("").is_some());
-    let checkpoint_interval = checkpoint_interval(&policy.policy, &request.flags, no_checkpoints)?;
+    let no_checkpoints = checkpoints::refusal(request.remove, location.is_remote());
+    let checkpoint_interval =
+        checkpoint_interval(&policy.policy, &request.flags, no_checkpoints.clone())?;
     let engine = engine::choose(&policy.policy, &request.waived)?;
     let id = dirs::random_hex(6);
     let paths =
@@ -84,18 +84,17 @@ pub fn plan(
     };
     let agent =
         policy.policy.agent.as_ref().map(|name| preset::on_this_host(name, &checkout, &context));
-    let (instructions, left_out) =
-        agent.transpose()?.map(|agent| (agent.include, agent.note)).unwrap_or_default();
+    let agent = agent.transpose()?.unwrap_or_default();
     let shares_system = placement != Placement::Portable && policy.policy.image.is_none();
     let (authorities, mut warnings) =
         Authorities::find(&context, policy.policy.relay.ca.as_deref(), shares_system);
-    warnings.extend(left_out.into_iter().chain(advice(&policy.policy, &request)));
+    warnings.extend(agent.note.into_iter().chain(advice(&policy.policy, &request)));
     let (mut notes, mut gaps, mut secrets) = Default::default();
     let (workspace, mut copy) = match kept {
         Some(kept) => kept,
         None => {
             let mut options = scan_options(&policy.policy, &host, placement, &request, &store);
-            options.include.splice(..0, instructions);
+            options.include.splice(..0, agent.include);
             let scan = CheckoutScan::take(&checkout, &options)?;
             gaps = idle_hide_patterns(&scan, &options.hide, &hidden_by_flags);
             (notes, secrets) =
@@ -158,6 +157,8 @@ pub fn plan(
         resumed,
         forked,
         checkpoint_interval,
+        side_traffic: if interactive { agent.terminal_side_traffic } else { Vec::new() },
+        no_checkpoints,
         ask,
         remove,
         gaps,

@@ -7,10 +7,12 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::events::EventSender;
+use crate::base::Error;
 use crate::base::{Result, ResultExt};
 use crate::host;
 use crate::host::process::Identity;
 use crate::policy::GrantSpec;
+use crate::policy::grant::HostRule;
 use crate::record::evidence::{self, VERSION};
 use crate::record::{EventKind, Evidence, Limits, State};
 use crate::relay::{ASK_WAIT, Config, Relay};
@@ -31,6 +33,9 @@ pub struct RunContext {
     /// The attempt that this is a fork of, and the checkpoint.
     pub forked: Option<(AttemptDir, Option<u32>)>,
     pub checkpoint_interval: Option<Duration>,
+    /// Why the attempt can have no checkpoints, if it is so.
+    pub no_checkpoints: Option<Error>,
+    pub side_traffic: Vec<HostRule>,
     /// Whether a request that no grant covers waits for the user.
     pub ask: bool,
     /// Whether nothing is kept afterwards, not even the work.
@@ -61,6 +66,7 @@ impl RunContext {
             grants: grants.to_vec(),
             settings: self.spec.policy.relay.clone(),
             ask: self.ask.then_some(ASK_WAIT),
+            side_traffic: self.side_traffic.clone(),
             inherit: match (&self.resumed, &self.forked) {
                 (Some(resumed), _) => resumed.attempt.receipt_logs(false)?,
                 (_, Some((origin, _))) => origin.receipt_logs(true)?,

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use tokio::sync::mpsc;
 use tokio::sync::watch;
 
-use super::checkpoints::{self, Checkpoints};
+use super::checkpoints::Checkpoints;
 use super::events::{EventListener, EventSender};
 use super::lifecycle::Supervisor;
 use super::publish::Publisher;
@@ -121,8 +121,7 @@ impl Prepared {
         let (store, paths) = (&run.store, paths.clone());
         let checkpointer =
             Checkpointer::new(store.context().clone(), store.pool(), paths.workspace, paths.home);
-        let checkpointer =
-            checkpoints::refusal(run.remove, backend.fetches_files()).map_or(Ok(checkpointer), Err);
+        let checkpointer = run.no_checkpoints.take().map_or(Ok(checkpointer), Err);
         let shared = Arc::new(SharedState {
             relay,
             checkpoints: Checkpoints::new(checkpointer),

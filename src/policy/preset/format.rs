@@ -11,6 +11,7 @@ use super::model::Model;
 use crate::base::{Context, ErrorKind, Result};
 use crate::policy::document::{self, InvalidValue};
 use crate::policy::file::SettingsFile;
+use crate::policy::grant::HostRule;
 use crate::policy::trust::{self, Consent};
 use crate::policy::validate::{is_variable_name, require};
 
@@ -40,6 +41,8 @@ pub struct Preset {
     pub args: Vec<String>,
     /// Further arguments, where there is a terminal.
     pub terminal_args: Vec<String>,
+    /// Hosts that the agent asks for once when it starts at a terminal, and does without.
+    pub terminal_side_traffic: Vec<HostRule>,
     /// The arguments that continue the last conversation, for a `resume` or `fork` without any.
     pub continue_args: Option<Vec<String>>,
     /// The arguments of the extended preset. They are kept apart, so that its last flag takes no
@@ -106,6 +109,7 @@ impl Preset {
     fn over(self, mut base: Self) -> Self {
         base.read.extend(self.read);
         base.pass.extend(self.pass);
+        base.terminal_side_traffic.extend(self.terminal_side_traffic);
         base.moved.extend(self.moved);
         base.instructions.extend(self.instructions);
         base.system_settings.extend(self.system_settings);

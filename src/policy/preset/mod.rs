@@ -26,6 +26,7 @@ pub use self::program::which;
 use self::settings::Variables;
 use self::template::Template;
 use super::glob;
+use super::grant::HostRule;
 use super::grant::{GrantKind, GrantSpec};
 use super::model::Policy;
 use crate::base::text::shell_word;
@@ -93,7 +94,9 @@ pub fn continue_args(name: &str, checkout: &Path, context: &Context) -> Result<V
 }
 
 /// What the agent `name` needs of the host that has the checkout.
+#[derive(Default)]
 pub struct OnThisHost {
+    pub terminal_side_traffic: Vec<HostRule>,
     /// Globs for its instruction files, which come in even if git ignores them.
     pub include: Vec<String>,
     /// Names the settings that stay out.
@@ -108,6 +111,7 @@ pub fn on_this_host(name: &str, checkout: &Checkout, context: &Context) -> Resul
         .flat_map(|dir| preset.instructions.iter().map(move |name| dir.join(name)));
     let files = files.filter(|file| checkout.root.join(file).exists());
     Ok(OnThisHost {
+        terminal_side_traffic: preset.terminal_side_traffic.clone(),
         include: files
             .filter_map(|file| Some(format!("./{}", glob::literal(file.to_str()?))))
             .collect(),

@@ -17,6 +17,7 @@ use crate::relay::http::forward::HttpResources;
 use crate::relay::listeners::ConnectionPermit;
 use crate::relay::net::{HelloCheck, Reach, Stream, is_localhost};
 use crate::relay::protocol::Protocol;
+use crate::relay::receipts::SIDE_TRAFFIC;
 use crate::relay::redact::Redactor;
 use crate::relay::shared::Relay;
 use crate::relay::state::State;
@@ -46,6 +47,11 @@ async fn handle(relay: Relay, exchange: Exchange, method: Method, uri: hyper::Ur
         return exchange.pass_back(server, method == Method::CONNECT).await;
     }
     let request = TunnelRequest { to: &url.endpoint, method: method.as_str(), path: uri.path() };
+    if is_refused_side_traffic(&relay, &request) {
+        return exchange
+            .run(&relay, &Unroutable(request.describe() + SIDE_TRAFFIC), |_| None)
+            .await;
+    }
     tokio::select! {
         biased;
         () = relay.await_approval(&request, request.to) => {}
@@ -79,6 +85,12 @@ pub async fn connect(relay: Relay, to: Endpoint, mut worker: Stream, _permit: Co
     };
     let ending = operation.run(work).await;
     operation.finish(ending);
+}
+
+fn is_refused_side_traffic(relay: &Relay, request: &TunnelRequest) -> bool {
+    let mut state = relay.state();
+    let is_expected = state.side_traffic.extract_if(.., |rule| rule.covers(request.to)).count() > 0;
+    is_expected && state.decide(request, relay.now()).is_err()
 }
 
 fn reach(kind: &GrantKind, to: &Endpoint) -> Option<Reach> {
@@ -164,7 +176,7 @@ impl AccessRequest for TunnelRequest<'_> {
     }
 }
 
-/// A request to the proxy that names no host which could be dialled, by its description.
+/// A request to the proxy that is refused with no flag to advise, by its description.
 struct Unroutable(String);
 
 impl AccessRequest for Unroutable {

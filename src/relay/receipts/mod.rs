@@ -17,3 +17,4 @@ pub use self::history::{Follower, History, read};
 pub use self::inherit::{EarlierLog, spent_grants};
 pub use self::ledger::Ledger;
 pub use self::log::{LOG, Log};
+pub use self::summary::SIDE_TRAFFIC;

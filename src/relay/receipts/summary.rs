@@ -4,6 +4,8 @@ use crate::base::text::{count, escape};
 use crate::record::receipt::Refused;
 use crate::record::{OperationOutcome, Receipt, Summary};
 
+/// Ends the description of an operation that an agent was expected to try. No path has a space.
+pub const SIDE_TRAFFIC: &str = " (the agent's side traffic)";
 const MAX_LISTED: usize = 32;
 const MAX_SHOWN: usize = 8;
 
@@ -15,6 +17,10 @@ impl Summary {
         }
         let Some(refusal) = receipt.refusal else { return };
         self.refused = self.refused.saturating_add(1);
+        if receipt.kind == "tunnel" && receipt.operation.ends_with(SIDE_TRAFFIC) {
+            self.side_traffic += 1;
+            return;
+        }
         let same = |seen: &Refused| {
             (seen.refusal, &seen.flag) == (refusal, &receipt.flag)
                 && (seen.flag.is_some() || seen.operation == receipt.operation)
@@ -36,7 +42,10 @@ impl Summary {
     pub(crate) fn lines(&self) -> Vec<String> {
         let shown = &self.refusals[..self.refusals.len().min(MAX_SHOWN)];
         let mut lines: Vec<String> = shown.iter().map(Refused::line).collect();
-        let rest = shown.iter().fold(self.refused, |rest, seen| rest.saturating_sub(seen.count));
+        let rest =
+            shown.iter().fold(self.refused.saturating_sub(self.side_traffic), |rest, seen| {
+                rest.saturating_sub(seen.count)
+            });
         if rest > 0 {
             lines.push(format!("{}; see `immure receipts`", count(rest, "more refusal")));
         }

@@ -92,6 +92,7 @@ impl Rig {
             grants: policy.grant,
             settings: policy.relay,
             ask: None,
+            side_traffic: Vec::new(),
             inherit: Vec::new(),
             on_event: Box::new(move |event| sink.lock().unwrap().push(event)),
             on_command: Box::new(|_| Ok(())),

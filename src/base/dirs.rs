@@ -101,3 +101,18 @@ pub fn space(path: &Path) -> Option<(u64, u64)> {
 pub fn pipe() -> Result<(PipeReader, PipeWriter)> {
     io::pipe().context("cannot make a pipe")
 }
+
+/// The paths in `dir`. One that cannot be read has none.
+pub fn entries(dir: &Path) -> Vec<PathBuf> {
+    fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
+}
+
+/// How much of a disk of `total` bytes is left free by default: a twentieth, and at most 1 GiB.
+pub fn default_reserve(total: u64) -> u64 {
+    (total / 20).min(1 << 30)
+}
+
+/// Names a checkout in the names of files.
+pub fn checkout_key(root: &Path) -> String {
+    super::text::sha256_hex(root.as_os_str().as_encoded_bytes())[..16].to_owned()
+}

@@ -172,8 +172,17 @@ fn environment(inputs: &Inputs, home: &Path, shell: &Path) -> Result<Environment
         on_host(name).into_iter().for_each(|value| env.set(name, value));
     }
     inputs.toolchains.variables.iter().for_each(|(name, value)| env.set(name, value));
-    // npm's own prefix is read-only.
-    env.set(NPM_PREFIX, home.join(USER_PREFIX));
+    // npm's own prefix is read-only. nvm refuses to work beside another.
+    let has_nvm = inputs
+        .mounts
+        .iter()
+        .any(|mount| [".nvm", "nvm"].iter().any(|name| mount.target.ends_with(name)))
+        || inputs
+            .image
+            .is_some_and(|(_, set)| set.iter().any(|entry| entry.starts_with("NVM_DIR=")));
+    if !has_nvm {
+        env.set(NPM_PREFIX, home.join(USER_PREFIX));
+    }
     // The leak check traces the program as it exits, and fails it if that is denied. A project that
     // sets one of these leaves the other in force.
     for name in ["ASAN_OPTIONS", "LSAN_OPTIONS"]

@@ -13,7 +13,7 @@ use super::shared::Relay;
 use crate::base::sync::lock;
 use crate::base::{ErrorKind, Result};
 use crate::policy::GrantSpec;
-use crate::policy::grant::{Endpoint, GrantKind, Host};
+use crate::policy::grant::{Endpoint, GrantKind, Host, HostRule};
 
 /// The ports that are opened for a name whose port is not known, where each needs a listener.
 const USUAL_PORTS: [u16; 3] = [22, 80, 443];
@@ -37,11 +37,7 @@ pub async fn open_addresses(
 ) -> Result<()> {
     let GrantKind::Tunnel(tunnel) = &grant.kind else { return Ok(()) };
     for rule in &tunnel.hosts {
-        let address = match rule.exact_host() {
-            Some(Host::Address(IpAddr::V4(address))) => *address,
-            Some(Host::Name(name)) if name == "localhost" => Ipv4Addr::LOCALHOST,
-            _ => continue,
-        };
+        let Some(address) = address_of(rule) else { continue };
         if !address.is_loopback() {
             let key = PortKey::Direct(Bind::Network { first: address, prefix: 32 });
             let to = move |port| Endpoint { host: Host::Address(address.into()), port };
@@ -57,6 +53,36 @@ pub async fn open_addresses(
         }
     }
     Ok(())
+}
+
+fn address_of(rule: &HostRule) -> Option<Ipv4Addr> {
+    match rule.exact_host()? {
+        Host::Address(IpAddr::V4(address)) => Some(*address),
+        Host::Name(name) if name == "localhost" => Some(Ipv4Addr::LOCALHOST),
+        _ => None,
+    }
+}
+
+/// A line for each loopback rule that gets no listener, and so does nothing for most clients.
+pub fn proxy_only_rules(grants: &[GrantSpec], has_own_loopback: bool) -> Vec<String> {
+    let rules = grants.iter().flat_map(|grant| match &grant.kind {
+        GrantKind::Tunnel(tunnel) => &tunnel.hosts[..],
+        _ => &[],
+    });
+    let line = |rule: &HostRule| {
+        let remedy = match (has_own_loopback, rule.ports()) {
+            (true, Some(_)) => return None,
+            (true, None) => "name each port instead",
+            (false, _) => "use another engine",
+        };
+        Some(format!(
+            "`{rule}` works only through the proxy, which clients skip for loopback; {remedy}"
+        ))
+    };
+    rules
+        .filter(|rule| address_of(rule).is_some_and(|address| address.is_loopback()))
+        .filter_map(line)
+        .collect()
 }
 
 /// Gives `host` an address inside that leads to the relay.

@@ -41,6 +41,7 @@ mod tests;
 
 pub use self::ask::ASK_WAIT;
 pub use self::config::Config;
+pub use self::direct::proxy_only_rules;
 pub use self::lifecycle::reconcile;
 pub use self::listeners::{Bind, Listener, WorkerNetwork};
 pub use self::net::{Bridged, Echo, unusable_proxy};

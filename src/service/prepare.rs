@@ -88,7 +88,7 @@ pub fn plan(
     let shares_system = placement != Placement::Portable && policy.policy.image.is_none();
     let (authorities, mut warnings) =
         Authorities::find(&context, policy.policy.relay.ca.as_deref(), shares_system);
-    warnings.extend(agent.note.into_iter().chain(advice(&policy.policy, &request)));
+    warnings.extend(agent.note.into_iter().chain(advice(&policy.policy, &request, placement)));
     let (mut notes, mut gaps, mut secrets) = Default::default();
     let (workspace, mut copy) = match kept {
         Some(kept) => kept,
@@ -167,14 +167,19 @@ pub fn plan(
 }
 
 /// Lines about what the user probably meant to have, and will not.
-fn advice(policy: &Policy, request: &RunRequest) -> impl Iterator<Item = String> {
+fn advice(
+    policy: &Policy,
+    request: &RunRequest,
+    placement: Placement,
+) -> impl Iterator<Item = String> {
     let may_dial = request.ask || policy.agent.is_some() || !policy.grant.is_empty();
     let proxy = relay::unusable_proxy(&policy.relay, &request.context).filter(|_| may_dial);
     let program = request.command.first().filter(|_| policy.agent.is_none() && !request.no_agent);
     let preset =
         preset::BUILT_IN.iter().find(|(name, _)| program.is_some_and(|program| program == name));
     let bare = preset.map(|(name, _)| format!("{name} runs without its model and instructions; for those, use `immure run --agent {name}`"));
-    proxy.into_iter().chain(bare)
+    let loopback = relay::proxy_only_rules(&policy.grant, placement != Placement::InPlace);
+    proxy.into_iter().chain(bare).chain(loopback)
 }
 
 /// How often to take a checkpoint. Where there can be none, a flag that asks for them is refused.

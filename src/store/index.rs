@@ -5,7 +5,8 @@ use std::path::Path;
 
 use super::attempt::AttemptDir;
 use super::policy::{POLICY, ResolvedPolicy};
-use super::root::{DONE, LIVE, Marker, Store, checkout_key};
+use super::root::{DONE, LIVE, Marker, Store};
+use crate::base::dirs::checkout_key;
 use crate::base::{ErrorKind, Result, ResultExt, dirs, text};
 use crate::host::Checkout;
 use crate::record::Evidence;

@@ -11,7 +11,8 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use crate::base::{Context, Result, ResultExt, text};
+use crate::base::dirs::checkout_key;
+use crate::base::{Context, Result, ResultExt};
 use crate::host;
 use crate::record::Evidence;
 use crate::sandbox::AttemptPaths;
@@ -76,10 +77,6 @@ impl Marker {
         let workspace = if workspace == id { String::new() } else { format!("+{workspace}") };
         format!("{created}.{id}{workspace}.{checkout}.{name}")
     }
-}
-
-pub fn checkout_key(root: &Path) -> String {
-    text::sha256_hex(root.as_os_str().as_encoded_bytes())[..16].to_owned()
 }
 
 impl Store {

@@ -9,6 +9,7 @@ use std::time::Duration;
 use super::attempt::{AttemptDir, EVIDENCE, REMOVED};
 use super::root::{ATTEMPTS, HOMES, Marker, Store, WORKSPACES};
 use crate::base::Result;
+use crate::base::dirs::entries;
 use crate::record::Evidence;
 use crate::workspace::remove_tree;
 
@@ -63,10 +64,6 @@ pub fn sweep(store: &Store, force: bool) -> Result<Vec<PathBuf>> {
 fn read_unlisted(store: &Store, dir: &Path) -> Option<AttemptDir> {
     let evidence: Evidence = serde_json::from_slice(&fs::read(dir.join(EVIDENCE)).ok()?).ok()?;
     evidence.resumed_by.is_none().then(|| AttemptDir::new(store.clone(), Marker::of(&evidence)))
-}
-
-fn entries(dir: &Path) -> Vec<PathBuf> {
-    fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
 }
 
 fn is_old(path: &Path) -> bool {

@@ -17,6 +17,7 @@ use super::manifest::{self, TREE, VERSION};
 use super::open::{CHECKPOINTS, Workspace, state_dir};
 use super::pool::Pool;
 use super::recycle::leave_room;
+use super::tree::numbered;
 use super::tree::{Dir, Listing, Mirror, WriteGuard, remove_in, remove_tree};
 use super::unchanged::Unchanged;
 use super::uv;
@@ -64,10 +65,7 @@ impl Checkpoint {
 fn numbers(workspace: &Path) -> Vec<u32> {
     let names =
         Dir::open(&workspace.join(CHECKPOINTS)).and_then(|dir| dir.list()).unwrap_or_default();
-    let mut numbers: Vec<u32> =
-        names.iter().filter_map(|entry| str::from_utf8(&entry.name).ok()?.parse().ok()).collect();
-    numbers.sort_unstable();
-    numbers
+    numbered(&names)
 }
 
 impl Workspace {

@@ -11,8 +11,10 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::tree::remove_tree;
-use crate::base::{Result, dirs, text};
+use super::tree::{Dir, remove_tree};
+use crate::base::dirs::checkout_key;
+use crate::base::dirs::entries;
+use crate::base::{Result, dirs};
 
 pub const POOL: &str = "pool";
 const SHARED_CONTENTS: &str = "contents";
@@ -40,8 +42,15 @@ pub struct Slot {
     pub bytes: u64,
 }
 
-fn key(checkout: &Path) -> String {
-    text::sha256_hex(checkout.as_os_str().as_encoded_bytes())[..16].to_owned()
+impl Slot {
+    pub(super) fn open(&self) -> std::io::Result<Dir> {
+        Dir::open(&self.path)
+    }
+
+    /// Moves it to `dir`, which must not exist. Returns whether it was still there.
+    pub(super) fn lease(&self, dir: &Path) -> bool {
+        fs::rename(&self.path, dir).is_ok()
+    }
 }
 
 impl Pool {
@@ -57,7 +66,7 @@ impl Pool {
 
     /// The directory in which the workspaces of `checkout` find each other's packs.
     pub(super) fn contents_of(&self, checkout: &Path) -> PathBuf {
-        self.state.join(SHARED_CONTENTS).join(key(checkout))
+        self.state.join(SHARED_CONTENTS).join(checkout_key(checkout))
     }
 
     /// The trees, newest first.
@@ -74,15 +83,16 @@ impl Pool {
                 path,
             })
         };
-        let mut slots: Vec<_> = entries(&self.state.join(POOL)).filter_map(parse).collect();
+        let mut slots: Vec<_> =
+            entries(&self.state.join(POOL)).into_iter().filter_map(parse).collect();
         slots.sort_unstable_by_key(|slot| std::cmp::Reverse(slot.returned));
         slots
     }
 
-    /// Moves a tree of `checkout` to `dir`, which must not exist. Returns whether there was one.
-    pub(super) fn lease(&self, checkout: &Path, dir: &Path) -> bool {
-        let key = key(checkout);
-        self.slots().iter().any(|slot| slot.checkout == key && fs::rename(&slot.path, dir).is_ok())
+    /// The tree of `checkout` that was returned last.
+    pub(super) fn newest(&self, checkout: &Path) -> Option<Slot> {
+        let key = checkout_key(checkout);
+        self.slots().into_iter().find(|slot| slot.checkout == key).filter(|_| self.is_usable())
     }
 
     /// The most bytes that the pool may hold. It holds none on a disk that is nearly full.
@@ -96,7 +106,11 @@ impl Pool {
         dirs::create_private(&pool).map_err(std::io::Error::other)?;
         fs::rename(
             dir,
-            pool.join(format!("{}.{}.{bytes}", key(checkout), Timestamp::now().as_nanosecond())),
+            pool.join(format!(
+                "{}.{}.{bytes}",
+                checkout_key(checkout),
+                Timestamp::now().as_nanosecond()
+            )),
         )?;
         let beyond = self.beyond(MAX_TREES_OF_A_CHECKOUT, Duration::MAX);
         match beyond.is_empty() {
@@ -139,10 +153,12 @@ impl Pool {
         }
         let is_doomed = |path: &PathBuf| path.extension().is_some_and(|end| end == "removed");
         entries(&self.state.join(POOL))
+            .into_iter()
             .filter(is_doomed)
             .try_for_each(|path| remove_tree(&path))?;
         for checkout in entries(&self.state.join(SHARED_CONTENTS)) {
             for pack in entries(&checkout)
+                .into_iter()
                 .filter(|pack| pack.metadata().is_ok_and(|pack| pack.nlink() == 1))
             {
                 let _ = fs::remove_file(pack);
@@ -151,8 +167,4 @@ impl Pool {
         }
         Ok(())
     }
-}
-
-fn entries(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
 }

@@ -22,10 +22,10 @@ use crate::base::{Error, Result, dirs};
 const OUTGOING: &str = "outgoing";
 const BLOCK: u64 = 4096;
 
-/// A guard that refuses to write into the last twentieth of the disk, or its last GiB.
+/// A guard that refuses to write into the disk's default reserve.
 pub fn leave_room(dir: &Path) -> impl Fn(u64) -> io::Result<()> + Sync {
     move |bytes| match dirs::space(dir) {
-        Some((free, total)) if free < bytes + (total / 20).min(1 << 30) => {
+        Some((free, total)) if free < bytes + dirs::default_reserve(total) => {
             Err(io::ErrorKind::StorageFull.into())
         }
         _ => Ok(()),

@@ -74,7 +74,9 @@ const PROXY: &str = "import socketserver as s
 class Proxy(s.StreamRequestHandler):
     def head(self): return b''.join(iter(self.rfile.readline, b'\\r\\n')).decode().splitlines()
     def handle(self):
-        head = self.head(); self.wfile.write(b'HTTP/1.1 200 OK\\r\\n\\r\\n'); self.head()
+        head = self.head()
+        if ':80 ' not in head[0]: return self.wfile.write(b'HTTP/1.1 403 No\\r\\n\\r\\n')
+        self.wfile.write(b'HTTP/1.1 200 OK\\r\\n\\r\\n'); self.head()
         login = [line.split()[-1] for line in head if line.startswith('Proxy-Auth')]
         self.wfile.write(f'HTTP/1.0 200 OK\\r\\n\\r\\n{head[0].split()[1]} {login}\\n'.encode())
 server = s.ThreadingTCPServer(('127.0.0.1', 3128), Proxy); open('ready', 'w'); server.serve_forever()";
@@ -94,5 +96,25 @@ fn the_hosts_proxy_is_the_default_and_opens_no_private_address() {
         assert_eq!(ran.ok(), "far.test:80 ['bWU6czNjcmV0']\n0");
         ran.says("CONNECT inner.test:80 (grant_op_mismatch)").says("HTTPS_PROXY cannot be used");
         assert!(!ran.stderr.contains("s3cret"));
+    });
+}
+
+#[test]
+fn the_hosts_proxy_gets_no_private_request_in_the_clear_and_blocks_no_other_port() {
+    once(|world| {
+        world.write("proxy.py", PROXY);
+        world.write("hosts", "127.0.0.1 inner.test\n");
+        world.write("page", "direct ");
+        let grants = "grant = [
+            { kind = 'http', id = 'api', upstream = 'http://inner.test:8000', private = true, url_env = 'API', allow = ['GET /page'] },
+            { kind = 'tunnel', hosts = ['inner.test:8000'], private = true }]";
+        world.write(world.home.join(".config/immure/config.toml"), grants);
+        let script = "python3 proxy.py & proxy=$!; python3 -m http.server -b 127.0.0.1 8000 >/dev/null 2>&1 & trap \"kill $! $proxy\" EXIT
+            until [ -e ready ] && curl -so /dev/null 127.0.0.1:8000; do sleep 0.1; done
+            HTTPS_PROXY=http://127.0.0.1:3128 $IMMURE run -- sh -c 'curl -s $API/page; curl -s --noproxy \"*\" inner.test:8000/page'";
+        assert_eq!(
+            world.on_private_host("mount --bind hosts /etc/hosts", script).ok(),
+            "direct direct"
+        );
     });
 }

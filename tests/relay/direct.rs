@@ -146,6 +146,7 @@ fn localhost_and_port_lead_to_the_hosts_service() {
         let server = Server::start("127.0.0.1", None, web);
         let (port, get) = (server.port(), format!("curl -sS localhost:{}", server.port()));
         world.sh(&[], &get).exits(7);
+        world.sh(&["--allow=localhost:*"], &get).exits(7).says("name each port");
         for flag in [
             format!("--allow=localhost:{port}"),
             format!("--allow=127.0.0.1:{port}"),

@@ -123,3 +123,14 @@ fn a_user_installs_beside_what_the_host_has_and_the_host_is_unchanged() {
         assert_eq!(world.cli("resume -- tool").ok(), "tool");
     });
 }
+
+#[test]
+fn npm_gets_a_writable_prefix_unless_nvm_would_refuse_it() {
+    once(|world| {
+        world.write(world.home.join(".nvm/nvm.sh"), "");
+        let (show, nvm) =
+            ("echo ${NPM_CONFIG_PREFIX-none}", format!("--read={}/.nvm", world.home.display()));
+        assert_eq!(world.sh(&[], show).ok(), format!("{}/.local", world.home.display()));
+        assert_eq!(world.sh(&[&nvm], show).ok(), "none");
+    });
+}

@@ -17,11 +17,12 @@ use super::paths::normalised;
 
 /// What comes in although it was generated or edited. A `*` stands for the rest of a name.
 #[rustfmt::skip]
-const SETTINGS: [&str; 42] = [
+const SETTINGS: [&str; 47] = [
     "ImageMagick*", "OpenCL", "R", "alternatives", "ca-certificates/extracted", "chromium.d", "clang",
     "crypto-policies", "dotnet", "fonts", "ghostscript", "gnutls", "inputrc", "java*", "ld.so.cache",
     "ld.so.conf*", "libreoffice", "locale.alias", "localtime", "magic*", "man_db.conf", "manpath.config",
-    "maven/logging", "maven/m2.conf", "mime.types", "os-release", "papersize", "php*",
+    "maven/logging", "maven/m2.conf", "mime.types", "os-release", "papersize", "php",
+    "php-zts.d", "php.d", "php.ini", "php7*", "php8*",
     "pki/ca-trust/extracted", "pki/java", "pki/tls/cert.pem", "pki/tls/certs", "pki/tls/openssl.cnf",
     "protocols", "services", "shells", "ssl/cert.pem", "ssl/certs", "ssl/openssl.cnf", "texmf", "timezone",
     "xml",
@@ -88,7 +89,7 @@ impl Selector<'_> {
     }
 
     fn entry(&mut self, mut source: PathBuf, path: PathBuf, selected: &mut Selected) -> bool {
-        let is_setting = is_below(&SETTINGS, &path);
+        let is_setting = is_below(&SETTINGS, &path) && !is_of_a_server(&path);
         if is_below(&NEVER, &path) || path.iter().count() > MAX_DEPTH {
             return false;
         }
@@ -179,6 +180,11 @@ impl Selector<'_> {
             _ => Some(next).filter(|next| is_setting && !stays_out(next)),
         }
     }
+}
+
+/// Whether `path` configures PHP's process manager, which hands web applications their secrets.
+fn is_of_a_server(path: &Path) -> bool {
+    path.iter().any(|name| name == "fpm" || name.as_encoded_bytes().starts_with(b"php-fpm"))
 }
 
 /// Whether `real` lies in `etc` at a path that is listed, and so comes in or stays out by that name.

@@ -9,8 +9,8 @@ const SECRET_FILES: [&str; 8] =
     [".jks", ".key", ".keystore", ".keytab", ".p12", ".password", ".pfx", "secret"];
 /// The endings of the names of settings that hold a secret, or tell of the host's network.
 #[rustfmt::skip]
-const SECRET_SETTINGS: [&str; 17] = [
-    "_pw", "-pin", "auth", "authorization", "credential", "credentials", "key", "license", "pass",
+const SECRET_SETTINGS: [&str; 18] = [
+    "_pat", "_pw", "-pin", "auth", "authorization", "credential", "credentials", "key", "license", "pass",
     "passphrase", "passwd", "password", "proxy", "proxyhost", "pwd", "secret", "token",
 ];
 
@@ -37,7 +37,8 @@ pub fn without(path: &Path, bytes: &[u8]) -> Option<Vec<u8>> {
 fn may_hold_secret(line: &[u8]) -> bool {
     memchr::memchr3_iter(b'=', b':', b'>', line).any(|at| {
         let (before, after) = (line[..at].trim_ascii_end(), line[at + 1..].trim_ascii());
-        let name = before.strip_suffix(b"\"").or(before.strip_suffix(b"'")).unwrap_or(before);
+        let name = &before
+            [..before.iter().rposition(|byte| !b"]'\"".contains(byte)).map_or(0, |last| last + 1)];
         let ends_in = |end: &&str| {
             name[name.len().saturating_sub(end.len())..].eq_ignore_ascii_case(end.as_bytes())
         };

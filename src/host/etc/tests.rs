@@ -97,13 +97,22 @@ fn an_edited_setting_loses_only_what_may_be_a_secret() {
         "mirror = https://me:canary@example.test/",
         "  <token>canary</token>",
         "\"api_key\": \"canary\"",
+        "env[DB_PASSWORD] = canary",
+        "$cfg['Servers'][$i]['controlpass'] = 'canary';",
+        "GITHUB_PAT=canary",
     ];
     tree.file("etc/php/php.ini", &format!("{kept}{}\n", secret.join("\n")));
     tree.file("etc/ssl/certs/server.pem", "-----BEGIN RSA PRIVATE KEY-----\ncanary");
     tree.file("etc/java-21/jmxremote.password", "admin canary");
+    tree.file("etc/php/fpm/pool.d/www.conf", "env[ANY] = canary");
+    tree.file("etc/phpmyadmin/config.inc.php", "canary");
     assert_eq!(
         tree.listing(),
-        ["java-21/".into(), format!("php/php.ini: {kept}{}", "\n".repeat(6)), "ssl/certs/".into()]
+        [
+            "java-21/".into(),
+            format!("php/php.ini: {kept}{}", "\n".repeat(secret.len())),
+            "ssl/certs/".into()
+        ]
     );
     assert_eq!(tree.select().verbatim, [""; 0].map(PathBuf::from));
 }

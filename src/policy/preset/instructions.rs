@@ -1,6 +1,7 @@
 //! Finds the instruction files outside the checkout that an agent would read there.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::base::text::shell_word;
@@ -40,7 +41,22 @@ pub fn mounts(path: &Path, target: &Path, checkout: &Path) -> Vec<Shown> {
 /// What the checkout controls could be a link to anything, or a file that `hide` names.
 fn source_of(path: &Path, checkout: &Path) -> Option<PathBuf> {
     let source = SymlinkRoute::follow(path, checkout).ok().filter(|route| !route.inside)?.resolved;
-    (source.is_file() || source.is_dir()).then_some(source)
+    ((source.is_file() || source.is_dir()) && !checkout.starts_with(&source)).then_some(source)
+}
+
+/// Whether `source` may be shown for the instructions `name` in `dir`, which is above the checkout.
+///
+/// Such a directory may be another repository or `/tmp`, so a link there could lead to anything.
+pub fn is_genuine(source: &Path, dir: &Path, name: &Path, checkout: &Path) -> bool {
+    let owner = |path: &Path| path.symlink_metadata().ok().map(|found| found.uid());
+    let is_trusted = |path: &Path| [Some(0), owner(checkout)].contains(&owner(path));
+    let path = dir.join(name);
+    (source.starts_with(&path) || (source.starts_with(dir) && is_markdown(source)))
+        && path.ancestors().take_while(|step| *step != dir).chain([source]).all(is_trusted)
+}
+
+fn is_markdown(path: &Path) -> bool {
+    path.extension().is_some_and(|end| end == "md") && path.is_file()
 }
 
 /// Follows the `@PATH` in instruction files.
@@ -53,9 +69,9 @@ pub struct Imports<'a> {
 
 impl Imports<'_> {
     /// Adds what `file` imports, and what that does in turn. A file that the user may not have written
-    /// is followed only `within` its own directory, and an import from elsewhere is named in a note.
+    /// is followed only to Markdown `within` its own directory. Any other import is named in a note.
     pub fn follow(&mut self, (source, target): &Shown, within: Option<&Path>) {
-        let is_text = source.extension().is_some_and(|end| end == "md")
+        let is_text = is_markdown(source)
             && source
                 .symlink_metadata()
                 .is_ok_and(|found| found.is_file() && found.len() <= MAX_FILE);
@@ -74,7 +90,7 @@ impl Imports<'_> {
             {
                 continue;
             }
-            if within.is_some_and(|dir| !import.0.starts_with(dir)) {
+            if within.is_some_and(|dir| !import.0.starts_with(dir) || !is_markdown(&import.0)) {
                 let (file, import) = (shell_word(target), shell_word(&import.0));
                 self.notes.push(format!(
                     "{file} imports {import}, which stays out; if you agree, give --read {import}"

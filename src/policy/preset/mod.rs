@@ -274,9 +274,8 @@ impl Preset {
         }
         let within = context.cwd.strip_prefix(context.workspace).unwrap_or("".as_ref());
         for dir in checkout.join(within).ancestors() {
-            for path in
-                self.instructions.iter().map(|name| dir.join(name)).filter(|path| path.exists())
-            {
+            for name in self.instructions.iter().filter(|name| dir.join(name).exists()) {
+                let path = dir.join(name);
                 if dir.starts_with(checkout) {
                     follow(&(path.clone(), path), Some(checkout));
                 } else if !context.has_mounts {
@@ -285,7 +284,14 @@ impl Preset {
                         shell_word(path)
                     ));
                 } else if !self.read.iter().any(|read| in_home(read, context).starts_with(&path)) {
-                    let found = instructions::mounts(&path, &path, checkout);
+                    let (found, doubtful): (Vec<_>, _) =
+                        instructions::mounts(&path, &path, checkout).into_iter().partition(
+                            |(source, _)| {
+                                instructions::is_genuine(source, dir, name.as_ref(), checkout)
+                            },
+                        );
+                    prepared.notes.extend(doubtful.iter().map(|(_, path)| format!(
+"{0} is a link or another user's, and stays out; if you agree, give --read {0}", shell_word(path))));
                     found.iter().for_each(|file| follow(file, Some(dir)));
                     prepared.optional_mounts.extend(found);
                 }

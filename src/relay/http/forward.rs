@@ -58,7 +58,8 @@ impl Exchange {
             && headers::is_websocket(request.headers()))
         .then(|| hyper::upgrade::on(&mut request));
         let is_head = request.method() == Method::HEAD;
-        let (request, redactor) = rewrite(request, operation, resources, url, websocket.is_some())?;
+        let (request, redactor) =
+            rewrite(request, operation, resources, url, reach, websocket.is_some())?;
         let abandoned = async {
             self.link.until_closed().await;
             tokio::time::sleep(ORPHAN_WAIT).await;
@@ -128,6 +129,7 @@ fn rewrite(
     operation: &Operation,
     resources: &HttpResources,
     url: &Url,
+    reach: Reach,
     websocket: bool,
 ) -> Result<(Request<RequestBody>, Redactor), Ending> {
     let (parts, incoming) = request.into_parts();
@@ -163,7 +165,7 @@ fn rewrite(
         secrets.push(secret.bare);
     }
     let dialer = &operation.relay.dialer;
-    if !url.tls && dialer.proxy_for(&url.endpoint).is_some() {
+    if dialer.plain_proxy_for(url, reach).is_some() {
         target = format!("http://{}{target}", url.authority());
         if let Some(login) = dialer.proxy_login() {
             head.insert(header::PROXY_AUTHORIZATION, value(login)?);

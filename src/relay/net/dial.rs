@@ -78,7 +78,7 @@ impl Dialer {
     }
 
     /// The upstream proxy, unless `to` is dialled without it.
-    pub fn proxy_for(&self, to: &Endpoint) -> Option<&Url> {
+    fn proxy_for(&self, to: &Endpoint) -> Option<&Url> {
         let direct = is_localhost(&to.host)
             || matches!(to.host, Host::Address(address) if address.is_loopback())
             || self.pinned.contains_key(&to.host)
@@ -86,12 +86,24 @@ impl Dialer {
         self.proxy.as_ref().filter(|proxy| !direct && !proxy.exempts(to)).map(|proxy| &proxy.url)
     }
 
+    /// The upstream proxy that is to read requests to `url` in the clear. The host's own does not
+    /// get those for the private network: they may carry a credential, and it is named for HTTPS.
+    pub fn plain_proxy_for(&self, url: &Url, reach: Reach) -> Option<&Url> {
+        let is_kept_out = self.is_proxy_ambient() && reach > Reach::Public;
+        self.proxy_for(&url.endpoint).filter(|_| !url.tls && !is_kept_out)
+    }
+
+    fn is_proxy_ambient(&self) -> bool {
+        self.proxy.as_ref().is_some_and(|proxy| proxy.is_ambient)
+    }
+
     /// Connects for HTTP requests to `url`. For plain HTTP the connection may be to the proxy.
     pub async fn http(&self, url: &Url, reach: Reach) -> Result<Stream, DialError> {
         let to = &url.endpoint;
-        match self.proxy_for(to) {
-            Some(proxy) if !url.tls => self.to_proxy(proxy, to, reach).await,
-            _ => self.secure_if(url, self.tunnel(to, reach).await?).await,
+        match self.plain_proxy_for(url, reach) {
+            Some(proxy) => self.to_proxy(proxy, to, reach).await,
+            None if url.tls => self.secure_if(url, self.tunnel(to, reach).await?).await,
+            None => self.direct(to, reach).await,
         }
     }
 
@@ -99,10 +111,15 @@ impl Dialer {
     pub async fn tunnel(&self, to: &Endpoint, reach: Reach) -> Result<Stream, DialError> {
         let Some(proxy) = self.proxy_for(to) else { return self.direct(to, reach).await };
         let mut stream = self.to_proxy(proxy, to, reach).await?;
-        in_time(self.ask_proxy(&mut stream, to))
-            .await
-            .map_err(|error| failed(format!("the upstream proxy did not reach {to}: {error}")))?;
-        Ok(stream)
+        let Err(error) = in_time(self.ask_proxy(&mut stream, to)).await else { return Ok(stream) };
+        // A web proxy refuses other ports, which ssh and database clients dial directly outside.
+        if self.is_proxy_ambient()
+            && ![80, 443].contains(&to.port)
+            && let Ok(stream) = self.direct(to, reach).await
+        {
+            return Ok(stream);
+        }
+        Err(failed(format!("the upstream proxy did not reach {to}: {error}")))
     }
 
     pub async fn direct(&self, to: &Endpoint, reach: Reach) -> Result<Stream, DialError> {
@@ -128,7 +145,7 @@ impl Dialer {
     ) -> Result<Stream, DialError> {
         if let Host::Address(address) = to.host {
             self.permitted(to, &[address], reach)?;
-        } else if self.proxy.as_ref().is_some_and(|proxy| proxy.is_ambient)
+        } else if self.is_proxy_ambient()
             && let Ok(Ok(found)) = timeout(SIDE_LOOKUP_TIMEOUT, self.resolve(&to.host)).await
         {
             self.permitted(to, &found, reach)?;

@@ -51,25 +51,29 @@ impl Filter for HelloCheck {
     fn filter(&mut self, chunk: Bytes) -> Result<Bytes, String> {
         self.held.extend_from_slice(&chunk);
         // Some servers skip an alert or a ChangeCipherSpec that comes before the handshake.
-        let version = match self.held[..] {
-            [20..=22] | [20..=22, 3] if self.chunks_passed == 0 => return Ok(Bytes::new()),
-            [20..=22, 3, minor @ 0..=4, ..] => minor,
+        match self.held[..] {
+            [20..=22, 3, 1..=4, ..] => {}
+            // With any other version these bytes may well begin another protocol, so more must match.
+            [22, 0..=15, _, 0..=64, _, 1, ..]
+            | [20..=22, 0..=15, _, 0, 0, ..]
+            | [20, 0..=15, _, 0, 1, ..]
+            | [21, 0..=15, _, 0, 2, ..] => {}
+            [20..=22] | [20..=22, 0..=15, ..] if self.chunks_passed == 0 && self.held.len() < 6 => {
+                return Ok(Bytes::new());
+            }
             _ => {
                 self.chunks_passed += 1;
                 self.expected.take_if(|_| self.chunks_passed == MAX_CHUNKS);
                 return Ok(self.held.split().freeze());
             }
-        };
+        }
         let unread = if self.reader.is_some() { chunk } else { Bytes::copy_from_slice(&self.held) };
         match self.read(&unread) {
             Ok(None) => return Ok(Bytes::new()),
             Ok(Some(Some(name))) if name.parse().ok() != self.expected => {
                 return Err(format!("its TLS handshake is for another name, {name}"));
             }
-            // With version 3.0, these bytes are more likely the length that begins another protocol.
-            Err(why) if version > 0 => {
-                return Err(format!("the name in its TLS handshake cannot be read: {why}"));
-            }
+            Err(why) => return Err(format!("the name in its TLS handshake cannot be read: {why}")),
             _ => {}
         }
         (self.expected, self.reader) = (None, None);
@@ -138,6 +142,20 @@ mod tests {
             (b"STARTTLS\r\n".into(), true)
         );
         assert_eq!(passed("db.test", [&[21, 3, 1, 0, 2, 1, 90][..], &other]), (Vec::new(), true));
+    }
+
+    #[test]
+    fn no_version_of_a_record_hides_a_handshake() {
+        for (major, minor) in [(3, 0), (3, 5), (3, 255), (0, 0), (15, 1)] {
+            let mut other = hello("other.test");
+            other[1..3].copy_from_slice(&[major, minor]);
+            for before in [&[][..], &[21, major, minor, 0, 2, 1, 90], &[22, major, minor, 0, 0]] {
+                for size in [1, 4096] {
+                    let bytes = [before, &other].concat();
+                    assert_eq!(passed("db.test", bytes.chunks(size)), (Vec::new(), true));
+                }
+            }
+        }
     }
 
     #[test]

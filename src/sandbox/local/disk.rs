@@ -10,12 +10,12 @@ use jiff::Timestamp;
 use rustix::fs::statfs;
 use tokio::time::{Instant, sleep};
 
+use crate::base::dirs::default_reserve;
 use crate::base::dirs::space;
 use crate::base::{Error, ErrorKind, Size};
 use crate::record::Limits;
 use crate::workspace;
 
-const MAX_DEFAULT_RESERVE: u64 = 1 << 30;
 const DISK_INTERVAL: Duration = Duration::from_millis(500);
 const HOME_INTERVAL: Duration = Duration::from_secs(10);
 const MIN_INTERVAL: Duration = Duration::from_millis(50);
@@ -39,8 +39,7 @@ impl DiskWatch {
     /// Measures the starting size. Call it just before the worker starts.
     pub fn new(state: &Path, home: PathBuf, mut trees: Vec<PathBuf>, limits: &Limits) -> Self {
         trees.push(home.clone());
-        let default =
-            || Size(space(state).map_or(0, |(_, total)| MAX_DEFAULT_RESERVE.min(total / 20)));
+        let default = || Size(space(state).map_or(0, |(_, total)| default_reserve(total)));
         Self {
             state: state.into(),
             home,

@@ -14,6 +14,7 @@ use crate::base::{ErrorKind, Result, ResultExt, dirs};
 use crate::workspace::manifest::{self, ManifestEntry};
 use crate::workspace::open::Workspace;
 use crate::workspace::path::{Raw, RelPath};
+use crate::workspace::tree::numbered;
 use crate::workspace::tree::{Dir, Pack, remove_in};
 
 const APPLIES: &[u8] = b"applies";
@@ -80,12 +81,7 @@ impl<'a> Journals<'a> {
         let listing =
             self.0.try_child(APPLIES).and_then(|dir| dir.map_or(Ok(Vec::new()), |dir| dir.list()));
         let listing = listing.context("cannot list the journals")?;
-        let mut numbers: Vec<u32> = listing
-            .iter()
-            .filter_map(|entry| str::from_utf8(&entry.name).ok()?.parse().ok())
-            .collect();
-        numbers.sort_unstable();
-        Ok(numbers)
+        Ok(numbered(&listing))
     }
 
     pub fn load(&self, number: u32) -> Result<Journal> {

@@ -5,6 +5,7 @@
 //! worker. Only `sign` runs the user's git, on commits that were checked.
 
 mod branch;
+mod check;
 mod config;
 mod exec_paths;
 mod fetch;
@@ -27,6 +28,6 @@ pub use self::exec_paths::GitExecPaths;
 pub use self::fetch::Fetched;
 pub use self::inventory::{missing_from_checkout, own_objects};
 pub use self::objects::Objects;
-pub use self::private::{Copied, point_at_stores};
+pub use self::private::{Copied, PendingIndex, point_at_stores};
 pub use self::refs::Refs;
 pub use self::repo::Repo;

@@ -1,5 +1,6 @@
 //! The worker's own git directory: the checkout's refs and index, with borrowed objects.
 
+use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
@@ -50,8 +51,8 @@ pub struct Copied<'a> {
 }
 
 impl Repo {
-    /// Makes `.git` in the worker's tree, all but the pointer to the borrowed objects.
-    pub fn make_private(mut self, copied: &Copied) -> Result<RepoRecord> {
+    /// Makes `.git` in the worker's tree, all but its index and the pointer to the borrowed objects.
+    pub fn make_private(mut self, copied: &Copied) -> Result<(RepoRecord, Option<PendingIndex>)> {
         let failed = "cannot make the worker's git directory";
         let git = copied.tree.make_all(&self.record.path.join(".git")).context(failed)?;
         self.populate(&git, copied.hooks).context(failed)?;
@@ -73,7 +74,15 @@ impl Repo {
         }
         self.record.tips = self.refs.tips();
         self.refs.write(&git).context(failed)?;
-        self.write_index(&git, &clean, copied.owner).context(failed)
+        let Self { record, index, flattened, .. } = self;
+        let file = (!index.entries().is_empty())
+            .then(|| git.create(b"index", 0o666))
+            .transpose()
+            .context(failed)?;
+        Ok((
+            record,
+            file.map(|file| PendingIndex { file, index, clean, flattened, owner: copied.owner }),
+        ))
     }
 
     fn populate(&self, git: &Dir, with_hooks: bool) -> io::Result<()> {
@@ -167,33 +176,34 @@ impl Repo {
         }
         Ok(())
     }
+}
 
-    /// Writes the index with the stat data of the copies, so that `git status` has no file to hash
-    /// again.
-    fn write_index(
-        mut self,
-        git: &Dir,
-        clean: &[(usize, Stamp)],
-        owner: (u32, u32),
-    ) -> io::Result<RepoRecord> {
-        if self.index.entries().is_empty() {
-            return Ok(self.record);
-        }
+/// The index of a worker's repository, whose file is still empty.
+pub struct PendingIndex {
+    file: File,
+    index: gix::index::State,
+    clean: Vec<(usize, Stamp)>,
+    flattened: bool,
+    owner: (u32, u32),
+}
+
+impl PendingIndex {
+    /// Writes it with the stat data of the copies, so that `git status` has no file to hash again.
+    pub fn write(mut self) -> io::Result<()> {
         self.index.entries_mut().iter_mut().for_each(|entry| entry.stat = Default::default());
-        for (at, stamp) in clean {
-            self.index.entries_mut()[*at].stat = index_stat(stamp, owner);
+        for (at, stamp) in &self.clean {
+            self.index.entries_mut()[*at].stat = index_stat(stamp, self.owner);
         }
         let extensions = Extensions::Given {
             tree_cache: !self.flattened,
             untracked_cache: false,
             end_of_index_entry: false,
         };
-        let mut out = BufWriter::with_capacity(64 << 10, git.create(b"index", 0o666)?);
+        let mut out = BufWriter::with_capacity(64 << 10, self.file);
         gix::index::File::from_state(self.index, "index")
             .write_to(&mut out, Options { extensions, skip_hash: false })
             .map_err(|error| io::Error::other(error.to_string()))?;
-        out.flush()?;
-        Ok(self.record)
+        out.flush()
     }
 }
 

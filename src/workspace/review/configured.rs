@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::listed::{self, LIST};
 use super::programs::Programs;
+use crate::base::dirs::entries;
 use crate::base::text;
 use crate::workspace::git::GitExecPaths;
 use crate::workspace::open::Workspace;
@@ -77,10 +78,6 @@ impl Configured {
         }
         Self { trees: inside(root, trees), programs: inside(root, programs.found) }
     }
-}
-
-fn entries(dir: &Path) -> Vec<PathBuf> {
-    std::fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
 }
 
 /// Reads the listed settings and hook scripts in the directory `dir` of `project`.

@@ -39,7 +39,7 @@ pub(super) struct Copier<'a> {
     pub options: &'a Options,
     pub source: &'a Dir,
     pub tree: &'a Dir,
-    /// What a recycled tree holds.
+    /// What a recycled tree holds. A file that has a `source` is still a copy of it.
     pub recycled: &'a Index,
     pub contents: &'a Contents<'a>,
     /// Set when the file system first refuses a reflink.
@@ -161,8 +161,7 @@ impl Copier<'_> {
     ) -> io::Result<Option<FileRecord>> {
         let name = &item.name;
         if let Some(old) = old {
-            let source = from.and_then(|dir| dir.stat(name).ok()?).map(|stat| Stamp::of(&stat));
-            if !old.source_is_racy && source.is_some() && source == old.source {
+            if old.source.is_some() {
                 return Ok(Some(FileRecord { role: item.role, ..old.clone() }));
             }
             remove_in(to, name)?;

@@ -11,8 +11,10 @@ mod walk;
 
 use std::io;
 use std::path::Path;
+use std::thread::{self, JoinHandle};
 
 use self::copy::Copier;
+use self::lease::Survey;
 pub use self::names::is_cache_name;
 use self::selection::Selection;
 pub use self::selection::{Options, Progress};
@@ -26,7 +28,7 @@ use super::mounts::{self, Mounts, Placement};
 use super::path::RelPath;
 use super::pool::Pool;
 use super::rules::Globs;
-use super::tree::{Content, Dir, Node, Pack, drop_aside};
+use super::tree::{Content, Dir, Node, Pack, drop_aside, side_by_side};
 use super::uv;
 use crate::base::Size;
 use crate::base::text::count;
@@ -43,12 +45,17 @@ pub struct CheckoutScan {
     found: Selection,
     /// What the tree holds before the copy, if it came from the pool.
     recycled: Index,
+    survey: Option<JoinHandle<Option<Survey>>>,
 }
 
 impl CheckoutScan {
     pub fn take(checkout: &Checkout, options: &Options) -> Result<Self> {
         let hide = Globs::parse(&options.hide, &checkout.root)?;
         let include = Globs::parse(&options.include, &checkout.root)?;
+        let survey = pool_of(options).cloned().and_then(|pool| {
+            let root = checkout.root.clone();
+            thread::Builder::new().spawn(move || Survey::take(&pool, &root)).ok()
+        });
         let mut found = walk::walk(checkout, options, &hide, &include)
             .with_context(|| format!("cannot read the checkout {}", checkout.root.display()))?;
         for repo in &mut found.repos {
@@ -63,6 +70,7 @@ impl CheckoutScan {
             hide,
             found,
             recycled: Index::default(),
+            survey,
         })
     }
 
@@ -130,9 +138,10 @@ impl CheckoutScan {
 
     /// Makes what the engine needs before it can start: the mounts and the working directory.
     pub fn scaffold(&mut self, dir: &Path) -> Result<()> {
-        if let Some((pool, parent)) = self.pool().zip(dir.parent()) {
+        if let Some((pool, parent)) = pool_of(&self.options).zip(dir.parent()) {
             dirs::create_private(parent)?;
-            self.recycled = lease::lease(pool, &self.checkout.root, &self.found, dir)?;
+            let survey = self.survey.take().and_then(|thread| thread.join().ok()?);
+            self.recycled = lease::lease(survey, pool, &self.checkout.root, &self.found, dir)?;
         }
         dirs::create_private(dir)?;
         let make = || -> io::Result<()> {
@@ -147,11 +156,6 @@ impl CheckoutScan {
         make().with_context(|| format!("cannot make a workspace in {}", dir.display()))
     }
 
-    /// The pool, unless the worker could reach a tree's files by another way than its own mount.
-    fn pool(&self) -> Option<&Pool> {
-        self.options.pool.as_ref().filter(|_| self.options.placement == Placement::Mounted)
-    }
-
     fn cwd(&self) -> RelPath {
         RelPath::default().resolve(&self.checkout.cwd, &self.checkout.root).unwrap_or_default()
     }
@@ -159,8 +163,8 @@ impl CheckoutScan {
     /// Fills the scaffold. The worker must not start before this returns.
     pub fn populate(self, dir: &Path, confined: &dyn Confined) -> Result<()> {
         let failed = || format!("cannot copy the checkout to {}", dir.display());
-        let (cwd, is_recyclable) = (self.cwd(), self.pool().is_some());
-        let Self { checkout, options, hide, mut found, recycled } = self;
+        let (cwd, is_recyclable) = (self.cwd(), pool_of(&self.options).is_some());
+        let Self { checkout, options, hide, mut found, recycled, .. } = self;
         let home = Dir::open(dir).with_context(failed)?;
         let tree = &home.child(TREE.as_bytes()).with_context(failed)?;
         let source = &Dir::open(&checkout.root).with_context(failed)?;
@@ -180,7 +184,7 @@ impl CheckoutScan {
         let (mut dirs, copies) = copier.copy().with_context(failed)?;
         contents.finish().with_context(failed)?;
 
-        let mut repos = Vec::new();
+        let (mut repos, mut git_indexes) = (Vec::new(), Vec::new());
         for (number, repo) in found.repos.drain(..).enumerate() {
             let clean = copies
                 .clean
@@ -188,7 +192,7 @@ impl CheckoutScan {
                 .filter(|(repo, ..)| *repo == number)
                 .map(|(_, at, stamp)| (*at, *stamp));
             let (hide, owner, hooks) = (&hide, options.owner, options.hooks);
-            repos.push(repo.make_private(&Copied {
+            let (record, git_index) = repo.make_private(&Copied {
                 dir,
                 tree,
                 clean: clean.collect(),
@@ -196,7 +200,9 @@ impl CheckoutScan {
                 hooks,
                 hide,
                 confined,
-            })?);
+            })?;
+            repos.push(record);
+            git_indexes.extend(git_index);
         }
         git::point_at_stores(tree, &repos, options.placement).with_context(failed)?;
         copy::finish_dirs(&mut dirs, tree).with_context(failed)?;
@@ -228,11 +234,21 @@ impl CheckoutScan {
             }
         }
         uv::carry_over(&manifest, source, tree);
-        seal(manifest, &mut index, &cwd, &home, tree).with_context(failed)?;
         let files = index.file_count();
+        let (sealed, written) = side_by_side(
+            files,
+            || seal(manifest, &mut index, &cwd, &home, tree),
+            || git_indexes.into_iter().try_for_each(git::PendingIndex::write),
+        );
+        sealed.and(written).with_context(failed)?;
         drop_aside((index, recycled, found.folders), files);
         Ok(())
     }
+}
+
+/// The pool, unless the worker could reach a tree's files by another way than its own mount.
+fn pool_of(options: &Options) -> Option<&Pool> {
+    options.pool.as_ref().filter(|_| options.placement == Placement::Mounted)
 }
 
 fn first_few(paths: &[RelPath]) -> String {

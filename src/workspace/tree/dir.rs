@@ -269,3 +269,11 @@ pub(super) fn absent_as_none<T>(result: io::Result<T>) -> io::Result<Option<T>> 
         },
     }
 }
+
+/// The names in `listing` that are numbers, in their order.
+pub fn numbered(listing: &[Listed]) -> Vec<u32> {
+    let mut numbers: Vec<u32> =
+        listing.iter().filter_map(|entry| str::from_utf8(&entry.name).ok()?.parse().ok()).collect();
+    numbers.sort_unstable();
+    numbers
+}

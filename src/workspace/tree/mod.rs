@@ -14,10 +14,10 @@ mod stream;
 mod sweep;
 
 pub use self::content::{Content, Pack};
-pub use self::dir::{Dir, Listed};
+pub use self::dir::{Dir, Listed, numbered};
 pub use self::mirror::{Listing, Mirror, WriteGuard};
 pub use self::node::{Node, Stamp};
-pub use self::parallel::{drop_aside, in_parallel};
+pub use self::parallel::{drop_aside, in_parallel, side_by_side};
 pub use self::search::{find_repositories, scan_home};
 pub use self::stream::{receive_tree, send_tree};
 pub use self::sweep::{disk_usage, disk_usage_since, remove_in, remove_tree};

@@ -1,7 +1,10 @@
 //! Spreads work on many files over the cores.
 
+use std::sync::Mutex;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+
+use crate::base::sync::lock;
 
 const FILES_PER_THREAD: usize = 150;
 const MAX_THREADS: usize = 8;
@@ -44,4 +47,25 @@ pub fn drop_aside<T: Send + 'static>(value: T, files: usize) {
     if files > 10_000 {
         let _ = std::thread::Builder::new().spawn(move || drop(value));
     }
+}
+
+/// Runs two steps, on two threads if they handle enough `files` for that to pay.
+pub fn side_by_side<A, B: Send>(
+    files: usize,
+    first: impl FnOnce() -> A,
+    second: impl FnOnce() -> B + Send,
+) -> (A, B) {
+    // Whichever thread comes first takes it, so it also runs if no thread can be started.
+    let second = Mutex::new(Some(second));
+    let take_second = || {
+        let step = lock(&second).take();
+        step.map(|step| step())
+    };
+    std::thread::scope(|scope| {
+        let spawn = || std::thread::Builder::new().spawn_scoped(scope, take_second).ok();
+        let helper = (files > FILES_PER_THREAD).then(spawn).flatten();
+        let (first, here) = (first(), take_second());
+        let joined = || helper?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        (first, here.or_else(joined).expect("one thread took it"))
+    })
 }

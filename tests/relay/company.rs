@@ -106,8 +106,8 @@ fn the_hosts_proxy_gets_no_private_request_in_the_clear_and_blocks_no_other_port
         world.write("hosts", "127.0.0.1 inner.test\n");
         world.write("page", "direct ");
         let grants = "grant = [
-            { kind = 'http', id = 'api', upstream = 'http://inner.test:8000', private = true, url_env = 'API', allow = ['GET /page'] },
-            { kind = 'tunnel', hosts = ['inner.test:8000'], private = true }]";
+            { kind = 'http', id = 'api', url = 'http://inner.test:8000', private = true, url_env = 'API', allow = ['GET /page'] },
+            { kind = 'tunnel', id = 'inner', hosts = ['inner.test:8000'], private = true }]";
         world.write(world.home.join(".config/immure/config.toml"), grants);
         let script = "python3 proxy.py & proxy=$!; python3 -m http.server -b 127.0.0.1 8000 >/dev/null 2>&1 & trap \"kill $! $proxy\" EXIT
             until [ -e ready ] && curl -so /dev/null 127.0.0.1:8000; do sleep 0.1; done

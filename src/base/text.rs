@@ -4,6 +4,8 @@ use std::ffi::OsStr;
 use std::fmt::Write;
 use std::os::unix::ffi::OsStrExt;
 
+use gix::bstr::ByteSlice;
+
 /// Escapes control characters, direction overrides and invalid UTF-8, giving one line.
 pub fn escape(text: impl AsRef<OsStr>) -> String {
     escape_bytes(text.as_ref().as_bytes())
@@ -46,6 +48,18 @@ pub fn shell_word(word: impl AsRef<OsStr>) -> String {
     }
 }
 
+/// Removes the user, the password and the query from a URL, since each can hold a token. SSH keeps
+/// its user name.
+pub fn without_credentials(value: &[u8]) -> Vec<u8> {
+    let Some((scheme, rest)) = value.split_once_str("://") else { return value.to_vec() };
+    let (user, place) = rest.rsplit_once_str("@").unwrap_or((b"", rest));
+    let place = &place[..place.find_byteset("?#").unwrap_or(place.len())];
+    match scheme == b"ssh" && !user.is_empty() && !user.contains(&b':') {
+        true => [scheme, b"://", user, b"@", place].concat(),
+        false => [scheme, b"://", place].concat(),
+    }
+}
+
 pub fn sha256_hex(bytes: &[u8]) -> String {
     use sha2::Digest;
     hex::encode(sha2::Sha256::digest(bytes))
@@ -63,6 +77,18 @@ pub fn count(n: impl TryInto<u64>, noun: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_url_loses_its_credentials_wherever_they_stand() {
+        for (url, expected) in [
+            ("https://me:to/ken@example.com/a.git", "https://example.com/a.git"),
+            ("https://token@example.com/a.git?key=token", "https://example.com/a.git"),
+            ("ssh://git@example.com/a.git", "ssh://git@example.com/a.git"),
+            ("git@example.com:a.git", "git@example.com:a.git"),
+        ] {
+            assert_eq!(without_credentials(url.as_bytes()).as_bstr(), expected);
+        }
+    }
 
     #[test]
     fn controls_overrides_and_invalid_bytes_are_spelled_out() {

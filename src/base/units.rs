@@ -1,4 +1,4 @@
-//! Sizes and lengths of time as people write them.
+//! Sizes, lengths of time and budgets as people write them.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -105,6 +105,51 @@ impl Serialize for Span {
     }
 }
 
+/// What a model grant may spend: `2M` tokens, or `5usd`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Budget {
+    Tokens(u64),
+    /// In millionths of a US dollar.
+    Money(u64),
+}
+
+impl FromStr for Budget {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let lower = text.trim().to_ascii_lowercase();
+        let (number, unit) = lower.split_at(lower.find(char::is_alphabetic).unwrap_or(lower.len()));
+        let (make, scale): (fn(u64) -> Self, f64) = match unit {
+            "" => (Self::Tokens, 1.0),
+            "k" => (Self::Tokens, 1e3),
+            "m" => (Self::Tokens, 1e6),
+            "b" => (Self::Tokens, 1e9),
+            "usd" => (Self::Money, 1e6),
+            _ => (Self::Tokens, 0.0),
+        };
+        let amount = number.trim().parse::<f64>().map(|number| (number * scale).round());
+        let amount = amount.ok().filter(|amount| (1.0..=1e15).contains(amount));
+        amount.map(|amount| make(amount as u64)).ok_or_else(|| {
+            format!("`{text}` is not a budget; write tokens like 2M or 500k, or money like 5usd")
+        })
+    }
+}
+
+impl fmt::Display for Budget {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tokens(tokens) => write!(f, "{tokens}"),
+            Self::Money(millionths) => write!(f, "{}usd", *millionths as f64 / 1e6),
+        }
+    }
+}
+
+impl Serialize for Budget {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
 struct NumberOrText<T>(&'static str, std::marker::PhantomData<T>);
 
 impl<T: FromStr<Err = String>> de::Visitor<'_> for NumberOrText<T> {
@@ -147,12 +192,27 @@ macro_rules! number_or_text {
     };
 }
 
+number_or_text!(Budget, "tokens such as \"2M\", or money such as \"5usd\"");
 number_or_text!(Size, "a size such as \"4GiB\", or a number of bytes");
 number_or_text!(Span, "a length of time such as \"2h\", or a number of seconds");
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_budget_is_decimal_and_reads_back_what_it_prints() {
+        for (text, budget) in [
+            ("2M", Budget::Tokens(2_000_000)),
+            ("1.5k", Budget::Tokens(1500)),
+            ("0.07 USD", Budget::Money(70_000)),
+        ] {
+            assert_eq!((text.parse(), budget.to_string().parse()), (Ok(budget), Ok(budget)));
+        }
+        for text in ["", "0", "-5usd", "5eur", "$5", "1e9", "nan", "9999999999b"] {
+            assert!(text.parse::<Budget>().is_err(), "{text}");
+        }
+    }
 
     #[test]
     fn every_spelling_of_a_size_is_binary() {

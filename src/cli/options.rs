@@ -6,8 +6,9 @@ use std::path::PathBuf;
 
 use clap::ValueEnum;
 
+use super::authority::flags::{ACCESS, GrantFlags};
 use super::target;
-use crate::base::{Context, Result, Size, Span};
+use crate::base::{Budget, Context, Result, Size, Span};
 use crate::policy::Publish;
 use crate::policy::grant::PortGrant;
 use crate::policy::{
@@ -72,12 +73,20 @@ pub struct Options {
     /// Lead a loopback port inside to a service; to the same port of this host unless one is named
     #[arg(long, value_name = "PORT[=HOST:PORT]", help_heading = ACCESS)]
     port: Vec<PortGrant>,
+    #[command(flatten)]
+    grants: GrantFlags,
+    /// Use the login of your subscription for the agent; it stays on the host
+    #[arg(long, help_heading = ACCESS)]
+    login: bool,
     /// Show a port of the worker on the host's loopback; HOST 0 picks a free one
     #[arg(long, value_name = "[HOST:]PORT", help_heading = ACCESS)]
     publish: Vec<Publish>,
     /// Let the worker's processes trace each other, for gdb, strace and LeakSanitizer
     #[arg(long, help_heading = ACCESS)]
     debug: bool,
+    /// What the model may use, in tokens such as 2M or in money such as 5usd
+    #[arg(long, value_name = "AMOUNT", help_heading = LIMITS)]
+    budget: Option<Budget>,
     /// Memory, such as 4g [default: half of the host's]
     #[arg(long, value_name = "SIZE", help_heading = LIMITS)]
     memory: Option<Size>,
@@ -105,7 +114,6 @@ pub struct Options {
     command: Vec<OsString>,
 }
 
-const ACCESS: &str = "Access";
 const LIMITS: &str = "Limits";
 
 fn axes(name: &str) -> Result<BTreeSet<Axis>, String> {
@@ -146,6 +154,8 @@ impl Options {
             agent: self.agent,
             publish: self.publish,
             debug: self.debug.then_some(true),
+            budget: self.budget,
+            login: self.login.then_some(true),
             filesystem: Filesystem {
                 read,
                 write,
@@ -172,7 +182,9 @@ impl Options {
                 .allow
                 .iter()
                 .map(|host| GrantSpec::allow_host(host))
-                .chain(self.port.into_iter().map(GrantSpec::port).map(Ok))
+                .chain(
+                    self.port.into_iter().map(GrantSpec::port).chain(self.grants.grants()).map(Ok),
+                )
                 .collect::<Result<_>>()?,
             ..Policy::default()
         };

@@ -4,6 +4,7 @@ pub mod authorities;
 pub mod checkout;
 pub mod etc;
 pub mod layout;
+pub mod mirror;
 pub mod namespaces;
 pub mod paths;
 pub mod process;

@@ -11,7 +11,7 @@ use std::os::fd::AsFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus, Stdio};
 
-use crate::call::wire::keep::{EXITED, GO, NOT_STARTED, READY};
+use crate::call::wire::keep::{EXITED, GO, GO_DUPLEX, NOT_STARTED, READY};
 use crate::sys::event::{Poll, Signals};
 use crate::sys::{SIGCHLD, WNOHANG, process};
 
@@ -27,11 +27,13 @@ pub fn run(args: &[OsString]) -> io::Result<()> {
     process::become_subreaper()?;
     control.write_all(&[READY])?;
     let mut word = [0];
-    if control.read(&mut word)? == 0 || word != [GO] {
-        return Ok(());
-    }
+    let input = match (control.read(&mut word)?, word) {
+        (1, [GO]) => Stdio::null(),
+        (1, [GO_DUPLEX]) => io::stdout().as_fd().try_clone_to_owned()?.into(),
+        _ => return Ok(()),
+    };
     let mut command = Command::new(program);
-    let leader = match command.arg0(name).args(args).stdin(Stdio::null()).process_group(0).spawn() {
+    let leader = match command.arg0(name).args(args).stdin(input).process_group(0).spawn() {
         Ok(child) => child.id() as i32,
         Err(error) => {
             return control.write_all(&[NOT_STARTED, error.raw_os_error().unwrap_or(0) as u8]);

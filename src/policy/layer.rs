@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use super::grant::{GrantKind, GrantSpec, MODEL_GRANT};
 use super::model::{Env, Filesystem, Limits, Policy};
 use crate::base::{Context, ErrorKind, Result};
 
@@ -35,6 +36,23 @@ fn append<T: PartialEq>(lower: &mut Vec<T>, upper: Vec<T>) {
 }
 
 impl Policy {
+    /// The grants of an agent's preset and then the policy's own, with `budget` on the grant `model`,
+    /// or else on the only `http` grant.
+    pub fn all_grants(&self, of_agent: &[GrantSpec]) -> Vec<GrantSpec> {
+        let mut grants = [of_agent, &self.grant].concat();
+        let mut candidates =
+            Vec::from_iter(grants.iter_mut().filter_map(|grant| match &mut grant.kind {
+                GrantKind::Http(http) => Some((grant.id == MODEL_GRANT, http)),
+                _ => None,
+            }));
+        let is_alone = candidates.len() == 1;
+        if let Some((_, model)) = candidates.iter_mut().find(|(is_model, _)| *is_model || is_alone)
+        {
+            model.budget = self.budget.or(model.budget);
+        }
+        grants
+    }
+
     /// Makes every path absolute.
     pub fn anchor(&mut self, base: &Path, context: &Context) -> Result<()> {
         let Filesystem { read, write, scratch, .. } = &mut self.filesystem;
@@ -58,6 +76,8 @@ impl Policy {
             agent,
             publish,
             debug,
+            budget,
+            login,
             filesystem,
             env,
             limits,
@@ -69,6 +89,8 @@ impl Policy {
         replace(&mut self.agent, agent);
         append(&mut self.publish, publish);
         replace(&mut self.debug, debug);
+        replace(&mut self.budget, budget);
+        replace(&mut self.login, login);
         self.filesystem.overlay(filesystem);
         self.env.overlay(env);
         self.limits.overlay(limits);

@@ -10,6 +10,7 @@ mod layer;
 pub mod load;
 mod model;
 pub mod preset;
+pub mod prices;
 mod publish;
 mod strict;
 #[cfg(test)]

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::engine::EngineKind;
 use super::grant::{GrantSpec, RelaySettings};
 use super::publish::Publish;
-use crate::base::{Size, Span};
+use crate::base::{Budget, Size, Span};
 
 /// The name of the policy file at the top of a checkout.
 pub const FILE_NAME: &str = "immure.toml";
@@ -27,6 +27,12 @@ pub struct Policy {
     pub publish: Vec<Publish>,
     /// Whether the worker's processes may trace each other, as debuggers do. Default: false.
     pub debug: Option<bool>,
+    /// The tokens or the money that the model's grant may spend.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub budget: Option<Budget>,
+    /// Whether the agent uses your subscription's login, which stays on the host. Default: false.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub login: Option<bool>,
     pub filesystem: Filesystem,
     pub env: Env,
     pub limits: Limits,

@@ -33,9 +33,10 @@ pub enum RelayEvent {
 impl RelayEvent {
     /// The line to show a user who is watching the run.
     pub(crate) fn notice(&self) -> Option<String> {
-        let Self::Asked(Question { id, host, port, .. }) = self else { return None };
+        let Self::Asked(question) = self else { return None };
+        let (id, subject) = (&question.id, question.subject());
         Some(format!(
-            "the worker asks for {host}:{port}; answer with `immure approve {id}` or `immure deny {id}`"
+            "the worker asks for {subject}; answer with `immure approve {id}` or `immure deny {id}`"
         ))
     }
 }

@@ -6,6 +6,9 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::usage::Usage;
+use crate::base::Budget;
+
 /// Why an operation had no authority.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -16,7 +19,7 @@ pub enum Refusal {
     GrantExpired,
     /// The user withdrew the grant.
     GrantRevoked,
-    /// The grant's uses or bytes are spent.
+    /// The grant's uses, bytes or budget are spent.
     GrantAlreadyConsumed,
     /// The grant does not allow this operation.
     GrantOpMismatch,
@@ -38,7 +41,7 @@ pub enum GrantState {
     Expired,
     /// The user withdrew it.
     Revoked,
-    /// Its uses or bytes are spent.
+    /// Its uses, bytes or budget are spent.
     Consumed,
 }
 
@@ -77,6 +80,12 @@ pub struct Grant {
     pub revoked: bool,
     /// The loopback port inside that leads to it.
     pub port: Option<u16>,
+    /// What its model requests may spend.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub budget: Option<Budget>,
+    /// What its model requests have spent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Usage>,
 }
 
 /// A grant as it stands.
@@ -96,15 +105,18 @@ impl std::ops::Deref for GrantStatus {
     }
 }
 
-/// A host that the worker wants and the user has yet to allow or refuse.
+/// What the worker wants and the user has yet to allow or refuse.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Question {
     /// What `approve` and `deny` take.
     pub id: String,
-    /// The host that an approval would allow.
+    /// The host that an approval would allow. Empty if there is a `scope`.
     pub host: String,
-    /// The port that an approval would allow.
+    /// The port that an approval would allow. 0 if there is a `scope`.
     pub port: u16,
+    /// What an approval would allow, if that is no host: a push, a tool or a request, in words.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scope: Option<String>,
     /// The request that raised the question, escaped.
     pub operation: String,
     /// When it was raised.
@@ -115,11 +127,18 @@ pub struct Question {
     pub waiting: usize,
 }
 
+impl Question {
+    /// What an approval would allow, in words.
+    pub fn subject(&self) -> String {
+        self.scope.clone().unwrap_or_else(|| format!("{}:{}", self.host, self.port))
+    }
+}
+
 /// How a question was closed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Answer {
-    /// A grant now covers the host.
+    /// A grant now covers it.
     Approved,
     /// The user refused.
     Denied,

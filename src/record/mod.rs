@@ -7,6 +7,7 @@ pub mod limits;
 pub mod observed;
 pub mod receipt;
 pub mod tool;
+pub mod usage;
 
 pub use self::event::{Event, EventKind, Lifecycle, RelayEvent};
 pub use self::evidence::{
@@ -17,3 +18,4 @@ pub use self::limits::Limits;
 pub use self::observed::{Cgroup, Observed, Reported, SeenMount};
 pub use self::receipt::{OperationOutcome, Receipt, Summary};
 pub use self::tool::{Pinned, Tool};
+pub use self::usage::Usage;

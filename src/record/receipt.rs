@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::grant::Refusal;
+use super::usage::Usage;
 
 /// How an operation ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -42,7 +43,7 @@ pub struct Receipt {
     pub at: Timestamp,
     /// The grant that allowed it, or that came closest.
     pub grant: Option<String>,
-    /// `http`, `tunnel`, `port` or `exec`.
+    /// The kind of grant, such as `http`, `tunnel` or `git`.
     pub kind: String,
     /// What the worker asked for, escaped and cut to 512 bytes.
     pub operation: String,
@@ -71,6 +72,15 @@ pub struct Receipt {
     pub sync_us: u64,
     /// Microseconds from the intent to the outcome.
     pub duration_us: u64,
+    /// How often a secret was replaced by `*` in what went to the worker.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub redactions: u64,
+    /// The model that answered.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    /// What a model request used.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Usage>,
 }
 
 /// The relay's part of an attempt's evidence.
@@ -87,6 +97,12 @@ pub struct Summary {
     pub side_traffic: u64,
     /// Operations that ended as `cancelled` or `unknown`.
     pub uncertain: u64,
+    /// Operations in whose reply a secret was redacted.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub redacted: u64,
+    /// What all model requests used.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Usage>,
     /// The hash of the log's last line, by which a log with its end cut off is told apart.
     pub head: Option<String>,
     /// The first 32 different refusals.
@@ -105,4 +121,8 @@ pub struct Refused {
     pub count: u64,
     /// The flag that would allow them.
     pub flag: Option<String>,
+}
+
+pub fn is_zero(count: &u64) -> bool {
+    *count == 0
 }

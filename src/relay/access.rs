@@ -3,7 +3,8 @@
 use super::active::ActiveGrant;
 use super::authority::RuleMatch;
 use crate::base::text::shell_word;
-use crate::policy::grant::Endpoint;
+use crate::policy::grant::{Endpoint, GrantKind};
+use crate::record::Usage;
 
 pub trait AccessRequest: Sync {
     /// The name of the kind of grant that could allow it.
@@ -17,6 +18,26 @@ pub trait AccessRequest: Sync {
 
     /// The flag of `run` and `grant` that would allow it.
     fn flag(&self) -> Option<String> {
+        None
+    }
+
+    /// The host to ask the user for, under `--ask`.
+    fn host(&self) -> Option<&Endpoint> {
+        None
+    }
+
+    /// The least to ask the user for under `--ask`, in the terms of a `grant` that it is addressed to.
+    fn proposal(&self, _grant: &ActiveGrant) -> Option<GrantKind> {
+        None
+    }
+
+    /// Whether it takes no use of its grant, as a step that only leads up to an operation.
+    fn is_free(&self) -> bool {
+        false
+    }
+
+    /// What to set aside for it from the budget of `grant`.
+    fn reservation(&self, _grant: &ActiveGrant) -> Option<Usage> {
         None
     }
 
@@ -34,4 +55,24 @@ pub trait AccessRequest: Sync {
 pub fn allow_flag(to: &Endpoint) -> String {
     let rule = if matches!(to.port, 80 | 443) { to.host.to_string() } else { to.to_string() };
     format!("--allow {}", shell_word(rule))
+}
+
+/// A request that no grant can allow.
+pub struct Unroutable {
+    pub kind: &'static str,
+    pub description: String,
+}
+
+impl AccessRequest for Unroutable {
+    fn kind(&self) -> &'static str {
+        self.kind
+    }
+
+    fn describe(&self) -> String {
+        self.description.clone()
+    }
+
+    fn matches(&self, _: &ActiveGrant) -> RuleMatch {
+        RuleMatch::Unrelated
+    }
 }

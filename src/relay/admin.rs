@@ -8,6 +8,7 @@ use super::config::Variables;
 use super::control::{ApprovalScope, RelayReply, RelayRequest};
 use super::kinds;
 use super::kinds::tunnel::TunnelRequest;
+use super::questions::Subject;
 use super::receipts::LogEntry;
 use super::shared::Relay;
 use super::state::State;
@@ -26,6 +27,7 @@ impl Relay {
                 let spec = limits.apply(active.spec.clone());
                 RelayReply::Grants(self.grant(vec![spec], &active.variables, false).await?)
             }
+            RelayRequest::AllowPrivate { id } => RelayReply::Grants(vec![self.allow_private(&id)?]),
             RelayRequest::Revoke { id } => RelayReply::Grants(self.revoke(id.as_deref()).await?),
             RelayRequest::Grants => RelayReply::Grants(self.grants()),
             RelayRequest::Pending => RelayReply::Questions(self.pending()),
@@ -72,7 +74,7 @@ impl Relay {
                 .await;
             let active =
                 active.ok_or_else(|| ErrorKind::WrongState.error("the attempt has ended"))??;
-            prepared.push((listeners.open_for(self, &active.spec).await?, active));
+            prepared.push((listeners.open_for(self, &active).await?, active));
         }
         let mut given = Vec::new();
         for (port, active) in prepared {
@@ -83,23 +85,55 @@ impl Relay {
         Ok(given)
     }
 
-    async fn approve(&self, id: &str, scope: ApprovalScope) -> Result<GrantStatus> {
-        let (_, to) = self.question(id)?;
-        let mut spec = GrantSpec::allow_host(&to.to_string())?;
-        spec.id = self.state().unused_id(&spec.id);
-        match scope {
-            ApprovalScope::Once => spec.uses = Some(1),
-            ApprovalScope::For(span) => spec.expires = Some(span),
-            ApprovalScope::Attempt => {}
+    /// Gives the grant `id` a twin that reaches private addresses, and goes on from its counts.
+    fn allow_private(&self, id: &str) -> Result<GrantStatus> {
+        let active = self.latest(id)?;
+        let grant = self.state().ledger.grants.iter().rfind(|grant| grant.id == id).cloned();
+        match (
+            active.spec.with_private_reach(),
+            grant.filter(|grant| grant.state(self.now()) == GrantState::Active),
+        ) {
+            (Some(spec), Some(grant)) => self.give(grant, active.extended(spec)),
+            _ => Err(ErrorKind::WrongState
+                .error(format!("`{id}` is not an active http or packages grant without `private`"))
+                .remedy("give --private with --allow, or renew the grant with --again first")),
         }
-        let active = kinds::activate(&self.config, spec, &Variables::default()).await?;
-        self.give(Grant::new(&active.spec, Origin::Approval, self.now()), active)
+    }
+
+    async fn approve(&self, id: &str, scope: ApprovalScope) -> Result<GrantStatus> {
+        let (_, subject) = self.question(id)?;
+        let limited = |mut spec: GrantSpec| {
+            spec.id = self.state().unused_id(&spec.id);
+            match scope {
+                ApprovalScope::Once => spec.uses = Some(1),
+                ApprovalScope::For(span) => spec.expires = Some(span),
+                ApprovalScope::Attempt => {}
+            }
+            spec
+        };
+        let (active, port) = match subject {
+            Subject::Host(to) => {
+                let spec = limited(GrantSpec::allow_host(&to.to_string())?);
+                (kinds::activate(&self.config, spec, &Variables::default()).await?, None)
+            }
+            Subject::Extension(slot, kind) => {
+                let parent = self.state().active[slot].clone();
+                let active = parent.extended(limited(GrantSpec::new(parent.id(), *kind)));
+                (active, self.state().ledger.grants[slot].port)
+            }
+        };
+        let given = self.give(
+            Grant { port, ..Grant::new(&active.spec, Origin::Approval, self.now()) },
+            active,
+        )?;
+        self.close_where(Answer::Approved, |_, open| open.question.id == id);
+        Ok(given)
     }
 
     fn close_covered_questions(&self) {
         self.close_where(Answer::Approved, |state, open| {
-            state.decide(&TunnelRequest { to: &open.to, method: "", path: "" }, self.now()).is_ok()
-        });
+        matches!(&open.subject, Subject::Host(to) if state.decide(&TunnelRequest { to, method: "", path: "" }, self.now()).is_ok())
+    });
     }
 
     fn give(&self, grant: Grant, active: ActiveGrant) -> Result<GrantStatus> {
@@ -125,6 +159,10 @@ impl Relay {
 
     async fn revoke(&self, id: Option<&str>) -> Result<Vec<GrantStatus>> {
         let slots = self.mark_revoked(id)?;
+        self.close_where(
+            Answer::Denied,
+            |_, open| matches!(open.subject, Subject::Extension(slot, _) if slots.contains(&slot)),
+        );
         self.until(|state| state.ledger.open.values().all(|(slot, _)| !slots.contains(slot))).await;
         let all = self.grants();
         let revoked: Vec<_> = slots.iter().map(|slot| all[*slot].clone()).collect();
@@ -137,7 +175,7 @@ impl Relay {
     fn mark_revoked(&self, id: Option<&str>) -> Result<Vec<usize>> {
         let mut state = self.state();
         state.check_room(0)?;
-        let named = |slot: &usize| id.is_none_or(|id| state.active[*slot].id() == id);
+        let named = |slot: &usize| id.is_none_or(|id| state.active[*slot].belongs_to(id));
         let slots: Vec<usize> = (0..state.active.len()).filter(named).collect();
         if let (Some(id), true) = (id, slots.is_empty()) {
             return Err(no_such_grant(&state, id));

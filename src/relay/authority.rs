@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use crate::base::Result;
 use crate::policy::GrantSpec;
-use crate::record::{Grant, GrantState, GrantStatus, Origin, Refusal};
+use crate::record::{Grant, GrantState, GrantStatus, Origin, Refusal, Usage};
 
 impl Grant {
     pub fn new(spec: &GrantSpec, origin: Origin, given_at: Timestamp) -> Self {
@@ -25,6 +25,8 @@ impl Grant {
             bytes: 0,
             revoked: false,
             port: None,
+            budget: spec.kind.terms().budget(),
+            usage: None,
         }
     }
 
@@ -34,11 +36,20 @@ impl Grant {
             GrantState::Revoked
         } else if self.expired(now) {
             GrantState::Expired
-        } else if spent(self.uses, self.used) || spent(self.max_bytes, self.bytes) {
+        } else if spent(self.uses, self.used)
+            || spent(self.max_bytes, self.bytes)
+            || self.is_over_budget(Usage::default())
+        {
             GrantState::Consumed
         } else {
             GrantState::Active
         }
+    }
+
+    /// Whether its budget is spent, if `reserved` counts as spent too.
+    pub fn is_over_budget(&self, reserved: Usage) -> bool {
+        self.budget
+            .is_some_and(|budget| reserved.plus(self.usage.unwrap_or_default()).exhausts(budget))
     }
 
     fn expired(&self, now: Timestamp) -> bool {
@@ -63,6 +74,9 @@ impl Grant {
             GrantState::Active => return None,
             GrantState::Revoked => (Refusal::GrantRevoked, "was revoked"),
             GrantState::Expired => (Refusal::GrantExpired, "has expired"),
+            GrantState::Consumed if self.is_over_budget(Usage::default()) => {
+                (Refusal::GrantAlreadyConsumed, "has spent its budget")
+            }
             GrantState::Consumed => (Refusal::GrantAlreadyConsumed, "is used up"),
         };
         let reason = format!("the grant `{}` {what}", self.id);

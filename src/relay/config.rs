@@ -3,13 +3,16 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::net::Certifier;
 use super::receipts::EarlierLog;
 use crate::base::{Context, ErrorKind, Result};
 use crate::host::authorities;
+use crate::host::mirror::Repository;
 use crate::host::route::passes_through;
 use crate::policy::grant::HostRule;
 use crate::policy::{GrantSpec, RelaySettings};
@@ -28,6 +31,12 @@ pub struct Config {
     pub init: PathBuf,
     pub grants: Vec<GrantSpec>,
     pub settings: RelaySettings,
+    /// Ends the worker's TLS. It is absent if the sandbox was not told to trust one.
+    pub certifier: Option<Certifier>,
+    /// The agent, in whose settings an MCP server is looked for first.
+    pub agent: Option<String>,
+    /// The worker's git repository, for `git` grants.
+    pub repository: Option<Arc<dyn Repository>>,
     /// How long a request that no grant covers waits for the user.
     pub ask: Option<Duration>,
     /// Hosts that the agent asks for once unbidden. That refusal is not worth a question or advice.

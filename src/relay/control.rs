@@ -3,8 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::config::Variables;
-use crate::base::{Error, Result, Size, Span};
+use crate::base::{Budget, Error, Result, Size, Span};
 use crate::policy::GrantSpec;
+use crate::policy::grant::GrantKind;
 use crate::record::{GrantStatus, Question};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -20,6 +21,10 @@ pub enum RelayRequest {
     Renew {
         id: String,
         limits: GrantLimits,
+    },
+    /// Lets an `http` or `packages` grant reach private addresses from now on.
+    AllowPrivate {
+        id: String,
     },
     /// With no id, every grant.
     Revoke {
@@ -39,15 +44,20 @@ pub enum RelayRequest {
 }
 
 /// Limits that replace a grant's own.
-#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct GrantLimits {
     pub expires: Option<Span>,
     pub uses: Option<u64>,
     pub max_bytes: Option<Size>,
+    #[serde(default)]
+    pub budget: Option<Budget>,
 }
 
 impl GrantLimits {
-    pub fn apply(self, spec: GrantSpec) -> GrantSpec {
+    pub fn apply(self, mut spec: GrantSpec) -> GrantSpec {
+        if let GrantKind::Http(http) = &mut spec.kind {
+            http.budget = self.budget.or(http.budget);
+        }
         GrantSpec {
             expires: self.expires.or(spec.expires),
             uses: self.uses.or(spec.uses),

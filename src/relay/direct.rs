@@ -4,12 +4,13 @@
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4};
 
+use super::active::ActiveGrant;
 use super::kinds::{port, tunnel};
 use super::listeners::{Bind, Listeners, PortKey};
-use super::names;
 use super::net::Stream;
 use super::protocol::Handler;
 use super::shared::Relay;
+use super::{inspect, names};
 use crate::base::sync::lock;
 use crate::base::{ErrorKind, Result};
 use crate::policy::GrantSpec;
@@ -29,14 +30,20 @@ pub fn if_possible(opened: Result<u16>) -> Result<bool> {
     }
 }
 
-/// Listens on each IPv4 address that a tunnel grant spells out, and for `localhost`.
+/// Listens on each IPv4 address that a grant spells out, and for `localhost`.
 pub async fn open_addresses(
     listeners: &mut Listeners,
     relay: &Relay,
-    grant: &GrantSpec,
+    grant: &ActiveGrant,
 ) -> Result<()> {
-    let GrantKind::Tunnel(tunnel) = &grant.kind else { return Ok(()) };
-    for rule in &tunnel.hosts {
+    let origins = grant.resources.origins();
+    let mut rules = Vec::from_iter(
+        origins.iter().filter_map(|origin| origin.endpoint.to_string().parse().ok()),
+    );
+    if let GrantKind::Tunnel(tunnel) = &grant.spec.kind {
+        rules.extend_from_slice(&tunnel.hosts);
+    }
+    for rule in &rules {
         let Some(address) = address_of(rule) else { continue };
         if !address.is_loopback() {
             let key = PortKey::Direct(Bind::Network { first: address, prefix: 32 });
@@ -127,6 +134,8 @@ fn by_destination(relay: &Relay, stream: &Stream) -> Option<Endpoint> {
 /// The ports on which the worker may want `host`.
 fn ports_of(relay: &Relay, host: &Host) -> Vec<u16> {
     let mut ports = Vec::from_iter(relay.config.ask.iter().flat_map(|_| USUAL_PORTS));
+    let origins = inspect::origins(relay).into_iter().map(|(origin, _)| origin.endpoint);
+    ports.extend(origins.filter(|at| at.host == *host).map(|at| at.port));
     for (_, rule) in tunnel::rules(&relay.state()).filter(|(_, rule)| rule.covers_host(host)) {
         ports.extend(rule.ports().unwrap_or(USUAL_PORTS.into()));
     }

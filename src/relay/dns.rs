@@ -13,10 +13,10 @@ use tokio::time::timeout;
 use super::access::AccessRequest;
 use super::active::ActiveGrant;
 use super::authority::{Denial, RuleMatch};
-use super::direct;
 use super::listeners::ConnectionPermit;
 use super::net::{Stream, is_localhost};
 use super::shared::Relay;
+use super::{direct, inspect};
 use crate::base::text::shell_word;
 use crate::policy::grant::{GrantKind, Host};
 use crate::record::Refusal;
@@ -78,10 +78,16 @@ async fn look_up(relay: &Relay, query: &Query) -> Result<Option<Ipv4Addr>, Respo
         return Ok(wants_address.then_some(Ipv4Addr::LOCALHOST));
     }
     let lookup = Lookup(&host);
+    if relay.state().decide(&lookup, relay.now()).is_err() {
+        inspect::discover(relay).await;
+    }
+    // A name that is inspected resolves under an ended grant too, so that the worker is told why.
+    let is_inspected =
+        inspect::origins(relay).iter().any(|(origin, _)| origin.endpoint.host == host);
     let decided = relay.state().decide(&lookup, relay.now());
     match decided {
         // Under `--ask` every name resolves, and the question comes with the port.
-        Err(denial) if relay.config.ask.is_none() => {
+        Err(denial) if relay.config.ask.is_none() && !is_inspected => {
             // Clients ask for several types at once, and one receipt is enough.
             if wants_address {
                 relay.refuse(&lookup, denial);

@@ -23,6 +23,8 @@ use crate::record::{Grant, Origin, Summary};
 /// Once the worker is gone, the time that its operations get to end by themselves.
 const DRAIN: Duration = Duration::from_millis(250);
 
+const MAX_BUFFERED: usize = 128 << 20;
+
 impl Relay {
     /// Gives the first grants, or refuses if one lacks its credential or its program.
     pub async fn open(config: Config) -> Result<Self> {
@@ -37,6 +39,7 @@ impl Relay {
             worker_network: Default::default(),
             names: Default::default(),
             commands: Semaphore::new(MAX_COMMANDS),
+            buffers: Arc::new(Semaphore::new(MAX_BUFFERED)),
             ended: CancellationToken::new(),
             config,
         }));
@@ -52,6 +55,7 @@ impl Relay {
                 Some(old) => Grant {
                     used: old.used,
                     bytes: old.bytes,
+                    usage: old.usage,
                     revoked: old.revoked,
                     ..Grant::new(spec, Origin::Policy, old.given_at)
                 },
@@ -77,6 +81,7 @@ impl Relay {
         // A grant that is being given finishes first.
         let _listeners = self.listeners.lock().await;
         *lock(&self.worker_network) = None;
+        keeper::remove_scratch(&self.config.dir);
 
         let operations = {
             let mut state = self.state();

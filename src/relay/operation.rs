@@ -1,5 +1,6 @@
 //! One authorised operation, from its intent to its outcome.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -8,33 +9,40 @@ use jiff::Timestamp;
 use super::access::{AccessRequest, allow_flag};
 use super::active::ActiveGrant;
 use super::authority::{CancelReason, Denial};
-use super::net::HelloCheck;
+use super::exec::wire::CallReply;
+use super::exec::{Keeper, Program};
 use super::net::dial::DialError;
-use super::net::pump::{self, Direction, Fault};
+use super::net::pump::{self, Direction, Fault, Filter};
 use super::net::{Reach, Stream};
 use super::receipts::entry::bounded;
 use super::receipts::{Ending, Intent, LogEntry, Measures};
 use super::redact::Redactor;
 use super::shared::Relay;
+use super::state::State;
 use crate::base::{Result, lock, text};
-use crate::record::{OperationOutcome, Refusal, RelayEvent};
+use crate::record::{OperationOutcome, Refusal, RelayEvent, Usage};
 
 /// An operation whose intent is in the log. Dropping it writes the outcome.
 pub struct Operation {
     pub relay: Relay,
     pub active: Arc<ActiveGrant>,
     pub meter: Arc<Meter>,
-    number: u64,
+    /// What was set aside for it from a budget.
+    pub reserved: Option<Usage>,
     expires_at: Option<Timestamp>,
     admitted: Instant,
     ending: Option<Ending>,
+    /// The host command that runs for it. It is ended before the outcome is logged.
+    pub keeper: tokio::sync::Mutex<Option<Keeper>>,
 }
 
 /// Counts an operation's bytes against its grant, which is checked again for each of them.
 pub struct Meter {
     relay: Relay,
     slot: usize,
+    number: u64,
     progress: Mutex<Progress>,
+    redactions: Arc<AtomicU64>,
 }
 
 #[derive(Default)]
@@ -60,7 +68,12 @@ impl Relay {
             }
         };
         let (active, number) = (state.active[slot].clone(), state.ledger.next_number());
-        let intent = intent(number, Some(active.id().into()), access);
+        let reserved = access.reservation(&active);
+        let intent = Intent {
+            free: access.is_free(),
+            reserved,
+            ..intent(number, Some(active.id().into()), access)
+        };
         if let Err(error) = state.append(now, LogEntry::Intent { intent, slot }) {
             state.log_failure = Some(format!("operations were turned away: {error}"));
             return Err(no_receipt(error));
@@ -68,12 +81,32 @@ impl Relay {
         Ok(Operation {
             relay: self.clone(),
             active,
-            meter: Arc::new(Meter { relay: self.clone(), slot, progress: Mutex::default() }),
-            number,
+            meter: Arc::new(Meter {
+                relay: self.clone(),
+                slot,
+                number,
+                progress: Mutex::default(),
+                redactions: Arc::default(),
+            }),
+            reserved,
             expires_at: state.ledger.grants[slot].expires_at,
             admitted: Instant::now(),
             ending: None,
+            keeper: Default::default(),
         })
+    }
+
+    /// Waits while the open requests of a grant have reserved all that is left of its budget.
+    pub(super) async fn await_budget(&self, access: &dyn AccessRequest) {
+        let is_held = |state: &State, slot: usize| {
+            state.ledger.grants[slot].budget.is_some()
+                && access.reservation(&state.active[slot]).is_some()
+                && state.ledger.grants[slot].is_over_budget(state.ledger.reserved(slot))
+        };
+        self.until(|state| {
+            state.closed || !state.decide(access, self.now()).is_ok_and(|slot| is_held(state, slot))
+        })
+        .await;
     }
 
     pub(super) fn refuse(&self, access: &dyn AccessRequest, denial: Denial) -> Ending {
@@ -120,6 +153,7 @@ fn intent(number: u64, grant: Option<String>, access: &dyn AccessRequest) -> Int
         kind: access.kind().into(),
         operation: bounded(&access.describe()),
         key,
+        ..Intent::default()
     }
 }
 
@@ -143,6 +177,11 @@ impl Operation {
             () = self.until_expired() => Err(self.meter.stop(CancelReason::Expired)),
             result = durable_work => result,
         };
+        if let Some(keeper) = self.keeper.lock().await.take()
+            && let Some(stuck) = keeper.end().await
+        {
+            return stuck;
+        }
         // A cut inside a body surfaces as some other error of the connection.
         let cut = lock(&self.meter.progress).cut;
         match (result, cut) {
@@ -165,11 +204,11 @@ impl Operation {
         &self,
         worker: Stream,
         upstream: Stream,
-        check: HelloCheck,
-        redactor: Redactor,
+        check: impl Filter,
+        filter: impl Filter,
     ) -> Result<(), Ending> {
         let spend = |direction, bytes| self.meter.spend(direction, bytes);
-        pump::pump(worker, upstream, &spend, check, redactor).await.map_err(|fault| match fault {
+        pump::pump(worker, upstream, &spend, check, filter).await.map_err(|fault| match fault {
             Fault::Cut(ending) => ending,
             Fault::Refused(why) if lock(&self.meter.progress).measures.sent == 0 => {
                 Ending::refused(Refusal::GrantOpMismatch, &why, None)
@@ -184,9 +223,44 @@ impl Operation {
         })
     }
 
+    /// Runs a host command to its end.
+    pub async fn command(&self, program: &Program, args: &[String]) -> Result<CallReply, Ending> {
+        let _turn = self.relay.commands.acquire().await;
+        let started = Keeper::start(&self.relay.config, program, args)
+            .await
+            .map_err(|error| Ending::failed(error.one_line()))?;
+        let mut keeper = self.keeper.lock().await;
+        let reply = keeper.insert(started).run().await?;
+        let ended = keeper.take().map(Keeper::end);
+        if let Some(ended) = ended
+            && let Some(stuck) = ended.await
+        {
+            return Err(stuck);
+        }
+        Ok(reply)
+    }
+
     /// Marks that the operation may have had an effect from here on.
     pub fn begin(&self) {
         lock(&self.meter.progress).begun = true;
+    }
+
+    /// A redactor whose replacements show in the receipt.
+    pub fn redactor(&self, secrets: impl IntoIterator<Item = Arc<[u8]>>) -> Redactor {
+        self.counted(Redactor::new(secrets))
+    }
+
+    pub fn counted(&self, redactor: Redactor) -> Redactor {
+        redactor.counting(self.meter.redactions.clone())
+    }
+
+    /// The ending for an upstream that was not reached, with the flag that mends it for this grant.
+    pub fn undialled(&self, error: DialError) -> Ending {
+        let mut ending = Ending::from(error);
+        if ending.flag.is_some() && self.active.spec.with_private_reach().is_some() {
+            ending.flag = Some(format!("--again {} --private", text::shell_word(self.active.id())));
+        }
+        ending
     }
 
     pub fn set_status(&self, status: u16) {
@@ -206,11 +280,18 @@ impl Drop for Operation {
             Ending::new(OperationOutcome::Unknown, "the relay lost the operation")
         });
         let duration_us = micros(self.admitted.elapsed());
-        let measures = Measures { duration_us, ..lock(&self.meter.progress).measures };
+        let Progress { measures, begun, .. } = std::mem::take(&mut *lock(&self.meter.progress));
+        let redactions = self.meter.redactions.load(Ordering::Relaxed);
+        let measures = Measures {
+            duration_us,
+            redactions,
+            usage: measures.usage.filter(|_| begun),
+            ..measures
+        };
         let mut state = self.relay.state();
         let grant_bytes = Some(state.ledger.grants[self.meter.slot].bytes);
-        tracing::debug!(number = self.number, grant = self.active.id(), outcome = %ending.outcome, "operation");
-        let entry = LogEntry::Outcome { number: self.number, ending, measures, grant_bytes };
+        tracing::debug!(number = self.meter.number, grant = self.active.id(), outcome = %ending.outcome, "operation");
+        let entry = LogEntry::Outcome { number: self.meter.number, ending, measures, grant_bytes };
         let receipt = state.record(self.relay.now(), entry);
         drop(state);
         receipt.into_iter().for_each(|receipt| self.relay.emit(RelayEvent::Receipt(receipt)));
@@ -235,6 +316,16 @@ impl Meter {
             Direction::ToWorker => measures.received += bytes as u64,
         }
         Ok(())
+    }
+
+    /// Sets what a model request is charged, as far as that is known now.
+    pub fn charge(&self, model: Option<String>, usage: Option<Usage>) {
+        if let Some((_, receipt)) = self.relay.state().ledger.open.get_mut(&self.number) {
+            receipt.usage = usage;
+        }
+        let measures = &mut lock(&self.progress).measures;
+        (measures.model, measures.usage) = (model, usage);
+        self.relay.changed.notify_waiters();
     }
 
     fn stop(&self, cut: CancelReason) -> Ending {

@@ -1,16 +1,28 @@
 //! The trait through which the relay serves each kind of grant.
 
 use async_trait::async_trait;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
 
-use super::active::Resources;
+use super::active::{ActiveGrant, Resources};
 use super::config::{Config, Variables};
+use super::http::exchange::Exchange;
 use super::listeners::{ConnectionPermit, PortKey};
 use super::net::Stream;
 use super::shared::Relay;
 use crate::base::{BoxFuture, Result};
+use crate::policy::grant::Url;
 
 /// Serves one connection that came to a port inside.
 pub type Handler = Box<dyn Fn(Relay, Stream, ConnectionPermit) -> BoxFuture<()> + Send + Sync>;
+
+/// What leads the programs inside to the relay.
+#[derive(Default)]
+pub struct Inside {
+    pub variables: BTreeMap<String, String>,
+    /// Settings files, relative to the home.
+    pub home_files: Vec<(PathBuf, Vec<u8>)>,
+}
 
 #[async_trait]
 pub trait Protocol: Sync {
@@ -24,6 +36,20 @@ pub trait Protocol: Sync {
     fn listener(&self, _id: &str) -> Option<(PortKey, Handler)> {
         None
     }
+
+    /// Adds what leads the worker's programs to the grant, whose own port is at `url`.
+    fn configure(&self, _grant: &ActiveGrant, _url: &str, _inside: &mut Inside) {}
+
+    /// Ranks the grant for a request to one of its origins, where grants of several kinds meet.
+    fn affinity(&self, _exchange: &Exchange) -> u8 {
+        1
+    }
+
+    /// Serves a request that came to `origin`, which is one of the grant's.
+    async fn serve_at(&self, _origin: Url, _exchange: Exchange) {}
+
+    /// Looks for further origins of the grant, since the worker asks for a host that none has.
+    async fn discover(&self, _relay: &Relay, _grant: &ActiveGrant) {}
 
     /// Tells the worker how to use the grant `id`. `port` is the one that was bound for it.
     fn usage(&self, id: &str, port: u16) -> String;

@@ -3,6 +3,7 @@
 //! The length is kept, so framing stays valid. Only a secret's exact bytes are found.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
 
@@ -13,9 +14,11 @@ const MIN_LENGTH: usize = 8;
 /// stream must not stall whenever it pauses after an `s`. The rest is still redacted when it comes.
 const HOLD_FROM: usize = 4;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Redactor {
     secrets: Vec<Arc<[u8]>>,
+    /// How many secrets were replaced.
+    count: Arc<AtomicU64>,
     /// The end of the input so far, as it came, where that could be the start of a secret.
     tail: Vec<u8>,
     /// What is to be sent for the last bytes of `tail`, which have not been sent yet.
@@ -24,8 +27,16 @@ pub struct Redactor {
 
 impl Redactor {
     pub fn new(secrets: impl IntoIterator<Item = Arc<[u8]>>) -> Self {
-        let secrets = secrets.into_iter().filter(|secret| secret.len() >= MIN_LENGTH).collect();
+        let secrets = secrets
+            .into_iter()
+            .filter(|secret| secret.len() >= MIN_LENGTH && !is_word(secret))
+            .collect();
         Self { secrets, ..Self::default() }
+    }
+
+    /// Has each replacement counted in `count`.
+    pub fn counting(self, count: Arc<AtomicU64>) -> Self {
+        Self { count, ..self }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -40,6 +51,7 @@ impl Redactor {
             let find = |from: usize| Some(from + memchr::memmem::find(&text[from..], secret)?);
             for start in std::iter::successors(find(0), |start| find(start + 1)) {
                 redacted.get_or_insert_with(|| text.to_vec())[start..][..secret.len()].fill(b'*');
+                self.count.fetch_add(1, Ordering::Relaxed);
             }
         }
         redacted
@@ -82,6 +94,15 @@ impl Redactor {
         };
         self.secrets.iter().map(partial).max().unwrap_or(0)
     }
+}
+
+/// Whether a key is an ordinary word, such as the `placeholder` that local model servers suggest.
+/// Redacting it would garble the replies that use that word.
+fn is_word(key: &[u8]) -> bool {
+    const MAX_WORD: usize = 15;
+    let is_cased =
+        key[1..].iter().all(u8::is_ascii_lowercase) || key.iter().all(u8::is_ascii_uppercase);
+    key.len() <= MAX_WORD && key[0].is_ascii_alphabetic() && is_cased
 }
 
 /// Whether the name of a variable or a header says that its value is a secret.

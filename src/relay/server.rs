@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::active::ActiveGrant;
 use super::listeners::{Bind, Listeners, PortKey, WorkerNetwork};
-use super::protocol::Handler;
+use super::protocol::{Handler, Inside};
 use super::shared::Relay;
 use super::{accept, call, direct, dns, exec, kinds};
 use crate::base::Result;
@@ -19,7 +20,9 @@ const CALL_PORT: u16 = 61081;
 pub fn wanted_ports(grants: &[GrantSpec]) -> Vec<u16> {
     let mut layout = [PROXY_PORT, CALL_PORT].map(|port| (PortKey::Fixed(port), port)).to_vec();
     for (key, _) in grants.iter().filter_map(|grant| kinds::of(grant).listener(grant.id())) {
-        if let Bind::Port(port) = accept::wanted(&key, &layout) {
+        if let Bind::Port(port) = accept::wanted(&key, &layout)
+            && !layout.iter().any(|(open, _)| open.is_same(&key))
+        {
             layout.push((key, port));
         }
     }
@@ -48,8 +51,9 @@ fn proxy_variables(port: u16) -> BTreeMap<String, String> {
 
 impl Listeners {
     /// Opens what `grant` needs. Returns its port, if it has one of its own.
-    pub async fn open_for(&mut self, relay: &Relay, grant: &GrantSpec) -> Result<Option<u16>> {
-        direct::open_addresses(self, relay, grant).await?;
+    pub async fn open_for(&mut self, relay: &Relay, active: &ActiveGrant) -> Result<Option<u16>> {
+        let grant = &active.spec;
+        direct::open_addresses(self, relay, active).await?;
         match kinds::of(grant).listener(grant.id()) {
             Some((key, handler)) => self.open(relay, key, handler).await.map(Some),
             None => Ok(None),
@@ -58,8 +62,8 @@ impl Listeners {
 }
 
 impl Relay {
-    /// Opens every listener and starts to answer. Returns the worker's environment variables.
-    pub async fn serve(&self, network: Arc<dyn WorkerNetwork>) -> Result<BTreeMap<String, String>> {
+    /// Opens every listener and starts to answer. Returns what leads the worker to them.
+    pub async fn serve(&self, network: Arc<dyn WorkerNetwork>) -> Result<Inside> {
         let mut listeners = self.listeners.lock().await;
         *lock(&self.worker_network) = Some(network);
         let proxy: Handler =
@@ -76,11 +80,18 @@ impl Relay {
         if self.config.settings.proxy_variables != Some(false) {
             variables.extend(proxy_variables(proxy_port));
         }
-        for (slot, grant) in self.config.grants.iter().enumerate() {
-            let port = listeners.open_for(self, grant).await?;
+        let (mut inside, grants) =
+            (Inside { variables, home_files: Vec::new() }, self.state().active.clone());
+        for (slot, active) in grants.iter().enumerate().take(self.config.grants.len()) {
+            let port = listeners.open_for(self, active).await?;
             self.state().ledger.grants[slot].port = port;
-            variables.extend(grant.kind.terms().url_variable().map(Into::into).zip(port.map(url)));
+            inside.variables.extend(active.spec.kind.terms().url_variable().zip(port.map(url)));
+            kinds::of(&active.spec).configure(
+                active,
+                &port.map(url).unwrap_or_default(),
+                &mut inside,
+            );
         }
-        Ok(variables)
+        Ok(inside)
     }
 }

@@ -33,6 +33,8 @@ pub struct Shared {
     pub(super) worker_network: Mutex<Option<Arc<dyn WorkerNetwork>>>,
     pub(super) names: Mutex<Names>,
     pub(super) commands: Semaphore,
+    /// The bytes of the requests that are held in memory to be inspected.
+    pub(super) buffers: Arc<Semaphore>,
     pub ended: CancellationToken,
 }
 

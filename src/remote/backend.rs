@@ -65,6 +65,7 @@ impl Location for Remote {
             policy: for_the_other_host(spec, &self.context)?,
             model,
             authorities: spec.authorities.clone(),
+            mcp_servers: spec.mcp_servers.clone(),
             command: spec.command.clone(),
             waived: spec.waived.clone(),
             terminal: None,
@@ -213,6 +214,7 @@ fn for_the_other_host(spec: &SandboxSpec, context: &Context) -> Result<Policy> {
     let mut policy = Policy {
         grant: Vec::new(),
         relay: Default::default(),
+        budget: None,
         engine: Some(spec.engine),
         ..spec.policy.clone()
     };

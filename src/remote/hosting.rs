@@ -61,6 +61,7 @@ pub fn prepare(request: &RemoteRequest, store: &Store) -> Result<Prepared> {
         secrets: Vec::new(),
         model: request.model.clone(),
         authorities: request.authorities.clone(),
+        mcp_servers: request.mcp_servers.clone(),
     };
     let sources = Sources::new(&host, &root, spec.paths.dir.join(SCRATCH))?;
     let backend = Local.plan(&spec, &host, sources, &drop)?;
@@ -76,6 +77,8 @@ pub fn prepare(request: &RemoteRequest, store: &Store) -> Result<Prepared> {
         checkpoint_interval: None,
         no_checkpoints: checkpoints::refusal(false, true),
         side_traffic: Vec::new(),
+        certifier: None,
+        repository: None,
         ask: false,
         remove: false,
         gaps: Vec::new(),

@@ -20,7 +20,7 @@ use crate::sandbox::{Command, WindowSize};
 pub const GREETING: &str = "immure-link ";
 /// The protocol version, which must be equal on both hosts. Raise its last part with any change
 /// here.
-pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/2");
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/3");
 pub const WORKER: u32 = 0;
 
 /// All that the other host is told of an attempt.
@@ -35,6 +35,7 @@ pub struct RemoteRequest {
     pub policy: Policy,
     pub model: Option<ModelChoice>,
     pub authorities: Authorities,
+    pub mcp_servers: Vec<String>,
     pub command: Vec<OsString>,
     pub waived: BTreeSet<Axis>,
     pub terminal: Option<(WindowSize, bool)>,

@@ -195,6 +195,8 @@ pub struct RelayEnv {
     pub variables: BTreeMap<String, String>,
     /// The loopback URL of the grant that leads to the agent's model.
     pub model_url: Option<String>,
+    /// Settings files for the home.
+    pub home_files: Vec<(std::path::PathBuf, Vec<u8>)>,
     /// The grants, as `immure grants` lists them inside.
     pub grants: String,
 }

@@ -27,6 +27,8 @@ pub struct SandboxSpec {
     /// The agent's model, if the host that holds the key has chosen it.
     pub model: Option<ModelChoice>,
     pub authorities: Authorities,
+    /// The MCP servers that the agent is to be told of.
+    pub mcp_servers: Vec<String>,
 }
 
 impl SandboxSpec {

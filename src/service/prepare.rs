@@ -2,6 +2,7 @@
 //!
 //! No record is written here. It may install tools, unpack an image, or migrate a resumed attempt.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::request::{self, RunRequest};
@@ -9,22 +10,23 @@ use super::resume::ForkOrigin;
 use super::{location, resume};
 use crate::base::error::Error;
 use crate::base::text::shell_word;
-use crate::base::{Result, dirs};
+use crate::base::{ErrorKind, Result, dirs};
 use crate::engine;
 use crate::host::authorities::Authorities;
 use crate::host::{Checkout, Host};
 use crate::plan::{INNER_ID, Sources};
 use crate::policy::GrantSpec;
-use crate::policy::Policy;
+use crate::policy::grant::GrantKind;
 use crate::policy::preset;
-use crate::relay;
+use crate::policy::{Filesystem, Policy};
+use crate::relay::{self, Certifier};
 use crate::sandbox::files::SCRATCH;
 use crate::sandbox::local::confined::Confinement;
 use crate::sandbox::{Backend, SandboxSpec, WorkspaceCopy};
 use crate::store::{AttemptDir, ResolvedPolicy, Resumed, Store, index, lockdown};
 use crate::supervisor::checkpoints;
 use crate::supervisor::{Prepared, RunContext};
-use crate::workspace::{CheckoutScan, Options, Placement};
+use crate::workspace::{CheckoutScan, Options, Placement, WorkerRepository};
 
 const AGENT_CHECKPOINT_INTERVAL: Duration = Duration::from_mins(5);
 
@@ -82,12 +84,38 @@ pub fn plan(
         }
         _ => None,
     };
-    let agent =
-        policy.policy.agent.as_ref().map(|name| preset::on_this_host(name, &checkout, &context));
+    let mcp_servers =
+        Vec::from_iter(policy.policy.grant.iter().filter_map(|grant| match &grant.kind {
+            GrantKind::Mcp(terms) => Some(terms.server.clone()),
+            _ => None,
+        }));
+    let agent = policy
+        .policy
+        .agent
+        .as_ref()
+        .map(|name| preset::on_this_host(name, &checkout, &mcp_servers, &context));
     let agent = agent.transpose()?.unwrap_or_default();
     let shares_system = placement != Placement::Portable && policy.policy.image.is_none();
-    let (authorities, mut warnings) =
+    let (mut authorities, mut warnings) =
         Authorities::find(&context, policy.policy.relay.ca.as_deref(), shares_system);
+    let certifier = certifier(&policy.policy)?;
+    authorities.certificates.extend(certifier.as_ref().map(Certifier::certificate));
+    let git = || Confinement {
+        engine: location.helper_engine(engine),
+        context: context.clone(),
+        checkout: root.clone(),
+    };
+    let repository = checkout.is_git.then(|| {
+        let Filesystem { hide, history, .. } = &policy.policy.filesystem;
+        let (dir, history) = (paths.workspace.clone(), history.unwrap_or(true));
+        Arc::new(WorkerRepository {
+            dir,
+            context: context.clone(),
+            hide: hide.clone(),
+            history,
+            confined: git(),
+        }) as _
+    });
     warnings.extend(agent.note.into_iter().chain(advice(&policy.policy, &request, placement)));
     let (mut notes, mut gaps, mut secrets) = Default::default();
     let (workspace, mut copy) = match kept {
@@ -99,22 +127,16 @@ pub fn plan(
             gaps = idle_hide_patterns(&scan, &options.hide, &hidden_by_flags);
             (notes, secrets) =
                 ([scan.notes(), Vec::clone(&gaps)].concat(), scan.secrets().to_vec());
-            let git = Confinement {
-                engine: location.helper_engine(engine),
-                context,
-                checkout: root.clone(),
-            };
-            (scan.mounts(&paths.workspace), WorkspaceCopy::new(scan, paths.workspace.clone(), git))
+            (
+                scan.mounts(&paths.workspace),
+                WorkspaceCopy::new(scan, paths.workspace.clone(), git()),
+            )
         }
     };
     if let Some(fork) = fork {
         let (paths, cwd) = (paths.clone(), checkout.cwd.clone());
         copy = copy.after(move || fork.copy_to(&paths, placement, &cwd));
-        let limited = policy
-            .policy
-            .grant
-            .iter()
-            .filter(|grant| grant.uses.is_some() || grant.max_bytes.is_some());
+        let limited = policy.policy.grant.iter().filter(|grant| grant.is_limited());
         let note = |grant: &GrantSpec| {
             format!(
                 "the limited grant {} stays with the forked attempt; `immure grant` gives the fork its own",
@@ -132,7 +154,7 @@ pub fn plan(
     }
 
     notes.extend(warnings);
-    let RunRequest { name, command, waived, interactive, ask, remove, .. } = request;
+    let RunRequest { name, command, waived, interactive, ask, remove, flags, .. } = request;
     let spec = SandboxSpec {
         paths,
         checkout,
@@ -145,8 +167,13 @@ pub fn plan(
         secrets,
         model: None,
         authorities,
+        mcp_servers,
     };
     let backend = location.plan(&spec, &host, sources, progress)?;
+    check_model_flags(&flags, &spec.policy.all_grants(backend.grants()))?;
+    if forked.is_some() && backend.grants().iter().any(|_| spec.policy.budget.is_some()) {
+        notes.push("the model's budget stays with the forked attempt; `immure grant --again model` gives the fork its own".into());
+    }
     tracing::debug!(attempt = id, %engine, "planned");
     let run = RunContext {
         spec,
@@ -158,12 +185,38 @@ pub fn plan(
         forked,
         checkpoint_interval,
         side_traffic: if interactive { agent.terminal_side_traffic } else { Vec::new() },
+        certifier,
+        repository,
         no_checkpoints,
         ask,
         remove,
         gaps,
     };
     Ok((run, backend, notes))
+}
+
+/// The attempt's own authority, if a grant is to be reached inside TLS.
+fn certifier(policy: &Policy) -> Result<Option<Certifier>> {
+    let is_needed = policy.grant.iter().any(|grant| grant.kind.terms().needs_inspection());
+    policy.relay.inspect.unwrap_or(is_needed).then(Certifier::new).transpose()
+}
+
+/// Refuses `--budget` and `--login` where they would have no effect.
+fn check_model_flags(flags: &Policy, grants: &[GrantSpec]) -> Result<()> {
+    if flags.budget.is_some()
+        && grants.iter().all(|grant| grant.kind.terms().budget() != flags.budget)
+    {
+        return Err(ErrorKind::InvalidInput
+            .error("--budget has no model to count")
+            .remedy("give --agent, or an http grant with the id `model`"));
+    }
+    let has_login = |grant: &GrantSpec| matches!(&grant.kind, GrantKind::Http(http) if http.credential.as_ref().is_some_and(|source| source.json.is_some()));
+    if flags.login == Some(true) && !grants.iter().any(has_login) {
+        return Err(ErrorKind::InvalidInput
+            .error("--login has no login to use")
+            .remedy("give --agent claude or --agent codex, and no grant `model` of your own"));
+    }
+    Ok(())
 }
 
 /// Lines about what the user probably meant to have, and will not.

@@ -10,12 +10,13 @@ use super::events::EventSender;
 use crate::base::Error;
 use crate::base::{Result, ResultExt};
 use crate::host;
+use crate::host::mirror::Repository;
 use crate::host::process::Identity;
 use crate::policy::GrantSpec;
 use crate::policy::grant::HostRule;
 use crate::record::evidence::{self, VERSION};
 use crate::record::{EventKind, Evidence, Limits, State};
-use crate::relay::{ASK_WAIT, Config, Relay};
+use crate::relay::{ASK_WAIT, Certifier, Config, Relay};
 use crate::sandbox::{ProcessRegistry, ProcessRole, SandboxSpec, WorkspaceCopy};
 use crate::store::AttemptDir;
 use crate::store::attempt::RELAY;
@@ -36,6 +37,9 @@ pub struct RunContext {
     /// Why the attempt can have no checkpoints, if it is so.
     pub no_checkpoints: Option<Error>,
     pub side_traffic: Vec<HostRule>,
+    /// The authority that the sandbox trusts, until the relay takes it.
+    pub certifier: Option<Certifier>,
+    pub repository: Option<Arc<dyn Repository>>,
     /// Whether a request that no grant covers waits for the user.
     pub ask: bool,
     /// Whether nothing is kept afterwards, not even the work.
@@ -47,6 +51,7 @@ pub struct RunContext {
 impl RunContext {
     pub(super) async fn open_relay(
         &self,
+        certifier: Option<Certifier>,
         grants: &[GrantSpec],
         evidence: &Evidence,
         events: &EventSender,
@@ -65,6 +70,9 @@ impl RunContext {
             init: crate::init::install(self.store.root())?,
             grants: grants.to_vec(),
             settings: self.spec.policy.relay.clone(),
+            certifier,
+            agent: self.spec.policy.agent.clone(),
+            repository: self.repository.clone(),
             ask: self.ask.then_some(ASK_WAIT),
             side_traffic: self.side_traffic.clone(),
             inherit: match (&self.resumed, &self.forked) {

@@ -21,9 +21,9 @@ use crate::base::{Error, ErrorKind, Result};
 use crate::engine;
 use crate::plan::Isolation;
 use crate::policy::GrantSpec;
-use crate::policy::preset::MODEL_GRANT;
+use crate::policy::grant::MODEL_GRANT;
 use crate::record::{AttemptOutcome, Evidence, Lifecycle, OutcomeKind, REFUSED_STATUS};
-use crate::relay::{self, Relay};
+use crate::relay::{self, Inside, Relay};
 use crate::sandbox::{
     Backend, ProcessRegistry, RelayEnv, Sandbox, Setup, Stopper, WindowSize, Worker, WorkspaceCopy,
 };
@@ -69,11 +69,11 @@ impl PortServer for (Relay, Vec<GrantSpec>) {
 
     async fn serve(self: Box<Self>, sandbox: Arc<dyn Sandbox>) -> Result<RelayEnv> {
         let (relay, grants) = *self;
-        let variables = relay.serve(sandbox).await?;
+        let Inside { variables, home_files } = relay.serve(sandbox).await?;
         let model = grants.iter().find(|grant| grant.id() == MODEL_GRANT);
         let model_url =
-            model.and_then(|model| variables.get(model.kind.terms().url_variable()?).cloned());
-        Ok(RelayEnv { variables, model_url, grants: relay.grants_for_worker() })
+            model.and_then(|model| variables.get(&model.kind.terms().url_variable()?).cloned());
+        Ok(RelayEnv { variables, model_url, home_files, grants: relay.grants_for_worker() })
     }
 }
 
@@ -97,10 +97,11 @@ impl Prepared {
     /// gate refused.
     pub async fn start(self, io: AttemptIo) -> Result<Running> {
         let Self { mut run, backend } = self;
+        let certifier = run.certifier.take();
         let (paths, policy) = (&run.spec.paths, &run.spec.policy);
         let events = EventSender { attempt: paths.id.clone(), listener: io.listener };
         let registry = Arc::new(ProcessRegistry::in_directory(&paths.dir));
-        let grants = [backend.grants(), &policy.grant].concat();
+        let grants = policy.all_grants(backend.grants());
         let mut evidence = run.first_evidence(backend.limits().clone())?;
         backend.describe(&mut evidence);
         let [(stdout, output), (stderr, errors)] = [pipe()?, pipe()?];
@@ -108,7 +109,7 @@ impl Prepared {
         let published = publish::bind(&policy.publish).await?;
         evidence.published = published.iter().map(|(port, _)| *port).collect();
         let record = async {
-            let relay = run.open_relay(&grants, &evidence, &events, &registry).await?;
+            let relay = run.open_relay(certifier, &grants, &evidence, &events, &registry).await?;
             Ok((relay, run.store.create(&evidence, &run.policy)?))
         };
         let leave_nothing = |_: &Error| drop(workspace::remove_tree(&paths.dir));

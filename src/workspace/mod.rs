@@ -49,7 +49,7 @@ pub use self::apply::{
 pub use self::checkpoint::{Checkpoint, Checkpointer};
 pub use self::confined::{Confined, FrozenTree, Job, Output};
 pub use self::contents::own_disk_usage;
-pub use self::git::{BranchRequest, Branched, Fetched};
+pub use self::git::{BranchRequest, Branched, Fetched, WorkerRepository};
 pub use self::mounts::{Mounts, Placement};
 pub use self::open::Workspace;
 pub use self::path::RelPath;

@@ -104,8 +104,8 @@ fn a_checkouts_import_from_outside_is_named_and_a_key_is_never_imported() {
 fn a_directory_above_the_checkout_brings_nothing_in_by_a_link_or_an_import() {
     once(|world| {
         let above = world.checkout.as_path();
-world.command("git").args(["init", "-q", "inner"]).run().ok();
- let show = "#!/bin/sh\ncd ..; cat .claude/skills/*/file .claude/skills/*/*/.env .env style.md; true\n";
+        world.command("git").args(["init", "-q", "inner"]).run().ok();
+        let show = "#!/bin/sh\ncd ..; cat .claude/skills/*/file .claude/skills/*/*/.env .env style.md; true\n";
         world.write_program(world.home.join("bin/claude"), show);
         world.write("inner/.env", "canary");
         world.write(world.outside.join("private/file"), "canary");
@@ -116,7 +116,10 @@ world.command("git").args(["init", "-q", "inner"]).run().ok();
         for (name, target) in [("private", world.outside.join("private")), ("up", above.into())] {
             std::os::unix::fs::symlink(target, above.join(".claude/skills").join(name)).unwrap();
         }
-        let ran = CLAUDE.command(world, &Model::start(Vec::new()), &[]).current_dir(above.join("inner")).run();
+        let ran = CLAUDE
+            .command(world, &Model::start(Vec::new()), &[])
+            .current_dir(above.join("inner"))
+            .run();
         assert_eq!(ran.ok(), "own style");
         ran.says(&format!("--read {}/.claude/skills/private", above.display()))
             .says(&format!("--read {}/.env", above.display()));

@@ -36,10 +36,10 @@ pub struct Approve {
     /// Allow one connection or request, which is the default
     #[arg(long, group = "scope")]
     once: bool,
-    /// Allow the host and port for this long, such as 10m
+    /// Allow it for this long, such as 10m
     #[arg(long = "for", value_name = "TIME", group = "scope")]
     duration: Option<Span>,
-    /// Allow the host and port for the rest of the attempt
+    /// Allow it for the rest of the attempt
     #[arg(long, visible_alias = "always", group = "scope")]
     attempt: bool,
 }
@@ -48,7 +48,7 @@ pub struct Approve {
 pub struct Deny {
     #[command(flatten)]
     chosen: Chosen,
-    /// Refuse the host and port unasked for the rest of the attempt
+    /// Refuse it unasked for the rest of the attempt
     #[arg(long, visible_alias = "always")]
     attempt: bool,
 }
@@ -64,7 +64,7 @@ struct Waiting {
 
 impl Waiting {
     fn destination(&self) -> String {
-        format!("{}:{}", self.question.host, self.question.port)
+        self.question.subject()
     }
 }
 
@@ -104,7 +104,7 @@ pub fn pending(args: Pending) -> Result<()> {
         let (attempt, left) = (waiting.attempt_dir.label().into(), output::time_left(*deadline));
         [id.clone(), attempt, waiting.destination(), clients.to_string(), left, operation.clone()]
     };
-    let head = ["ID", "ATTEMPT", "HOST", "WAITING", "TIME LEFT", "FIRST REQUEST"];
+    let head = ["ID", "ATTEMPT", "ASKS FOR", "WAITING", "TIME LEFT", "FIRST REQUEST"];
     output::print(output::table(head, found.iter().map(row)))
 }
 
@@ -117,6 +117,7 @@ impl Chosen {
         let mut found = waiting(attempt.map(String::as_str))?;
         found.retain(|waiting| match is_id {
             true => waiting.question.id == *word,
+            false if waiting.question.scope.is_some() => false,
             false => waiting.question.host == *word || waiting.destination() == *word,
         });
         let word = shell_word(word);

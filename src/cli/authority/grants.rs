@@ -54,7 +54,14 @@ pub fn table(grants: &[GrantStatus]) -> String {
             of(grant.used.to_string(), grant.uses.map(|uses| uses.to_string())),
             of(Size(grant.bytes).to_string(), grant.max_bytes.map(|most| Size(most).to_string())),
             expires,
-            grant.scope.clone(),
+            match (grant.usage, grant.budget) {
+                (None, None) => grant.scope.clone(),
+                (usage, budget) => format!(
+                    "{}; spent {}",
+                    grant.scope,
+                    of(usage.unwrap_or_default().to_string(), budget.map(|most| most.to_string()))
+                ),
+            },
         ]
     };
     output::table(

@@ -1,6 +1,7 @@
 //! Commands that change and read authority.
 
 mod answer;
+pub mod flags;
 mod grant;
 mod grants;
 mod receipts;

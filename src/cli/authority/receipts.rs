@@ -59,6 +59,9 @@ pub fn run(args: Args) -> Result<()> {
     } else {
         output::print(output::table(HEAD, receipts.iter().map(|receipt| row(receipt))))?;
     }
+    if let Some(usage) = history.summary.usage.filter(|_| !args.json && args.grant.is_none()) {
+        output::say(format!("in all, {usage}"));
+    }
     if history.summary.suppressed > 0 {
         let refusals = count(history.summary.suppressed, "more refusal");
         output::say(format!("{refusals} came too fast to get a receipt each"));
@@ -115,6 +118,9 @@ fn row(receipt: &Receipt) -> [String; 8] {
         }
         _ => receipt.operation.clone(),
     };
+    let redactions = (receipt.redactions > 0).then(|| count(receipt.redactions, "redaction"));
+    let remarks = [receipt.model.clone(), receipt.usage.map(|usage| usage.to_string()), redactions];
+    let operation = remarks.iter().flatten().fold(operation, |line, remark| line + "; " + remark);
     [
         receipt.number.to_string(),
         output::moment(receipt.at),

@@ -25,6 +25,8 @@ const MAGIC: &[u8; 4] = b"IMC1";
 pub mod keep {
     pub const READY: u8 = b'r';
     pub const GO: u8 = b'g';
+    /// As `GO`, and the command's standard output, which is a socket, is its standard input too.
+    pub const GO_DUPLEX: u8 = b'd';
     /// Followed by the status as a shell gives it. No descendant is left.
     pub const EXITED: u8 = b'x';
     /// Followed by the errno.

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use regex::Regex;
 
+use super::names::{check_variable, is_identifier};
 use super::table::GrantTable;
-use super::terms::{self, Terms};
+use super::terms::Terms;
 use crate::base::{Result, Span, text};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -34,14 +35,14 @@ impl Terms for ExecGrant {
     }
 
     fn check(&self) -> Result<(), String> {
-        self.env.iter().try_for_each(|name| terms::check_variable(name))?;
+        self.env.iter().try_for_each(|name| check_variable(name))?;
         let (program, args) = self.argv.split_first().ok_or("`argv` is empty")?;
         if self.argv.iter().any(|arg| arg.contains('\0')) {
             return Err("`argv` holds a NUL".into());
         }
         for name in self.params.keys() {
             let slot = format!("{{{name}}}");
-            if !terms::is_identifier(name) {
+            if !is_identifier(name) {
                 return Err(format!("`{name}` is not a name for a parameter"));
             }
             if program.contains(&slot) {

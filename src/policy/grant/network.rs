@@ -18,6 +18,23 @@ pub struct Url {
 }
 
 impl Url {
+    /// This URL without its base path.
+    pub fn origin(&self) -> Self {
+        Self { base: String::new(), ..self.clone() }
+    }
+
+    pub fn has_origin(&self, other: &Self) -> bool {
+        (self.tls, &self.endpoint) == (other.tls, &other.endpoint)
+    }
+
+    /// What follows the base path in `path`, if that is at or below it. It starts with `/`.
+    pub fn below_base<'a>(&self, path: &'a str) -> Option<&'a str> {
+        match path.strip_prefix(&self.base)? {
+            "" => Some("/"),
+            rest => rest.starts_with('/').then_some(rest),
+        }
+    }
+
     /// The value of a `Host` header.
     pub fn authority(&self) -> String {
         match (self.tls, self.endpoint.port) {
@@ -45,7 +62,7 @@ impl FromStr for Url {
         }
         let base = path.trim_end_matches('/');
         if !base.is_empty() {
-            RequestPath::parse(base)?;
+            RequestPath::parse_with_encoded_slashes(base)?;
         }
         let endpoint = Endpoint::parse(authority, Some(if tls { 443 } else { 80 }))?;
         Ok(Self { tls, endpoint, base: base.into() })

@@ -1,4 +1,4 @@
-//! Rules for a method and a path.
+//! Rules for a method, a path and a query.
 //!
 //! Servers disagree about dot segments, encoded slashes and the like, so a path that could be read
 //! in two ways matches no rule at all.
@@ -8,6 +8,9 @@ use std::str::FromStr;
 
 use percent_encoding::percent_decode;
 
+use super::pattern::{glob, wildcard};
+use super::query::QueryRule;
+
 /// The decoded segments of a path that has only one reading.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct RequestPath(Vec<Vec<u8>>);
@@ -16,6 +19,21 @@ impl RequestPath {
     const MAX_LENGTH: usize = 8192;
 
     pub fn parse(path: &str) -> Result<Self, String> {
+        let parsed = Self::parse_with_encoded_slashes(path)?;
+        match parsed.has_encoded_slash() {
+            true => {
+                Err("the path has an encoded slash, which needs `encoded_slashes = true`".into())
+            }
+            false => Ok(parsed),
+        }
+    }
+
+    fn has_encoded_slash(&self) -> bool {
+        self.0.iter().any(|segment| segment.contains(&b'/'))
+    }
+
+    /// As [`Self::parse`], but `%2f` is a part of its segment.
+    pub fn parse_with_encoded_slashes(path: &str) -> Result<Self, String> {
         let rest = path.strip_prefix('/').ok_or("a path starts with `/`")?;
         if path.len() > Self::MAX_LENGTH {
             return Err(format!("the path is longer than {} bytes", Self::MAX_LENGTH));
@@ -41,12 +59,15 @@ fn decode_segment(raw: &str) -> Result<Vec<u8>, String> {
         return Err("the path is percent-encoded twice".into());
     }
     // Overlong UTF-8 is another spelling of `/` and `.`; some servers cut a segment at `;`.
-    let separates = |byte: &u8| b"/\\;".contains(byte) || byte.is_ascii_control();
+    let separates = |byte: &u8| b"\\;".contains(byte) || byte.is_ascii_control();
     if segment.iter().any(separates) || str::from_utf8(&segment).is_err() {
-        return Err("the path has an encoded slash, a backslash, a `;` or a control byte".into());
+        return Err("the path has a backslash, a `;` or a control byte".into());
     }
-    if matches!(segment.trim_ascii(), b"." | b"..") {
-        return Err("the path has a dot segment".into());
+    let mut parts = segment.split(|byte| *byte == b'/');
+    if !segment.is_empty()
+        && parts.any(|part| part.is_empty() || matches!(part.trim_ascii(), b"." | b".."))
+    {
+        return Err("the path has a dot segment, or an empty one".into());
     }
     Ok(segment)
 }
@@ -58,40 +79,29 @@ pub struct Route {
     method: String,
     path: String,
     segments: RequestPath,
+    /// Without one, any query passes.
+    query: Option<QueryRule>,
 }
 
 impl Route {
+    pub fn has_encoded_slash(&self) -> bool {
+        self.segments.has_encoded_slash()
+    }
+
+    pub fn matches_query(&self, query: &str) -> bool {
+        self.query.as_ref().is_none_or(|rule| rule.matches(query))
+    }
+
     pub fn matches(&self, method: &str, path: &RequestPath) -> bool {
         // TRACE echoes the request, credential included, so it has to be named.
         let any_method = self.method == "*"
             && !["TRACE", "TRACK", "CONNECT"].iter().any(|m| m.eq_ignore_ascii_case(method));
         let segment_matches = |rule: &Vec<u8>, segment: &Vec<u8>| {
-            rule.is_empty() == segment.is_empty()
-                && glob(rule, segment, |byte| *byte == b'*', |a, b| a == b)
+            rule.is_empty() == segment.is_empty() && wildcard(rule, segment)
         };
         (any_method || self.method == method)
             && glob(&self.segments.0, &path.0, |rule| rule == b"**", segment_matches)
     }
-}
-
-/// Matches `items` against a pattern with stars. Only the latest star is retried, so the cost is at
-/// most the product of the lengths.
-fn glob<T>(
-    pattern: &[T],
-    items: &[T],
-    is_star: impl Fn(&T) -> bool,
-    matches: impl Fn(&T, &T) -> bool,
-) -> bool {
-    let (mut p, mut i, mut retry) = (0, 0, None);
-    while i < items.len() {
-        match (pattern.get(p), retry) {
-            (Some(part), _) if is_star(part) => (p, retry) = (p + 1, Some((p + 1, i))),
-            (Some(part), _) if matches(part, &items[i]) => (p, i) = (p + 1, i + 1),
-            (_, Some((after, from))) => (p, i, retry) = (after, from + 1, Some((after, from + 1))),
-            (_, None) => return false,
-        }
-    }
-    pattern[p..].iter().all(is_star)
 }
 
 impl FromStr for Route {
@@ -103,17 +113,21 @@ impl FromStr for Route {
         if method != "*" && (method.is_empty() || !method.bytes().all(|b| b.is_ascii_uppercase())) {
             return Err("a method is upper-case, or `*` for any".into());
         }
-        let path = path.trim_start();
-        if path.contains('?') {
-            return Err("a rule has no query: any query passes with an allowed path".into());
-        }
+        let written = path.trim_start();
+        let (path, query) =
+            written.split_once('?').map_or((written, None), |(path, query)| (path, Some(query)));
         if path.split('/').any(|segment| segment.contains("**") && segment != "**") {
             return Err("`**` stands alone between slashes".into());
         }
         if path.to_ascii_lowercase().contains("%2a") {
             return Err("a rule cannot name a literal `*`".into());
         }
-        Ok(Self { method: method.into(), path: path.into(), segments: RequestPath::parse(path)? })
+        Ok(Self {
+            method: method.into(),
+            path: written.into(),
+            segments: RequestPath::parse_with_encoded_slashes(path)?,
+            query: query.map(QueryRule::parse).transpose()?,
+        })
     }
 }
 
@@ -123,4 +137,7 @@ impl fmt::Display for Route {
     }
 }
 
-textual!(Route, "METHOD /path, where * is one segment and ** any number");
+textual!(
+    Route,
+    "METHOD /path or METHOD /path?name=value, where * is one segment and ** any number"
+);

@@ -29,6 +29,10 @@ pub struct RelaySettings {
     pub resolve: BTreeMap<String, IpAddr>,
     /// Whether the worker gets `HTTPS_PROXY` and its kin. Default: true.
     pub proxy_variables: Option<bool>,
+    /// Whether the relay ends TLS for `http` and `packages` grants, so that their real URLs work.
+    /// Default: if the policy has such a grant.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inspect: Option<bool>,
 }
 
 impl RelaySettings {
@@ -40,6 +44,7 @@ impl RelaySettings {
             self.proxy_auth_env = self.proxy_auth_env.or(weaker.proxy_auth_env);
         }
         self.ca = self.ca.or(weaker.ca);
+        self.inspect = self.inspect.or(weaker.inspect);
         self.proxy_variables = self.proxy_variables.or(weaker.proxy_variables);
         self.no_proxy.extend(weaker.no_proxy);
         self.private_networks.extend(weaker.private_networks);

@@ -3,12 +3,20 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::git::{DEFAULT_REMOTE, GitGrant};
 use super::host::HostRule;
+use super::mcp::McpGrant;
+use super::packages::PackagesGrant;
+use super::pattern::NamePattern;
 use super::port::PortGrant;
+use super::pull_request::PullRequestGrant;
 use super::table::{GrantTable, Kind};
 use super::terms::Terms;
 use super::tunnel::TunnelGrant;
 use crate::base::{ErrorKind, Result, Size, Span};
+
+/// The id of the grant that leads to the model.
+pub const MODEL_GRANT: &str = "model";
 
 /// One piece of authority.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -23,7 +31,8 @@ pub struct GrantSpec {
 
 impl GrantSpec {
     pub(crate) fn new(id: impl Into<String>, kind: GrantKind) -> Self {
-        Self { id: id.into(), kind, expires: None, uses: None, max_bytes: None }
+        let uses = kind.terms().default_uses();
+        Self { id: id.into(), kind, expires: None, uses, max_bytes: None }
     }
 
     /// The tunnel grant that `--allow HOST[:PORT]` stands for. Its id is the rule itself.
@@ -41,6 +50,44 @@ impl GrantSpec {
     /// The grant that `--port` stands for.
     pub fn port(terms: PortGrant) -> Self {
         Self::new(format!("port-{}", terms.listen), GrantKind::Port(terms))
+    }
+
+    /// The grant that `--git-push` stands for.
+    pub fn git_push(branches: Vec<NamePattern>) -> Self {
+        Self::new("git", GrantKind::Git(GitGrant::new(DEFAULT_REMOTE, branches)))
+    }
+
+    /// The grant that `--git-pr` stands for.
+    pub fn git_pr(branches: Vec<NamePattern>) -> Self {
+        let terms =
+            PullRequestGrant { remote: DEFAULT_REMOTE.into(), branches, base: None, tool: None };
+        Self::new("pr", GrantKind::PullRequest(terms))
+    }
+
+    /// The grant that `--packages` stands for.
+    pub fn packages(terms: PackagesGrant) -> Self {
+        Self::new("packages", GrantKind::Packages(terms))
+    }
+
+    /// The grant that `--mcp` stands for.
+    pub fn mcp(terms: McpGrant) -> Self {
+        Self::new(format!("mcp-{}", terms.server), GrantKind::Mcp(terms))
+    }
+
+    /// The same `http` or `packages` grant with `private = true`, if it lacks that.
+    pub(crate) fn with_private_reach(&self) -> Option<Self> {
+        let mut spec = self.clone();
+        let private = match &mut spec.kind {
+            GrantKind::Http(terms) => &mut terms.private,
+            GrantKind::Packages(terms) => &mut terms.private,
+            _ => return None,
+        };
+        (!std::mem::replace(private, true)).then_some(spec)
+    }
+
+    /// Whether it has something to spend, which a fork must not double.
+    pub fn is_limited(&self) -> bool {
+        self.uses.is_some() || self.max_bytes.is_some() || self.kind.terms().budget().is_some()
     }
 
     /// The name by which the grant is revoked and its receipts are filed.
@@ -126,6 +173,7 @@ impl TryFrom<GrantTable> for GrantSpec {
             if let Some(key) = table.leftover() {
                 return Err(format!("`{key}` is not a key of {} grants", kind.name()));
             }
+            let uses = uses.or(kind.terms().default_uses());
             let spec = Self { id: table.id.clone(), kind, expires, uses, max_bytes };
             spec.check().map(|()| spec)
         });

@@ -1,9 +1,7 @@
-//! The trait that each kind of grant implements, and the checks that kinds share.
-
-use hyper::header::HeaderName;
+//! The trait that each kind of grant implements.
 
 use super::table::GrantTable;
-use crate::base::Result;
+use crate::base::{Budget, Result};
 
 /// What one kind of grant allows.
 pub trait Terms {
@@ -33,8 +31,22 @@ pub trait Terms {
     }
 
     /// The worker's environment variable that gets the URL of the grant's port.
-    fn url_variable(&self) -> Option<&str> {
+    fn url_variable(&self) -> Option<String> {
         None
+    }
+
+    /// How many operations it allows if the grant has no `uses`.
+    fn default_uses(&self) -> Option<u64> {
+        None
+    }
+
+    fn budget(&self) -> Option<Budget> {
+        None
+    }
+
+    /// Whether the worker is to reach it at `https` URLs, for which the relay must end TLS.
+    fn needs_inspection(&self) -> bool {
+        false
     }
 }
 
@@ -43,26 +55,4 @@ pub fn list(items: &[impl ToString]) -> String {
         [] => "nothing".into(),
         _ => items.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "),
     }
-}
-
-pub fn check_header(name: &str) -> Result<(), String> {
-    let header = HeaderName::try_from(name).map_err(|_| format!("`{name}` is no header name"))?;
-    match header.as_str() {
-        "host" | "connection" | "content-length" | "transfer-encoding" | "upgrade" => {
-            Err(format!("the relay writes the header `{name}` itself"))
-        }
-        _ => Ok(()),
-    }
-}
-
-pub fn check_variable(name: &str) -> Result<(), String> {
-    // The name is not quoted: the usual mistake is to write the secret itself here.
-    is_identifier(name)
-        .then_some(())
-        .ok_or_else(|| "the name of a variable is letters, digits and `_`".into())
-}
-
-pub fn is_identifier(name: &str) -> bool {
-    name.starts_with(|c: char| !c.is_ascii_digit())
-        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
 }

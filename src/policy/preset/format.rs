@@ -69,6 +69,8 @@ pub struct Preset {
     pub env: BTreeMap<String, String>,
     /// Files for the home: text, or a table to write as JSON or TOML.
     pub home: toml::Table,
+    /// What each granted MCP server adds to those files, with `{name}` and `{url}`.
+    pub mcp: toml::Table,
     /// The model services. The first whose key is set on the host is used.
     pub model: Vec<Model>,
     pub gateway: Gateway,
@@ -117,6 +119,7 @@ impl Preset {
         base.left_out.mcp_keys.extend(self.left_out.mcp_keys);
         base.env.extend(self.env);
         merge(&mut base.home, self.home);
+        merge(&mut base.mcp, self.mcp);
         Self {
             base_args: base.args,
             base_terminal_args: base.terminal_args,
@@ -172,6 +175,7 @@ impl Preset {
         check_variables("pass", &self.pass)?;
         check_variables("env", self.env.keys())?;
         check_home("home", &self.home)?;
+        check_home("mcp", &self.mcp)?;
         self.model.iter().enumerate().try_for_each(|(index, model)| {
             check_variables(&format!("model.{index}.env"), model.env.keys())?;
             check_home(&format!("model.{index}.home"), &model.home)?;

@@ -1,6 +1,6 @@
 //! Names the user's settings and MCP servers, which stay outside since they may hold secrets.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
@@ -21,25 +21,43 @@ pub struct LeftOut {
 }
 
 impl LeftOut {
-    /// A line for the user. It has names alone, and never a value.
-    pub fn describe(&self, agent: &str, checkout: &Path, variables: Variables) -> Option<String> {
-        let (mut files, mut servers) = (BTreeSet::new(), BTreeSet::new());
+    /// Each MCP server in the files, by name, with its settings and its file. A later one wins.
+    pub fn mcp_servers(
+        &self,
+        checkout: &Path,
+        variables: Variables,
+    ) -> BTreeMap<String, (Value, PathBuf)> {
+        let mut servers = BTreeMap::new();
         for written in self.files.iter().chain(&self.state_files) {
             let Some(file) = locate(written, checkout, variables) else { continue };
-            let Some(mut settings) = read(&file).map(Result::unwrap_or_default) else { continue };
-            if self.files.contains(written) && settings != Value::Object(Default::default()) {
-                files.insert(escape(if written.starts_with("~") { written } else { &file }));
-            }
-            if let Some(top) = settings.as_object_mut() {
-                top.insert("checkout".into(), checkout.to_string_lossy().into());
-            }
-            let tables = self
-                .mcp_keys
-                .iter()
-                .flat_map(|key| lookup(&settings, key))
-                .filter_map(Value::as_object);
-            servers.extend(tables.flat_map(|table| table.keys()).map(escape));
+            let Some(Ok(mut settings @ Value::Object(_))) = read(&file) else { continue };
+            settings["checkout"] = checkout.to_string_lossy().into();
+            let tables = self.mcp_keys.iter().flat_map(|key| lookup(&settings, key));
+            let entries = tables.filter_map(Value::as_object).flatten();
+            servers
+                .extend(entries.map(|(name, entry)| (name.clone(), (entry.clone(), file.clone()))));
         }
+        servers
+    }
+
+    /// A line for the user, without the servers that are `granted`. It has names alone, and never a value.
+    pub fn describe(
+        &self,
+        agent: &str,
+        checkout: &Path,
+        granted: &[String],
+        variables: Variables,
+    ) -> Option<String> {
+        let with_settings = |written: &PathBuf| {
+            let file = locate(written, checkout, variables)?;
+            let is_empty = read(&file)? == Ok(Value::Object(Default::default()));
+            (!is_empty).then(|| escape(if written.starts_with("~") { written } else { &file }))
+        };
+        let files = self.files.iter().filter_map(with_settings).collect();
+        let servers = self.mcp_servers(checkout, variables).into_keys();
+        let servers: BTreeSet<_> =
+            servers.filter(|name| !granted.contains(name)).map(escape).collect();
+        let flag = if servers.is_empty() { "" } else { "--mcp NAME gives a server, and " };
         let list = |what: &str, names: BTreeSet<String>| {
             (!names.is_empty()).then(|| format!("{what} {}", Vec::from_iter(names).join(", ")))
         };
@@ -49,7 +67,7 @@ impl LeftOut {
             .collect();
         (!parts.is_empty()).then(|| {
             format!(
-                "{agent} runs without {}; a preset of your own adds them: see `immure help agents`",
+                "{agent} runs without {}; {flag}a preset of your own adds them: see `immure help agents`",
                 parts.join(" and ")
             )
         })

@@ -5,6 +5,7 @@ mod format;
 mod gateway;
 mod instructions;
 mod left_out;
+mod mcp;
 mod model;
 mod program;
 mod settings;
@@ -20,14 +21,14 @@ use serde::{Deserialize, Serialize};
 
 pub use self::format::{BUILT_IN, Preset, directory};
 use self::instructions::Imports;
-pub use self::model::MODEL_GRANT;
+pub use self::mcp::{McpServer, find_mcp_server};
 use self::program::Program;
 pub use self::program::which;
 use self::settings::Variables;
 use self::template::Template;
 use super::glob;
 use super::grant::HostRule;
-use super::grant::{GrantKind, GrantSpec};
+use super::grant::{GrantKind, GrantSpec, MODEL_GRANT, McpGrant};
 use super::model::Policy;
 use crate::base::text::shell_word;
 use crate::base::{Context, ErrorKind, Result};
@@ -48,6 +49,8 @@ pub struct PresetInputs<'a> {
     /// Whether the engine can show a file at another path than its own.
     pub has_mounts: bool,
     pub policy: &'a Policy,
+    /// The MCP servers that the agent is to be told of.
+    pub mcp_servers: &'a [String],
 }
 
 #[derive(Debug, Clone, Default)]
@@ -103,7 +106,13 @@ pub struct OnThisHost {
     pub note: Option<String>,
 }
 
-pub fn on_this_host(name: &str, checkout: &Checkout, context: &Context) -> Result<OnThisHost> {
+/// The note leaves out the MCP servers that are `granted`.
+pub fn on_this_host(
+    name: &str,
+    checkout: &Checkout,
+    granted: &[String],
+    context: &Context,
+) -> Result<OnThisHost> {
     let preset = Preset::find(name, &checkout.root, context)?;
     let within = checkout.cwd.strip_prefix(&checkout.root).unwrap_or("".as_ref());
     let files = within
@@ -115,9 +124,9 @@ pub fn on_this_host(name: &str, checkout: &Checkout, context: &Context) -> Resul
         include: files
             .filter_map(|file| Some(format!("./{}", glob::literal(file.to_str()?))))
             .collect(),
-        note: preset
-            .left_out
-            .describe(name, &checkout.root, &|name| context.non_empty(name).map(Into::into)),
+        note: preset.left_out.describe(name, &checkout.root, granted, &|name| {
+            context.non_empty(name).map(Into::into)
+        }),
     })
 }
 
@@ -137,14 +146,19 @@ pub fn choose(
 }
 
 impl PreparedAgent {
-    /// Puts in what is known only at the start: the loopback URL of the grant `model`, and the
-    /// briefing, which lists the `grants`.
-    pub fn fill(&mut self, model_url: &str, grants: &str) {
+    /// Puts in what is known only at the start: the loopback URL of the grant `model`, those of MCP
+    /// servers, which are among the relay's `variables`, and the briefing, which lists the `grants`.
+    pub fn fill(&mut self, model_url: &str, variables: &BTreeMap<String, String>, grants: &str) {
         let briefing = include_str!("briefing.md").replace("{grants}", grants);
         // As a JSON or TOML string holds it.
         let quoted = serde_json::Value::from(&*briefing).to_string();
         let fill = |text: &str, briefing: &str| {
-            text.replace(MODEL_URL, model_url).replace(BRIEFING, briefing)
+            let servers =
+                variables.iter().filter(|(name, _)| name.starts_with(&McpGrant::variable_for("")));
+            let text = text.replace(MODEL_URL, model_url);
+            let text =
+                servers.fold(text, |text, (name, url)| text.replace(&format!("{{{name}}}"), url));
+            text.replace(BRIEFING, briefing)
         };
         let own = self.argv.len() - self.user_words;
         for word in &mut self.argv[..own] {
@@ -213,7 +227,17 @@ impl Preset {
             self.env.extend(model.env);
             format::merge(&mut self.home, model.home);
         }
-        let template = Template([
+        for server in context.mcp_servers {
+            let url = format!("{{{}}}", McpGrant::variable_for(server));
+            let template = Template(vec![("{name}", server.clone()), ("{url}", url)]);
+            format::merge(&mut self.home, template.table(&self.mcp));
+        }
+        if self.mcp.is_empty() && !context.mcp_servers.is_empty() {
+            prepared.notes.push(format!(
+                "the preset {name} has no `mcp` table, so it is not told of MCP servers"
+            ));
+        }
+        let template = Template(vec![
             (MODEL_URL, format!("{MODEL_URL}{}", path.unwrap_or_default())),
             ("{key}", PLACEHOLDER_KEY.into()),
             ("{workspace}", context.workspace.to_string_lossy().into()),
@@ -260,15 +284,9 @@ impl Preset {
             }
         };
         for written in &self.read {
-            let moved = self.moved.iter().find_map(|(name, usual)| {
-                Some(Path::new(&variables(name)?).join(written.strip_prefix(usual).ok()?))
-            });
+            let moved = self.moved(written, variables);
             let target = in_home(written, context);
-            let found = instructions::mounts(
-                moved.as_ref().filter(|path| path.is_absolute()).unwrap_or(&target),
-                &target,
-                checkout,
-            );
+            let found = instructions::mounts(moved.as_ref().unwrap_or(&target), &target, checkout);
             found.iter().for_each(|file| follow(file, None));
             prepared.mounts.extend(found);
         }
@@ -290,8 +308,12 @@ impl Preset {
                                 instructions::is_genuine(source, dir, name.as_ref(), checkout)
                             },
                         );
-                    prepared.notes.extend(doubtful.iter().map(|(_, path)| format!(
-"{0} is a link or another user's, and stays out; if you agree, give --read {0}", shell_word(path))));
+                    for path in doubtful.iter().map(|(_, path)| shell_word(path)) {
+                        let why = "is a link or another user's, and stays out";
+                        prepared
+                            .notes
+                            .push(format!("{path} {why}; if you agree, give --read {path}"));
+                    }
                     found.iter().for_each(|file| follow(file, Some(dir)));
                     prepared.optional_mounts.extend(found);
                 }
@@ -301,6 +323,14 @@ impl Preset {
         prepared.notes.extend(imports.notes);
     }
 
+    /// Where a variable of the host has moved the file that is usually at `written`.
+    fn moved(&self, written: &Path, variables: Variables) -> Option<PathBuf> {
+        let moved = self.moved.iter().find_map(|(name, usual)| {
+            Some(Path::new(&variables(name)?).join(written.strip_prefix(usual).ok()?))
+        });
+        moved.filter(|path| path.is_absolute())
+    }
+
     fn choose_model(
         &self,
         name: &str,
@@ -308,7 +338,11 @@ impl Preset {
         policy: &Policy,
         variables: Variables,
     ) -> Result<(Option<GrantSpec>, ModelChoice)> {
-        let usable = self.model.iter().position(|model| model.is_usable(variables));
+        let by_login = policy.login == Some(true) && self.model.iter().any(|model| model.login);
+        let usable = self
+            .model
+            .iter()
+            .position(|model| model.login == by_login && model.is_usable(variables));
         let own = policy.grant.iter().find(|grant| grant.id() == MODEL_GRANT);
         if let (None, Some(model)) = (own, self.model.get(usable.unwrap_or(0))) {
             let named_by = model.url_from.as_deref();
@@ -331,7 +365,8 @@ impl Preset {
             // A tunnel: the agent signs in by itself.
             (Some(_), _) => return Ok((None, ModelChoice(None))),
             (None, Some(index)) => {
-                let (grant, path) = self.model[index].grant(variables)?;
+                let (grant, path) =
+                    self.model[index].grant(variables, |path| self.moved(path, variables))?;
                 (index, Some(grant), path.to_owned())
             }
             (None, None) => {

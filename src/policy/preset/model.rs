@@ -1,13 +1,14 @@
 //! The grant through which an agent reaches its model, with the key kept on the host.
 
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
 use super::settings::Variables;
 use crate::base::{Error, ErrorKind, Result};
 use crate::policy::grant::HostHeader;
-use crate::policy::grant::{Credential, GrantKind, GrantSpec, HttpGrant, Url};
+use crate::policy::grant::{Credential, GrantKind, GrantSpec, HttpGrant, MODEL_GRANT, Url};
 
 /// The headers in which an agent may send its dummy key. They are dropped.
 const KEY_HEADERS: [&str; 3] = ["authorization", "x-api-key", "x-goog-api-key"];
@@ -34,6 +35,9 @@ pub struct Model {
     headers: Vec<HostHeader>,
     #[serde(default)]
     private: bool,
+    /// Whether it is used under `--login`, and only then.
+    #[serde(default)]
+    pub login: bool,
     #[serde(default)]
     pub env: BTreeMap<String, String>,
     #[serde(default)]
@@ -55,8 +59,15 @@ impl Model {
     }
 
     /// The grant, and the path that follows its loopback URL inside.
-    pub fn grant(&self, variables: Variables) -> Result<(GrantSpec, &str)> {
-        let key = self.key(variables).cloned();
+    pub fn grant(
+        &self,
+        variables: Variables,
+        moved: impl Fn(&Path) -> Option<PathBuf>,
+    ) -> Result<(GrantSpec, &str)> {
+        let mut key = self.key(variables).cloned();
+        if let Some(file) = key.as_mut().and_then(|key| key.file.as_mut()) {
+            *file = moved(file).unwrap_or(file.clone());
+        }
         let own = self.url_from.as_ref().and_then(|name| Some((name, variables(name)?)));
         let Some((name, url)) = own else { return self.grant_at(self.url.clone(), key, false) };
         let url = url.to_string_lossy().trim().parse().map_err(|cause: String| {
@@ -90,13 +101,12 @@ impl Model {
             })
         });
         let http = HttpGrant {
-            url,
             url_env: Some(URL_VARIABLE.into()),
-            allow: allow.collect::<Result<_>>()?,
             credential,
             headers: self.headers.clone(),
             strip: KEY_HEADERS.map(str::to_owned).into(),
             private: self.private || chosen,
+            ..HttpGrant::new(url, allow.collect::<Result<_>>()?)
         };
         let grant = GrantSpec::new(MODEL_GRANT, GrantKind::Http(http));
         grant.validate().map(|()| (grant, path))
@@ -107,18 +117,16 @@ pub fn missing_key(agent: &str, models: &[Model], login: Option<&str>) -> Error 
     let keys = models.iter().flat_map(|model| &model.keys);
     let names: Vec<&str> = keys.filter_map(|key| key.env.as_deref()).collect();
     let usual = names.iter().find(|name| name.ends_with("_API_KEY")).or(names.first());
+    let advice = login.map(|login| format!("; with a subscription, {}", login.trim()));
+    let subscription = match models.iter().any(|model| model.login) {
+        true => "with a subscription, give --login; your login stays on the host".into(),
+        false => format!("a stored login never comes in{}", advice.unwrap_or_default()),
+    };
     ErrorKind::NotFound
         .error(format!("there is no key for the model of {agent}"))
         .because(format!("none of these is set: {}", names.join(", ")))
         .remedy(format!(
-            "export {}=... and run again; the key stays on the host\n\
-             a stored login never comes in{}",
-            usual.unwrap_or(&"KEY"),
-            login
-                .map(|login| format!("; with a subscription, {}", login.trim()))
-                .unwrap_or_default()
+            "export {}=... and run again; the key stays on the host\n{subscription}",
+            usual.unwrap_or(&"KEY")
         ))
 }
-
-/// The id of the grant that leads to the model.
-pub const MODEL_GRANT: &str = "model";

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use crate::base::{Result, ResultExt};
 
 /// Placeholders and their values.
-pub struct Template(pub [(&'static str, String); 5]);
+pub struct Template(pub Vec<(&'static str, String)>);
 
 impl Template {
     /// Fills in the placeholders in one pass, so that no value is taken for one.
@@ -21,14 +21,16 @@ impl Template {
         filled + text
     }
 
+    pub fn table(&self, table: &toml::Table) -> toml::Table {
+        table.iter().map(|(key, item)| (self.text(key), self.value(item))).collect()
+    }
+
     fn value(&self, value: &toml::Value) -> toml::Value {
         use toml::Value::{Array, String, Table};
         match value {
             String(text) => String(self.text(text)),
             Array(items) => Array(items.iter().map(|item| self.value(item)).collect()),
-            Table(table) => {
-                Table(table.iter().map(|(key, item)| (self.text(key), self.value(item))).collect())
-            }
+            Table(table) => Table(self.table(table)),
             other => other.clone(),
         }
     }

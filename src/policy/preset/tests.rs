@@ -49,11 +49,12 @@ impl Host {
             interactive: false,
             has_mounts: true,
             policy: &self.policy,
+            mcp_servers: &[],
         };
         let args: Vec<OsString> = args.iter().map(OsString::from).collect();
         let mut prepared =
             Preset::built_in(name).unwrap()?.prepare(name, &args, &context, &variables)?;
-        prepared.fill("http://127.0.0.1:1", "a \"grant\"\n");
+        prepared.fill("http://127.0.0.1:1", &Default::default(), "a \"grant\"\n");
         Ok(prepared)
     }
 

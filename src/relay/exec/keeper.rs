@@ -20,6 +20,8 @@ use crate::relay::receipts::Ending;
 /// How long to wait for the kill. Only a setuid or stuck process takes this long.
 const KILL_TIMEOUT: Duration = Duration::from_secs(10);
 
+const ASK_TIMEOUT: Duration = Duration::from_secs(60);
+
 pub struct Keeper {
     child: Child,
     line: UnixStream,
@@ -29,22 +31,37 @@ pub struct Keeper {
 impl Keeper {
     /// Starts the keeper alone. Nothing has any effect until [`Keeper::run`].
     pub async fn start(config: &Config, program: &Program, args: &[String]) -> Result<Self> {
-        dirs::create_private(&config.dir)?;
-        let directory = (tempfile::Builder::new().prefix(SCRATCH).tempdir_in(&config.dir))
-            .context("cannot make the command's directory")?;
+        Self::start_with(config, program, args, Stdio::piped()).await
+    }
+
+    /// Starts the keeper of a server. Returns the socket that will be its input and output.
+    pub async fn start_server(
+        config: &Config,
+        program: &Program,
+        args: &[String],
+    ) -> Result<(Self, UnixStream)> {
+        let (ours, theirs) = socket_pair().context("cannot make a socket")?;
+        Ok((Self::start_with(config, program, args, theirs.into()).await?, ours))
+    }
+
+    async fn start_with(
+        config: &Config,
+        program: &Program,
+        args: &[String],
+        stdout: Stdio,
+    ) -> Result<Self> {
+        let directory = scratch(config)?;
         let unstarted = "cannot start the command's keeper";
-        let (mut line, theirs) = UnixStream::pair().context(unstarted)?;
-        let theirs = theirs.into_std().context(unstarted)?;
-        theirs.set_nonblocking(false).context(unstarted)?;
+        let (mut line, theirs) = socket_pair().context(unstarted)?;
         let child = Command::new(&config.init)
             .arg("keep")
             .args([&program.real, &program.name])
             .args(args)
             .env_clear()
             .envs(program.environment.iter().cloned())
-            .current_dir(directory.path())
-            .stdin(OwnedFd::from(theirs))
-            .stdout(Stdio::piped())
+            .current_dir(program.cwd.as_deref().unwrap_or(directory.path()))
+            .stdin(theirs)
+            .stdout(stdout)
             .stderr(Stdio::piped())
             .spawn()
             .context(unstarted)?;
@@ -56,7 +73,8 @@ impl Keeper {
     }
 
     pub async fn run(&mut self) -> Result<CallReply, Ending> {
-        (self.line.write_u8(keep::GO).await)
+        let go = if self.child.stdout.is_some() { keep::GO } else { keep::GO_DUPLEX };
+        (self.line.write_u8(go).await)
             .map_err(|error| Ending::new(OperationOutcome::Failed, error))?;
         let mut report = [0; 2];
         let (stdout, stderr, reported) = tokio::join!(
@@ -96,6 +114,37 @@ impl Keeper {
     }
 }
 
+/// Runs a command that finds something out for a grant, and is no operation of the worker's.
+pub async fn ask(
+    config: &Config,
+    program: &Program,
+    args: &[impl AsRef<str>],
+) -> Result<CallReply> {
+    let args = Vec::from_iter(args.iter().map(|arg| arg.as_ref().to_owned()));
+    let mut keeper = Keeper::start(config, program, &args).await?;
+    let ran = timeout(ASK_TIMEOUT, keeper.run()).await;
+    keeper.end().await;
+    let failed = |why: String| Error::new(format!("{} {why}", program.name.display()));
+    ran.map_err(|_| failed("did not finish in a minute".into()))?
+        .map_err(|ending| failed(format!("failed: {}", ending.detail.unwrap_or_default())))
+}
+
+/// Makes an empty directory, which is removed with the relay at the latest.
+pub fn scratch(config: &Config) -> Result<tempfile::TempDir> {
+    dirs::create_private(&config.dir)?;
+    tempfile::Builder::new()
+        .prefix(SCRATCH)
+        .tempdir_in(&config.dir)
+        .context("cannot make the command's directory")
+}
+
+/// Two connected sockets, the second of them for a child process.
+fn socket_pair() -> std::io::Result<(UnixStream, OwnedFd)> {
+    let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
+    ours.set_nonblocking(true)?;
+    Ok((UnixStream::from_std(ours)?, theirs.into()))
+}
+
 #[derive(Default)]
 struct Collected {
     pub kept: Vec<u8>,
@@ -118,9 +167,9 @@ async fn collect(pipe: Option<impl AsyncRead + Unpin>) -> Collected {
 pub const MAX_COMMANDS: usize = 8;
 
 /// The start of the name of a command's empty directory.
-pub const SCRATCH: &str = "command-";
+const SCRATCH: &str = "command-";
 
-/// Removes the directories of the commands that a dead supervisor was running.
+/// Removes the directories of the commands of a relay that has ended.
 pub fn remove_scratch(dir: &std::path::Path) {
     for entry in std::fs::read_dir(dir).into_iter().flatten().flatten() {
         if entry.file_name().to_string_lossy().starts_with(SCRATCH) {

@@ -8,4 +8,4 @@ pub mod wire;
 
 pub use self::keeper::{Keeper, MAX_COMMANDS};
 pub use self::keys::inherit_keys;
-pub use self::program::Program;
+pub use self::program::{Program, is_hostile};

@@ -1,10 +1,11 @@
 //! A program of the host, found once when its grant is given, and never in the worker's reach.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use super::wire::CallReply;
-use crate::base::{ErrorKind, Result};
+use crate::base::{Error, ErrorKind, Result};
+use crate::host::authorities;
 use crate::host::paths::{is_executable, search_path};
 use crate::host::route::passes_through;
 use crate::policy::grant::ExecGrant;
@@ -17,13 +18,48 @@ const RUNNERS: [&str; 18] = [
     "ruby", "php", "lua", "java", "make", "busybox",
 ];
 
+/// Programs that find or build a package, and run it.
+const LAUNCHERS: [&str; 15] = [
+    "npx", "npm", "pnpm", "pnpx", "yarn", "bunx", "tsx", "ts-node", "uv", "uvx", "pipx", "poetry",
+    "go", "cargo", "dotnet",
+];
+/// Variables that name code to load.
+const LOADERS: [&str; 9] = [
+    "BASH_ENV",
+    "CLASSPATH",
+    "LD_LIBRARY_PATH",
+    "LD_PRELOAD",
+    "NODE_OPTIONS",
+    "NODE_PATH",
+    "PERL5LIB",
+    "PYTHONPATH",
+    "RUBYLIB",
+];
+const COMMON_VARIABLES: [&str; 12] = [
+    "HOME",
+    "LANG",
+    "LOGNAME",
+    "PATH",
+    "SHELL",
+    "TERM",
+    "TMPDIR",
+    "TZ",
+    "USER",
+    "HTTPS_PROXY",
+    "HTTP_PROXY",
+    "NO_PROXY",
+];
+
+#[derive(Clone)]
 pub struct Program {
     /// Its path with every symlink resolved, so that none can be swapped later.
     pub real: PathBuf,
     /// Its `argv[0]`, by which some programs choose what to be.
     pub name: PathBuf,
     pub environment: Vec<(OsString, OsString)>,
-    redactor: Redactor,
+    /// Default: an empty directory.
+    pub cwd: Option<PathBuf>,
+    pub redactor: Redactor,
 }
 
 impl Program {
@@ -37,10 +73,50 @@ impl Program {
         Ok(Self { redactor, ..Self::find(config, &grant.argv, environment)? })
     }
 
-    /// Finds a credential's command. It gets the user's whole environment, as a password manager
-    /// needs.
-    pub fn for_credential(config: &Config, argv: &[String]) -> Result<Self> {
-        Self::find(config, argv, config.context.variables().clone().into_iter())
+    /// Finds a program that runs as if the user had typed it, with their whole environment.
+    pub fn as_user(config: &Config, argv: &[impl AsRef<str>]) -> Result<Self> {
+        let argv = Vec::from_iter(argv.iter().map(|word| word.as_ref().to_owned()));
+        let variables = config.context.variables();
+        let secrets = variables.iter().filter(|(name, value)| {
+            is_secret_name(&name.to_string_lossy()) && !Path::new(value).is_absolute()
+        });
+        let redactor = Redactor::new(secrets.map(|(_, value)| value.as_encoded_bytes().into()));
+        Ok(Self { redactor, ..Self::find(config, &argv, variables.clone().into_iter())? })
+    }
+
+    /// Finds a server that gets `variables`, and of the user's only those that programs commonly need.
+    pub fn for_server(
+        config: &Config,
+        argv: &[String],
+        variables: BTreeMap<String, String>,
+        cwd: Option<PathBuf>,
+    ) -> Result<Self> {
+        let loaded = variables
+            .iter()
+            .filter(|(name, _)| LOADERS.contains(&name.as_str()))
+            .flat_map(|(_, value)| value.split([':', ' ']));
+        let mut code = loaded
+            .filter_map(path_in)
+            .chain(cwd.as_deref())
+            .chain(launched(argv).iter().filter_map(|arg| path_in(arg)));
+        if let Some(path) = code.find(|path| is_hostile(config, path)) {
+            return Err(not_safe(path));
+        }
+        let secrets = variables.iter().filter(|(name, _)| is_secret_name(name));
+        let redactor = Redactor::new(secrets.map(|(_, value)| value.as_bytes().into()));
+        let common = COMMON_VARIABLES
+            .iter()
+            .chain(&authorities::VARIABLES)
+            .filter_map(|name| Some((name.into(), config.context.variable(name)?.into())));
+        let environment =
+            common.chain(variables.into_iter().map(|(name, value)| (name.into(), value.into())));
+        Ok(Self { redactor, cwd, ..Self::find(config, argv, environment)? })
+    }
+
+    /// Sets an environment variable.
+    pub fn with(mut self, name: &str, value: impl Into<OsString>) -> Self {
+        self.environment.push((name.into(), value.into()));
+        self
     }
 
     fn find(
@@ -54,10 +130,7 @@ impl Program {
         let real = name.canonicalize().ok().filter(|real| is_executable(real));
         let given = args.iter().filter(|_| is_runner(&name)).filter_map(|arg| path_in(arg));
         if let Some(path) = given.chain([&*name]).find(|path| is_hostile(config, path)) {
-            return Err(ErrorKind::Denied
-                .error(format!("{} is not safe to run on the host", path.display()))
-                .because("it is in the checkout, or where the worker can write")
-                .remedy("review it, copy it elsewhere, and name the copy"));
+            return Err(not_safe(path));
         }
         let real = real.ok_or_else(|| {
             ErrorKind::NotFound.error(format!("{} is no executable file", name.display()))
@@ -67,17 +140,36 @@ impl Program {
             false => (name, value),
         };
         let environment = environment.map(with_safe_path).collect();
-        Ok(Self { real, name, environment, redactor: Redactor::default() })
+        Ok(Self { real, name, environment, cwd: None, redactor: Redactor::default() })
     }
+}
 
-    pub fn redact(&self, reply: CallReply) -> CallReply {
-        let redact = |text: Vec<u8>| self.redactor.redact(&text).unwrap_or(text);
-        CallReply {
-            status: reply.status,
-            stdout: redact(reply.stdout),
-            stderr: redact(reply.stderr),
-        }
-    }
+fn not_safe(path: &Path) -> Error {
+    ErrorKind::Denied
+        .error(format!("{} is not safe to run on the host", path.display()))
+        .because("it is in the checkout, or where the worker can write")
+        .remedy("review it, copy it elsewhere, and name the copy")
+}
+
+/// The arguments that tell a launcher such as `npx` what to run. The rest go to that program.
+fn launched(argv: &[String]) -> &[String] {
+    let Some((_, args)) = argv
+        .split_first()
+        .filter(|(name, _)| LAUNCHERS.contains(&name.rsplit('/').next().unwrap_or_default()))
+    else {
+        return &[];
+    };
+    let takes_value = |word: &String| {
+        word.starts_with('-')
+            && !word.contains('=')
+            && !["-y", "--yes", "-q", "--"].contains(&word.as_str())
+    };
+    let is_name = |at: &usize| {
+        !takes_value(&argv[*at])
+            && !args[*at].starts_with('-')
+            && !["run", "exec", "dlx", "tool", "x"].contains(&args[*at].as_str())
+    };
+    (0..args.len()).find(is_name).map_or(args, |at| &args[..=at])
 }
 
 fn locate(config: &Config, program: &str) -> Result<PathBuf> {
@@ -118,6 +210,7 @@ fn path_in(arg: &str) -> Option<&Path> {
     (is_one_word && introduces).then_some(path.as_ref())
 }
 
-fn is_hostile(config: &Config, path: &Path) -> bool {
+/// Whether the worker may have written `path`, now or in work that was applied.
+pub fn is_hostile(config: &Config, path: &Path) -> bool {
     passes_through(path, &config.checkout) || writable_by_worker(config, path)
 }

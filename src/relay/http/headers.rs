@@ -2,7 +2,6 @@
 
 use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 
-use crate::policy::grant::HttpGrant;
 use crate::relay::redact::Redactor;
 
 /// The hop-by-hop and framing headers, which are never forwarded.
@@ -62,19 +61,40 @@ fn end_to_end(headers: &HeaderMap, dropped: impl Fn(&HeaderName) -> bool) -> Hea
     passing.map(|(name, value)| (name.clone(), value.clone())).collect()
 }
 
-pub fn for_upstream(headers: &HeaderMap, grant: Option<&HttpGrant>) -> HeaderMap {
-    let Some(grant) = grant else { return end_to_end(headers, |_| false) };
-    let credential = grant.credential.as_ref().map(|credential| credential.header.as_str());
-    let mut kept = end_to_end(headers, |name| {
-        let named = grant.strip.iter().map(String::as_str).chain(credential);
-        named.chain(OVERRIDES).any(|dropped| same_name(name, dropped))
-    });
-    // An echo of the credential can be redacted only in a reply that is not compressed.
-    if credential.is_some() {
-        kept.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-        kept.remove(header::SEC_WEBSOCKET_EXTENSIONS);
-    }
-    kept
+/// The headers that a tunnel passes on.
+pub fn unchecked(headers: &HeaderMap) -> HeaderMap {
+    end_to_end(headers, |_| false)
+}
+
+/// The headers that pass where a rule has checked the request, without those that are `named`.
+pub fn checked(headers: &HeaderMap, named: &[&str]) -> HeaderMap {
+    end_to_end(headers, |name| {
+        named.iter().chain(&OVERRIDES).any(|dropped| same_name(name, dropped))
+    })
+}
+
+/// Only the headers that are `named`.
+pub fn only(headers: &HeaderMap, named: &[&str]) -> HeaderMap {
+    end_to_end(headers, |name| !named.contains(&name.as_str()))
+}
+
+pub fn is_grpc(headers: &HeaderMap) -> bool {
+    let rest = headers
+        .get(header::CONTENT_TYPE)
+        .and_then(|value| value.as_bytes().strip_prefix(b"application/grpc"));
+    matches!(rest, Some([] | [b'+' | b';', ..]))
+}
+
+/// Whether the body is declared once, as JSON in UTF-8, and with no encoding. A server would read
+/// any other body in another way than the relay does.
+pub fn is_plain_json(headers: &HeaderMap) -> bool {
+    let [declared] = Vec::from_iter(headers.get_all(header::CONTENT_TYPE))[..] else {
+        return false;
+    };
+    let declared =
+        declared.to_str().unwrap_or_default().to_ascii_lowercase().replace([' ', '"'], "");
+    matches!(&*declared, "application/json" | "application/json;charset=utf-8")
+        && super::encoding::of(headers).is_empty()
 }
 
 pub fn for_worker(headers: &HeaderMap, redactor: &Redactor) -> HeaderMap {

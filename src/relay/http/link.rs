@@ -1,4 +1,4 @@
-//! Lets an operation observe and reset the worker's connection, which hyper owns.
+//! Lets an operation observe and reset the worker's connection or HTTP/2 stream, which hyper owns.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -18,9 +18,12 @@ use crate::relay::net::{Echo, Stream};
 pub struct Link {
     aborted: CancellationToken,
     closed: CancellationToken,
+    /// The worker has shut its sending side. Whether it still reads shows only after a write.
+    half_closed: CancellationToken,
     awaiting_flush: Mutex<Vec<oneshot::Sender<()>>>,
     echo: Option<Echo>,
-    _permit: ConnectionPermit,
+    is_http2: bool,
+    pub permit: ConnectionPermit,
 }
 
 /// The worker's stream, telling its link when it is flushed and when it is gone.
@@ -31,16 +34,34 @@ pub struct Watched {
 }
 
 impl Link {
-    pub fn new(stream: Stream, permit: ConnectionPermit) -> (Arc<Self>, Watched) {
-        let link = Arc::new(Self {
-            aborted: CancellationToken::new(),
-            closed: CancellationToken::new(),
-            awaiting_flush: Mutex::default(),
-            echo: stream.echo(),
-            _permit: permit,
-        });
-        let _closing = link.closed.clone().drop_guard();
+    /// The link counts as closed once the guard is dropped.
+    fn new(echo: Option<Echo>, permit: ConnectionPermit, is_http2: bool) -> (Arc<Self>, DropGuard) {
+        let (aborted, closed, half_closed, awaiting_flush) = Default::default();
+        let link =
+            Arc::new(Self { aborted, closed, half_closed, awaiting_flush, echo, is_http2, permit });
+        (link.clone(), link.closed.clone().drop_guard())
+    }
+
+    pub fn to_connection(stream: Stream, permit: ConnectionPermit) -> (Arc<Self>, Watched) {
+        let (link, _closing) = Self::new(stream.echo(), permit, false);
         (link.clone(), Watched { stream, link, _closing })
+    }
+
+    pub fn to_http2_stream(echo: Option<Echo>, permit: ConnectionPermit) -> (Arc<Self>, DropGuard) {
+        Self::new(echo, permit, true)
+    }
+
+    pub fn is_http2(&self) -> bool {
+        self.is_http2
+    }
+
+    pub fn is_half_closed(&self) -> bool {
+        self.half_closed.is_cancelled()
+    }
+
+    /// Resolves once the worker has shut its sending side, or is gone.
+    pub async fn until_silent(&self) {
+        self.closed.run_until_cancelled(self.half_closed.cancelled()).await;
     }
 
     /// Resets the connection, and returns once that is done.
@@ -110,6 +131,10 @@ impl AsyncWrite for Watched {
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         ready!(Pin::new(&mut self.stream).poll_flush(context))?;
+        // hyper flushes whenever it is polled, and reads nothing while it awaits a reply.
+        if self.stream.poll_half_closed(context)? {
+            self.link.half_closed.cancel();
+        }
         for flushed in lock(&self.link.awaiting_flush).drain(..) {
             let _ = flushed.send(());
         }

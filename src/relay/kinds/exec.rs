@@ -9,7 +9,7 @@ use tokio::time::timeout;
 
 use crate::base::text::shell_word;
 use crate::base::{ErrorKind, Result, Span};
-use crate::policy::grant::{ExecGrant, GrantKind};
+use crate::policy::grant::{ExecGrant, GrantKind, PullRequestGrant};
 use crate::record::{GrantState, OperationOutcome, Refusal};
 use crate::relay::access::AccessRequest;
 use crate::relay::active::{ActiveGrant, Resources};
@@ -18,6 +18,7 @@ use crate::relay::config::{Config, Variables};
 use crate::relay::exec::keys::Key;
 use crate::relay::exec::wire::{self, Call, CallReply};
 use crate::relay::exec::{Keeper, Program};
+use crate::relay::git::Forge;
 use crate::relay::net::Stream;
 use crate::relay::net::pump::Direction;
 use crate::relay::operation::Operation;
@@ -32,21 +33,42 @@ pub const CLIENT_TIMEOUT: Duration = Duration::from_secs(30);
 
 const TIMED_OUT: u8 = 124;
 
-struct HostCommand {
+/// What `immure call` runs for a grant.
+pub struct HostCommand {
     program: Program,
+    template: ExecGrant,
     patterns: Vec<regex::Regex>,
+    /// What a call must pass first, if it opens a pull request.
+    pub forge: Option<Forge>,
 }
 
 impl Resources for HostCommand {}
 
+impl HostCommand {
+    pub fn new(program: Program, template: ExecGrant) -> Result<Self> {
+        let patterns = template.patterns().map_err(|why| ErrorKind::InvalidInput.error(why))?;
+        Ok(Self { program, template, patterns, forge: None })
+    }
+
+    /// The arguments for `values`, or why `grant` does not allow them.
+    fn fill(
+        &self,
+        grant: &GrantKind,
+        values: &BTreeMap<String, String>,
+    ) -> Result<Vec<String>, String> {
+        match (grant, &self.forge) {
+            (GrantKind::PullRequest(terms), Some(forge)) => {
+                self.template.fill(&self.patterns, &forge.complete(terms, values)?)
+            }
+            _ => self.template.fill(&self.patterns, values),
+        }
+    }
+}
+
 #[async_trait]
 impl Protocol for ExecGrant {
     async fn prepare(&self, config: &Config, variables: &Variables) -> Result<Box<dyn Resources>> {
-        let patterns = self.patterns().map_err(|why| ErrorKind::InvalidInput.error(why))?;
-        Ok(Box::new(HostCommand {
-            program: Program::for_grant(config, self, variables)?,
-            patterns,
-        }))
+        Ok(Box::new(HostCommand::new(Program::for_grant(config, self, variables)?, self.clone())?))
     }
 
     fn usage(&self, id: &str, _: u16) -> String {
@@ -63,6 +85,8 @@ impl Protocol for ExecGrant {
 struct ExecRequest<'a> {
     call: &'a Call,
     values: &'a BTreeMap<String, String>,
+    /// Whether it is only the check that comes before a pull request.
+    is_check: bool,
 }
 
 impl AccessRequest for ExecRequest<'_> {
@@ -72,18 +96,32 @@ impl AccessRequest for ExecRequest<'_> {
 
     fn describe(&self) -> String {
         let values = self.values.iter().map(|(name, value)| shell_word(format!("{name}={value}")));
-        values
-            .fold(format!("call {}", shell_word(&self.call.grant)), |line, word| line + " " + &word)
+        values.fold(
+            format!(
+                "{} {}",
+                if self.is_check { "check" } else { "call" },
+                shell_word(&self.call.grant)
+            ),
+            |line, word| line + " " + &word,
+        )
     }
 
     fn matches(&self, grant: &ActiveGrant) -> RuleMatch {
-        match (&grant.spec.kind, grant.resources()) {
-            _ if self.call.grant != grant.id() => RuleMatch::Unrelated,
-            (GrantKind::Exec(exec), Some(HostCommand { patterns, .. })) => {
-                exec.fill(patterns, self.values).map(|_| 0).into()
-            }
-            _ => RuleMatch::Mismatch("it is not an exec grant".into()),
+        match grant.resources::<HostCommand>() {
+            _ if !grant.belongs_to(&self.call.grant) => RuleMatch::Unrelated,
+            Some(command) => command.fill(&grant.spec.kind, self.values).map(|_| 0).into(),
+            None => RuleMatch::Mismatch("it is not an exec grant".into()),
         }
+    }
+
+    fn proposal(&self, grant: &ActiveGrant) -> Option<GrantKind> {
+        let GrantKind::PullRequest(terms) = &grant.spec.kind else { return None };
+        let branch = self.values.get("branch").filter(|name| !name.contains('*'))?.parse().ok()?;
+        Some(GrantKind::PullRequest(PullRequestGrant { branches: vec![branch], ..terms.clone() }))
+    }
+
+    fn is_free(&self) -> bool {
+        self.is_check
     }
 
     fn named_grant(&self) -> Option<&str> {
@@ -116,7 +154,7 @@ pub fn error_reply(status: u8, text: &str) -> CallReply {
 /// Authorises and runs one call. Returns a reply if that still has to be sent.
 pub async fn answer(relay: &Relay, worker: &mut Stream, call: &Call) -> Option<CallReply> {
     let values: BTreeMap<_, _> = call.values.iter().cloned().collect();
-    let access = &ExecRequest { call, values: &values };
+    let access = &ExecRequest { call, values: &values, is_check: false };
     let explain = |status, ending: &Ending| error_reply(status, &relay.explain(access, ending));
     let refuse = |denial| Some(explain(wire::REFUSED, &relay.refuse(access, denial)));
 
@@ -139,17 +177,22 @@ pub async fn answer(relay: &Relay, worker: &mut Stream, call: &Call) -> Option<C
         }
     }
 
-    let operation = match relay.admit(access) {
+    let admitted = async {
+        tokio::select! {
+            biased;
+            () = relay.await_approval(access) => {}
+            () = worker.read_ahead_to_end() => {}
+        }
+        check_branch(relay, &ExecRequest { is_check: true, ..*access }).await?;
+        relay.admit(access)
+    };
+    let operation = match admitted.await {
         Ok(operation) => operation,
         Err(refusal) => return Some(explain(wire::REFUSED, &refusal)),
     };
-    let mut run = Run { operation: &operation, key, keeper: None, stage: Stage::Running };
+    let mut run = Run { operation: &operation, key, stage: Stage::Running };
     let ending = operation.run(run.perform(worker, &values)).await;
-    let Run { key, keeper, stage, .. } = run;
-    let ending = match keeper {
-        Some(keeper) => keeper.end().await.unwrap_or(ending),
-        None => ending,
-    };
+    let Run { key, stage, .. } = run;
     let status = if stage == Stage::TimedOut { TIMED_OUT } else { wire::REFUSED };
     let last_word = (stage != Stage::Delivering).then(|| explain(status, &ending));
     if let (Some(key), Some(reply)) = (key, &last_word) {
@@ -161,6 +204,21 @@ pub async fn answer(relay: &Relay, worker: &mut Stream, call: &Call) -> Option<C
     }
     operation.finish(ending);
     last_word
+}
+
+/// Refuses a pull request from a branch that was never pushed, before it takes the grant's one use.
+async fn check_branch(relay: &Relay, access: &ExecRequest<'_>) -> Result<(), Ending> {
+    let active = {
+        let state = relay.state();
+        state.decide(access, relay.now()).ok().map(|slot| state.active[slot].clone())
+    };
+    let forge =
+        active.as_ref().and_then(|active| active.resources::<HostCommand>()?.forge.as_ref());
+    let Some((forge, branch)) = forge.zip(access.values.get("branch")) else { return Ok(()) };
+    let operation = relay.admit(access)?;
+    let ending = operation.run(forge.remote.require_branch(&operation, branch)).await;
+    operation.finish(ending.clone());
+    if ending == Ending::ACKNOWLEDGED { Ok(()) } else { Err(ending) }
 }
 
 /// Refuses to replay stored output under a revoked or missing grant. The worker still learns the
@@ -191,7 +249,7 @@ enum Stage {
 struct Run<'a> {
     operation: &'a Operation,
     key: Option<Key>,
-    keeper: Option<Keeper>,
+
     stage: Stage,
 }
 
@@ -203,16 +261,15 @@ impl Run<'_> {
     ) -> Result<(), Ending> {
         let Operation { relay, active, meter, .. } = self.operation;
         let failed = |why: String| Ending::new(OperationOutcome::Failed, why);
-        let (GrantKind::Exec(grant), Some(HostCommand { program, patterns })) =
-            (&active.spec.kind, active.resources())
-        else {
-            return Err(failed("the grant has no command".into()));
-        };
-        let args = grant.fill(patterns, values).map_err(failed)?;
+        let command: &HostCommand =
+            active.resources().ok_or_else(|| failed("the grant has no command".into()))?;
+        let HostCommand { program, template: grant, .. } = command;
+        let args = command.fill(&active.spec.kind, values).map_err(failed)?;
         meter.spend(Direction::FromWorker, values.values().map(String::len).sum())?;
         let _turn = relay.commands.acquire().await;
         let started = Keeper::start(&relay.config, program, &args).await;
-        let keeper = self.keeper.insert(started.map_err(|error| failed(error.to_string()))?);
+        let mut keeper = self.operation.keeper.lock().await;
+        let keeper = keeper.insert(started.map_err(|error| failed(error.to_string()))?);
         if let Some(key) = &self.key {
             let lost = "unknown: the call with this key was started, and its result was lost";
             (key.record(&error_reply(wire::REFUSED, lost)).await)
@@ -228,7 +285,13 @@ impl Run<'_> {
                 format!("it ran for over {limit}"),
             ));
         };
-        let reply = program.redact(result?);
+        let (reply, redactor) = (result?, self.operation.counted(program.redactor.clone()));
+        let redact = |text: Vec<u8>| redactor.redact(&text).unwrap_or(text);
+        let reply = CallReply {
+            status: reply.status,
+            stdout: redact(reply.stdout),
+            stderr: redact(reply.stderr),
+        };
         self.operation.set_status(reply.status.into());
         meter.spend(Direction::ToWorker, reply.stdout.len() + reply.stderr.len())?;
         self.stage = Stage::Delivering;

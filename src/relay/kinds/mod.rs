@@ -1,8 +1,12 @@
 //! The kinds of grant, each behind the `Protocol` trait.
 
 pub mod exec;
+mod git;
 mod http;
+mod mcp;
+mod packages;
 pub mod port;
+mod pull_request;
 pub mod tunnel;
 
 use super::active::ActiveGrant;

@@ -9,10 +9,8 @@ use crate::relay::access::AccessRequest;
 use crate::relay::active::ActiveGrant;
 use crate::relay::authority::RuleMatch;
 use crate::relay::listeners::{ConnectionPermit, PortKey};
-use crate::relay::net::HelloCheck;
 use crate::relay::net::{Reach, Stream};
 use crate::relay::protocol::{Handler, Protocol};
-use crate::relay::redact::Redactor;
 use crate::relay::shared::Relay;
 
 impl Protocol for PortGrant {
@@ -50,7 +48,7 @@ impl AccessRequest for PortRequest {
 }
 
 /// Serves a loopback address inside. It leads where a `port` grant says, or else to the same address
-/// of the host, if a tunnel grant spells that out.
+/// of the host, if another grant spells that out.
 pub fn handler(at: SocketAddrV4) -> Handler {
     Box::new(move |relay, stream, permit| {
         let has_port_grant = *at.ip() == Ipv4Addr::LOCALHOST
@@ -72,7 +70,7 @@ async fn serve(relay: Relay, listen: u16, worker: Stream, _permit: ConnectionPer
     let work = async {
         let service = relay.dialer.direct(&grant.to, Reach::Any).await?;
         operation.begin();
-        operation.pump(worker, service, HelloCheck::default(), Redactor::default()).await
+        operation.pump(worker, service, (), ()).await
     };
     let ending = operation.run(work).await;
     operation.finish(ending);

@@ -3,29 +3,36 @@
 use std::net::{IpAddr, Ipv4Addr, SocketAddrV4};
 
 use async_trait::async_trait;
-use hyper::Method;
+use hyper::{Method, Response};
 
 use crate::base::Result;
 use crate::policy::grant::{Endpoint, GrantKind, HOSTNAME, Host, HostRule, TunnelGrant, Url};
-use crate::relay::access::{AccessRequest, allow_flag};
+use crate::relay::access::{AccessRequest, Unroutable, allow_flag};
 use crate::relay::active::{ActiveGrant, Resources};
 use crate::relay::authority::RuleMatch;
 use crate::relay::config::{Config, Variables};
-use crate::relay::http::Target;
 use crate::relay::http::exchange::Exchange;
-use crate::relay::http::forward::HttpResources;
+use crate::relay::http::headers;
+use crate::relay::http::pool::Pool;
+use crate::relay::inspect;
 use crate::relay::listeners::ConnectionPermit;
 use crate::relay::net::{HelloCheck, Reach, Stream, is_localhost};
+use crate::relay::operation::Operation;
 use crate::relay::protocol::Protocol;
-use crate::relay::receipts::SIDE_TRAFFIC;
-use crate::relay::redact::Redactor;
+use crate::relay::receipts::{Ending, SIDE_TRAFFIC};
 use crate::relay::shared::Relay;
 use crate::relay::state::State;
+
+impl Resources for Pool {
+    fn close(&self) {
+        Pool::close(self);
+    }
+}
 
 #[async_trait]
 impl Protocol for TunnelGrant {
     async fn prepare(&self, _: &Config, _: &Variables) -> Result<Box<dyn Resources>> {
-        Ok(Box::new(HttpResources::default()))
+        Ok(Box::new(Pool::default()))
     }
 
     fn usage(&self, _: &str, _: u16) -> String {
@@ -35,45 +42,78 @@ impl Protocol for TunnelGrant {
 
 /// Serves one connection to the proxy.
 pub async fn serve(relay: Relay, stream: Stream, permit: ConnectionPermit) {
-    crate::relay::http::serve(relay, stream, permit, handle).await;
+    crate::relay::http::serve_http1(relay, stream, permit, handle).await;
 }
 
-async fn handle(relay: Relay, exchange: Exchange, method: Method, uri: hyper::Uri) {
+async fn handle(mut exchange: Exchange) {
+    let (relay, method, uri) =
+        (exchange.relay.clone(), exchange.head.method.clone(), exchange.head.uri.clone());
     let Some(url) = destination(&method, &uri) else {
-        let request = Unroutable(format!("{method} {}", bare_target(&uri)));
-        return exchange.run(&relay, &request, |_| None).await;
+        return refuse(exchange, format!("{method} {}", bare_target(&uri))).await;
     };
+    let is_tunnel = method == Method::CONNECT;
+    match inspected(&relay, &url.endpoint).await {
+        Some(origin) if is_tunnel => {
+            let Ok(worker) = exchange.take_over(Response::new(())).await else { return };
+            return inspect::serve(relay, origin, worker, exchange.link.permit.clone()).await;
+        }
+        Some(origin) if origin == url => return inspect::handle(origin, exchange).await,
+        _ => {}
+    }
     if let Some(server) = own_server(&relay, &url.endpoint).await {
-        return exchange.pass_back(server, method == Method::CONNECT).await;
+        return exchange.pass_back(server, is_tunnel).await;
     }
     let request = TunnelRequest { to: &url.endpoint, method: method.as_str(), path: uri.path() };
     if is_refused_side_traffic(&relay, &request) {
-        return exchange
-            .run(&relay, &Unroutable(request.describe() + SIDE_TRAFFIC), |_| None)
-            .await;
+        return refuse(exchange, request.describe() + SIDE_TRAFFIC).await;
     }
-    tokio::select! {
-        biased;
-        () = relay.await_approval(&request, request.to) => {}
-        () = exchange.link.until_closed() => {}
+    let Some(operation) = exchange.admit(&request).await else { return };
+    let ending = operation.run(carry(&mut exchange, &operation, &url)).await;
+    exchange.finish(&request, operation, ending).await;
+}
+
+/// Refuses a request to the proxy, with no flag to advise.
+async fn refuse(mut exchange: Exchange, description: String) {
+    exchange.admit(&Unroutable { kind: "tunnel", description }).await;
+}
+
+async fn carry(exchange: &mut Exchange, operation: &Operation, url: &Url) -> Result<(), Ending> {
+    let (to, active) = (&url.endpoint, &operation.active);
+    let (reach, pool) = reach(&active.spec.kind, to)
+        .zip(active.resources())
+        .ok_or_else(|| Ending::failed("the grant is no tunnel"))?;
+    if exchange.head.method == Method::CONNECT {
+        let upstream = operation.relay.dialer.tunnel(to, reach).await?;
+        operation.begin();
+        let worker = exchange.take_over(Response::new(())).await?;
+        return operation.pump(worker, upstream, HelloCheck::expecting(&to.host), ()).await;
     }
-    let target = |kind: &GrantKind| {
-        Some(Target {
-            url: url.clone(),
-            reach: reach(kind, request.to)?,
-            is_tunnel: method == Method::CONNECT,
-        })
-    };
-    exchange.run(&relay, &request, target).await;
+    let (uri, headers) = (exchange.head.uri.clone(), headers::unchecked(&exchange.head.headers));
+    let outgoing = exchange.outgoing(operation, url, uri.path(), reach, headers)?;
+    let reply = exchange.unless_abandoned(outgoing.send(operation, pool)).await?;
+    exchange.pass(operation, pool, reply, ()).await
+}
+
+/// The origin at `to`, if the relay serves it under a grant of another kind.
+async fn inspected(relay: &Relay, to: &Endpoint) -> Option<Url> {
+    let has_tunnel =
+        relay.state().decide(&TunnelRequest { to, method: "", path: "" }, relay.now()).is_ok();
+    if !has_tunnel && inspect::origin_at(relay, to, false).is_none() {
+        inspect::discover(relay).await;
+    }
+    inspect::origin_at(relay, to, has_tunnel)
 }
 
 /// Serves one connection that the worker made to `to` without the proxy. The protocol is unknown, so
 /// a refused client only gets a reset.
-pub async fn connect(relay: Relay, to: Endpoint, mut worker: Stream, _permit: ConnectionPermit) {
+pub async fn connect(relay: Relay, to: Endpoint, mut worker: Stream, permit: ConnectionPermit) {
+    if let Some(origin) = inspected(&relay, &to).await {
+        return inspect::serve(relay, origin, worker, permit).await;
+    }
     let request = TunnelRequest { to: &to, method: "CONNECT", path: "" };
     tokio::select! {
         biased;
-        () = relay.await_approval(&request, &to) => {}
+        () = relay.await_approval(&request) => {}
         () = worker.read_ahead_to_end() => {}
     }
     let Ok(operation) = relay.admit(&request) else { return };
@@ -81,7 +121,7 @@ pub async fn connect(relay: Relay, to: Endpoint, mut worker: Stream, _permit: Co
     let work = async {
         let upstream = relay.dialer.tunnel(&to, reach).await?;
         operation.begin();
-        operation.pump(worker, upstream, HelloCheck::expecting(&to.host), Redactor::default()).await
+        operation.pump(worker, upstream, HelloCheck::expecting(&to.host), ()).await
     };
     let ending = operation.run(work).await;
     operation.finish(ending);
@@ -108,14 +148,18 @@ pub fn rules(state: &State) -> impl Iterator<Item = (&TunnelGrant, &HostRule)> {
     grants.flat_map(|grant| grant.hosts.iter().map(move |rule| (grant, rule)))
 }
 
-/// The host's own `at`, in the spelling of a rule that names it. One of an active grant is preferred.
+/// The host's own `at`, in the spelling of a grant that names it. One of an active grant is preferred.
 pub fn spelled_out_loopback(relay: &Relay, at: SocketAddrV4) -> Option<Endpoint> {
     let by_name = (*at.ip() == Ipv4Addr::LOCALHOST).then(|| Host::Name("localhost".into()));
     let hosts = by_name.into_iter().chain([Host::Address((*at.ip()).into())]);
+    let origins = inspect::origins(relay);
     let (now, state) = (relay.now(), relay.state());
     hosts
         .map(|host| Endpoint { host, port: at.port() })
-        .filter(|to| rules(&state).any(|(_, rule)| rule.is_exact() && rule.covers(to)))
+        .filter(|to| {
+            rules(&state).any(|(_, rule)| rule.is_exact() && rule.covers(to))
+                || origins.iter().any(|(origin, _)| origin.endpoint == *to)
+        })
         .min_by_key(|to| state.decide(&TunnelRequest { to, method: "", path: "" }, now).is_err())
 }
 
@@ -167,29 +211,16 @@ impl AccessRequest for TunnelRequest<'_> {
         }
     }
 
+    fn host(&self) -> Option<&Endpoint> {
+        self.flag().map(|_| self.to)
+    }
+
     /// A metadata address is never proposed.
     fn flag(&self) -> Option<String> {
         match self.to.host {
             Host::Address(address) if Reach::needed_for(address) == Reach::Any => None,
             _ => Some(allow_flag(self.to)),
         }
-    }
-}
-
-/// A request to the proxy that is refused with no flag to advise, by its description.
-struct Unroutable(String);
-
-impl AccessRequest for Unroutable {
-    fn kind(&self) -> &'static str {
-        "tunnel"
-    }
-
-    fn describe(&self) -> String {
-        self.0.clone()
-    }
-
-    fn matches(&self, _: &ActiveGrant) -> RuleMatch {
-        RuleMatch::Unrelated
     }
 }
 

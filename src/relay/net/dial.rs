@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
+use rustix::net::sockopt;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::{Semaphore, oneshot};
@@ -26,6 +27,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 const STAGGER: Duration = Duration::from_millis(250);
 /// How long a name is looked up whose address only the upstream proxy needs.
 const SIDE_LOOKUP_TIMEOUT: Duration = Duration::from_secs(1);
+const KEEP_ALIVE: Duration = Duration::from_secs(30);
 const MAX_ADDRESSES: usize = 8;
 const MAX_LOOKUPS: usize = 16;
 const MAX_PROXY_REPLY: usize = 16 << 10;
@@ -98,11 +100,18 @@ impl Dialer {
     }
 
     /// Connects for HTTP requests to `url`. For plain HTTP the connection may be to the proxy.
-    pub async fn http(&self, url: &Url, reach: Reach) -> Result<Stream, DialError> {
+    pub async fn http(
+        &self,
+        url: &Url,
+        reach: Reach,
+        offers_http2: bool,
+    ) -> Result<Stream, DialError> {
         let to = &url.endpoint;
         match self.plain_proxy_for(url, reach) {
             Some(proxy) => self.to_proxy(proxy, to, reach).await,
-            None if url.tls => self.secure_if(url, self.tunnel(to, reach).await?).await,
+            None if url.tls => {
+                self.secure_if(url, self.tunnel(to, reach).await?, offers_http2).await
+            }
             None => self.direct(to, reach).await,
         }
     }
@@ -131,7 +140,7 @@ impl Dialer {
                 self.permitted(to, &found, reach)?
             }
         };
-        (in_time(connect_first(&addresses, to.port)).await.map(Stream::tcp))
+        (in_time(connect_first(&addresses, to.port)).await.inspect(keep_alive).map(Stream::tcp))
             .map_err(|error| failed(format!("cannot connect to {to}: {error}")))
     }
 
@@ -150,15 +159,24 @@ impl Dialer {
         {
             self.permitted(to, &found, reach)?;
         }
-        self.secure_if(proxy, self.direct(&proxy.endpoint, Reach::Any).await?).await
+        self.secure_if(proxy, self.direct(&proxy.endpoint, Reach::Any).await?, false).await
     }
 
-    async fn secure_if(&self, url: &Url, stream: Stream) -> Result<Stream, DialError> {
+    async fn secure_if(
+        &self,
+        url: &Url,
+        stream: Stream,
+        offers_http2: bool,
+    ) -> Result<Stream, DialError> {
         if !url.tls {
             return Ok(stream);
         }
-        let secured =
-            async { self.tls.secure(stream, &url.endpoint.host).await.map_err(io::Error::other) };
+        let secured = async {
+            self.tls
+                .secure(stream, &url.endpoint.host, offers_http2)
+                .await
+                .map_err(io::Error::other)
+        };
         in_time(secured).await.map_err(failed)
     }
 
@@ -218,6 +236,14 @@ impl Dialer {
             None => Err(io::Error::other("it does not speak HTTP")),
         }
     }
+}
+
+/// Turns TCP keep-alive on. Without it, a middlebox drops a connection that awaits a slow reply.
+fn keep_alive(stream: &TcpStream) {
+    // These fail only on a socket that is already dead.
+    let _ = sockopt::set_tcp_keepidle(stream, KEEP_ALIVE);
+    let _ = sockopt::set_tcp_keepintvl(stream, KEEP_ALIVE);
+    let _ = sockopt::set_socket_keepalive(stream, true);
 }
 
 async fn in_time<T>(step: impl Future<Output = io::Result<T>>) -> io::Result<T> {

@@ -45,17 +45,50 @@ pub trait Filter {
     fn rest(&mut self) -> Bytes;
 }
 
-impl Filter for Redactor {
+/// Passes everything as it is.
+impl Filter for () {
     fn is_idle(&self) -> bool {
-        self.is_empty()
+        true
     }
 
     fn filter(&mut self, chunk: Bytes) -> Result<Bytes, String> {
-        Ok(self.pass(chunk))
+        Ok(chunk)
     }
 
     fn rest(&mut self) -> Bytes {
-        self.finish()
+        Bytes::new()
+    }
+}
+
+impl<F: Filter> Filter for Option<F> {
+    fn is_idle(&self) -> bool {
+        self.as_ref().is_none_or(F::is_idle)
+    }
+
+    fn filter(&mut self, chunk: Bytes) -> Result<Bytes, String> {
+        match self {
+            Some(filter) => filter.filter(chunk),
+            None => Ok(chunk),
+        }
+    }
+
+    fn rest(&mut self) -> Bytes {
+        self.as_mut().map(F::rest).unwrap_or_default()
+    }
+}
+
+/// A filter whose output is redacted.
+impl<F: Filter> Filter for (F, Redactor) {
+    fn is_idle(&self) -> bool {
+        self.0.is_idle() && self.1.is_empty()
+    }
+
+    fn filter(&mut self, chunk: Bytes) -> Result<Bytes, String> {
+        Ok(self.1.pass(self.0.filter(chunk)?))
+    }
+
+    fn rest(&mut self) -> Bytes {
+        [self.1.pass(self.0.rest()), self.1.finish()].concat().into()
     }
 }
 
@@ -76,7 +109,7 @@ pub async fn pump<E>(
     mut upstream: Stream,
     spend: &impl Fn(Direction, usize) -> Result<(), E>,
     check: impl Filter,
-    redactor: Redactor,
+    filter: impl Filter,
 ) -> Result<(), Fault<E>> {
     let (up_signs, down_signs) = (PumpState::default(), PumpState::default());
     let result = {
@@ -85,14 +118,8 @@ pub async fn pump<E>(
 
         let mut up =
             pin!(carry(from_worker, to_upstream, spend, Direction::FromWorker, check, &up_signs));
-        let mut down = pin!(carry(
-            from_upstream,
-            to_worker,
-            spend,
-            Direction::ToWorker,
-            redactor,
-            &down_signs
-        ));
+        let mut down =
+            pin!(carry(from_upstream, to_worker, spend, Direction::ToWorker, filter, &down_signs));
         tokio::select! {
             sent = &mut up => match sent {
                 // An upstream that has stopped reading may still have a reply on its way.

@@ -14,7 +14,7 @@ use rustix::net::sockopt;
 use tokio::io::AsyncReadExt;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
-use tokio_rustls::client::TlsStream;
+use tokio_rustls::TlsStream;
 
 use super::echo::Echo;
 
@@ -63,8 +63,12 @@ impl Stream {
         Self::new(Transport::Bridged(stream))
     }
 
-    pub fn tls(stream: TlsStream<Self>) -> Self {
-        Self::new(Transport::Tls(Box::new(stream)))
+    pub fn tls(stream: impl Into<TlsStream<Self>>) -> Self {
+        Self::new(Transport::Tls(Box::new(stream.into())))
+    }
+
+    pub fn has_agreed_on_http2(&self) -> bool {
+        matches!(&self.transport, Transport::Tls(stream) if stream.get_ref().1.alpn_protocol() == Some(b"h2"))
     }
 
     pub fn after(mut self, unread: Bytes) -> Self {
@@ -86,22 +90,54 @@ impl Stream {
     pub async fn read_ahead_to_end(&mut self) {
         const MAX_AHEAD: usize = 64 << 10;
         while self.unread.len() < MAX_AHEAD {
-            let mut chunk = Vec::with_capacity(4096);
-            let read = match &mut self.transport {
-                Transport::Tcp(stream) => stream.read_buf(&mut chunk).await,
-                Transport::Bridged(stream) => stream.read_buf(&mut chunk).await,
-                Transport::Tls(stream) => stream.read_buf(&mut chunk).await,
-            };
-            if !matches!(read, Ok(1..)) {
+            if !self.read_ahead().await {
                 return;
             }
-            self.unread = [&self.unread[..], &chunk].concat().into();
         }
         std::future::pending().await
     }
 
+    /// Whether the peer begins with `prefix`. What it sent can still be read.
+    pub async fn starts_with(&mut self, prefix: &[u8]) -> bool {
+        while self.unread.len() < prefix.len()
+            && prefix.starts_with(&self.unread)
+            && self.read_ahead().await
+        {}
+        self.unread.starts_with(prefix)
+    }
+
+    /// Reads a chunk, and keeps it for the next read. False at the end.
+    async fn read_ahead(&mut self) -> bool {
+        let mut chunk = Vec::with_capacity(4096);
+        let read = match &mut self.transport {
+            Transport::Tcp(stream) => stream.read_buf(&mut chunk).await,
+            Transport::Bridged(stream) => stream.read_buf(&mut chunk).await,
+            Transport::Tls(stream) => stream.read_buf(&mut chunk).await,
+        };
+        self.unread = [&self.unread[..], &chunk].concat().into();
+        matches!(read, Ok(1..))
+    }
+
+    /// Whether a peer that has only shut its sending side can be told from one that is gone.
+    pub fn shows_half_close(&self) -> bool {
+        matches!(self.transport, Transport::Tcp(_))
+    }
+
+    /// Whether the peer has shut its sending side. It is an error if a write has found it gone.
+    pub fn poll_half_closed(&self, context: &mut Context<'_>) -> io::Result<bool> {
+        let Transport::Tcp(stream) = &self.transport else { return Ok(false) };
+        match stream.poll_peek(context, &mut ReadBuf::new(&mut [0]))? {
+            Poll::Ready(0) => stream.peer_addr().map(|_| true),
+            _ => Ok(false),
+        }
+    }
+
     pub fn echo(&self) -> Option<Echo> {
-        if let Transport::Bridged(stream) = &self.transport { stream.echo() } else { None }
+        match &self.transport {
+            Transport::Bridged(stream) => stream.echo(),
+            Transport::Tls(stream) => stream.get_ref().0.echo(),
+            Transport::Tcp(_) => None,
+        }
     }
 
     /// Lets the connection end in the ordinary way when it is dropped.

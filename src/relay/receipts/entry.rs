@@ -5,7 +5,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::base::text::escape;
-use crate::record::{Grant, OperationOutcome, Refusal};
+use crate::record::receipt::is_zero;
+use crate::record::{Grant, OperationOutcome, Refusal, Usage};
 
 /// How an operation ended, which is logged after it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -28,12 +29,16 @@ impl Ending {
         Self { outcome, detail, ..Self::ACKNOWLEDGED }
     }
 
+    pub fn failed(detail: impl fmt::Display) -> Self {
+        Self::new(OperationOutcome::Failed, detail)
+    }
+
     pub fn refused(refusal: Refusal, reason: &str, flag: Option<String>) -> Self {
         Self { refusal: Some(refusal), flag, ..Self::new(OperationOutcome::Refused, reason) }
     }
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Measures {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub status: Option<u16>,
@@ -41,6 +46,12 @@ pub struct Measures {
     pub received: u64,
     pub sync_us: u64,
     pub duration_us: u64,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub redactions: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Usage>,
 }
 
 /// What an operation is going to do, which is logged before it has any effect.
@@ -52,6 +63,12 @@ pub struct Intent {
     pub operation: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
+    /// Whether it takes no use of its grant.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub free: bool,
+    /// What is set aside for it under a budget, and charged if its outcome is lost.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reserved: Option<Usage>,
 }
 
 /// What one line says. A `slot` counts the log's `granted` lines from 0, as an id can be reused.

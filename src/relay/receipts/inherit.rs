@@ -16,7 +16,7 @@ pub struct EarlierLog {
     pub head: Option<String>,
     /// Whether its attempt is still running, so that it has no last line yet.
     pub is_open: bool,
-    /// Whether its attempt keeps the grants with limited uses or bytes, which are then revoked here.
+    /// Whether its attempt keeps the grants with limited uses, bytes or spending, which are then revoked here.
     pub keeps_budgets: bool,
 }
 
@@ -38,8 +38,10 @@ pub fn spent_grants(logs: &[EarlierLog]) -> Result<BTreeMap<String, Grant>> {
             known.used = known.used.max(grant.used);
             known.bytes = known.bytes.max(grant.bytes);
             known.revoked |= grant.revoked;
-            known.revoked |=
-                log.keeps_budgets && (grant.uses.is_some() || grant.max_bytes.is_some());
+            known.revoked |= log.keeps_budgets
+                && (grant.uses.is_some() || grant.max_bytes.is_some() || grant.budget.is_some());
+            known.usage =
+                known.usage.into_iter().chain(grant.usage).reduce(|a, b| a.combine(b, u64::max));
             known.given_at = known.given_at.min(grant.given_at);
         }
     }

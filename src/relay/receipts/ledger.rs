@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 
 use super::entry::{Ending, Intent, LogEntry, Measures};
-use crate::record::{Grant, OperationOutcome, Receipt, Summary};
+use crate::record::{Grant, OperationOutcome, Receipt, Summary, Usage};
 
 #[derive(Debug, Default)]
 pub struct Ledger {
@@ -19,6 +19,12 @@ pub struct Ledger {
 impl Ledger {
     pub fn next_number(&self) -> u64 {
         self.summary.operations + 1
+    }
+
+    /// What the open operations of the grant in `slot` have reserved.
+    pub fn reserved(&self, slot: usize) -> Usage {
+        let open = self.open.values().filter(|(of, _)| *of == slot);
+        open.filter_map(|(_, receipt)| receipt.usage).fold(Usage::default(), Usage::plus)
     }
 
     /// Takes in one entry, and returns the receipt that it completes.
@@ -42,9 +48,10 @@ impl Ledger {
                 return Ok(None);
             }
             LogEntry::Intent { intent, slot } => {
+                let uses = u64::from(!intent.free);
                 let receipt = self.begin(at, intent)?;
                 let grant = self.grant(slot)?;
-                grant.used = grant.used.saturating_add(1);
+                grant.used = grant.used.saturating_add(uses);
                 self.open.insert(receipt.number, (slot, receipt));
                 return Ok(None);
             }
@@ -55,8 +62,32 @@ impl Ledger {
                 let grant = self.grant(slot)?;
                 // An operation whose count was lost may have moved all that was left.
                 grant.bytes = grant.bytes.max(grant_bytes.or(grant.max_bytes).unwrap_or(0));
-                let Measures { status, sent, received, sync_us, duration_us } = measures;
-                (Receipt { status, sent, received, sync_us, duration_us, ..receipt }, ending)
+                let Measures {
+                    status,
+                    sent,
+                    received,
+                    sync_us,
+                    duration_us,
+                    redactions,
+                    model,
+                    usage,
+                } = measures;
+                let usage = if grant_bytes.is_some() { usage } else { receipt.usage };
+                Usage::add_to(&mut grant.usage, usage);
+                (
+                    Receipt {
+                        status,
+                        sent,
+                        received,
+                        sync_us,
+                        duration_us,
+                        redactions,
+                        model,
+                        usage,
+                        ..receipt
+                    },
+                    ending,
+                )
             }
         };
         let Ending { outcome, refusal, detail, flag } = ending;
@@ -77,12 +108,12 @@ impl Ledger {
     }
 
     fn begin(&mut self, at: Timestamp, intent: Intent) -> Result<Receipt, String> {
-        let Intent { number, grant, kind, operation, key } = intent;
+        let Intent { number, grant, kind, operation, key, reserved: usage, .. } = intent;
         if number != self.next_number() {
             return Err("its operation is out of order".into());
         }
         self.summary.operations = number;
-        Ok(Receipt { number, at, grant, kind, operation, key, ..Receipt::default() })
+        Ok(Receipt { number, at, grant, kind, operation, key, usage, ..Receipt::default() })
     }
 
     fn grant(&mut self, slot: usize) -> Result<&mut Grant, String> {

@@ -2,7 +2,7 @@
 
 use crate::base::text::{count, escape};
 use crate::record::receipt::Refused;
-use crate::record::{OperationOutcome, Receipt, Summary};
+use crate::record::{OperationOutcome, Receipt, Summary, Usage};
 
 /// Ends the description of an operation that an agent was expected to try. No path has a space.
 pub const SIDE_TRAFFIC: &str = " (the agent's side traffic)";
@@ -15,6 +15,8 @@ impl Summary {
         {
             self.uncertain += 1;
         }
+        self.redacted += u64::from(receipt.redactions > 0);
+        Usage::add_to(&mut self.usage, receipt.usage);
         let Some(refusal) = receipt.refusal else { return };
         self.refused = self.refused.saturating_add(1);
         if receipt.kind == "tunnel" && receipt.operation.ends_with(SIDE_TRAFFIC) {
@@ -38,7 +40,7 @@ impl Summary {
         self.refused = self.refused.saturating_add(count);
     }
 
-    /// What to tell the user when the run ends. Empty if all went through.
+    /// What to tell the user when the run ends. Empty if all went through and no model was used.
     pub(crate) fn lines(&self) -> Vec<String> {
         let shown = &self.refusals[..self.refusals.len().min(MAX_SHOWN)];
         let mut lines: Vec<String> = shown.iter().map(Refused::line).collect();
@@ -53,6 +55,19 @@ impl Summary {
             let operations = count(self.uncertain, "unfinished operation");
             lines.push(format!("{operations} may have taken effect; see `immure receipts`"));
         }
+        if self.redacted > 0 {
+            let operations = count(self.redacted, "operation");
+            lines.push(format!(
+                "a secret was replaced by * in the reply to {operations}; see `immure receipts`"
+            ));
+        }
+        lines.extend(self.usage.map(|usage| {
+            let cached = usage.cache_read_tokens + usage.cache_write_tokens;
+            format!(
+                "the model used {usage} ({} in, {cached} cached, {} out)",
+                usage.input_tokens, usage.output_tokens
+            )
+        }));
         lines.extend(self.error.iter().map(|why| format!("the receipts are incomplete: {why}")));
         lines.into_iter().map(escape).collect()
     }
@@ -65,6 +80,7 @@ impl Refused {
             Some(flag) if flag.ends_with(" --private") => {
                 "; its address is private: grant it with `private = true`".into()
             }
+            Some(flag) if flag.starts_with("--again ") => String::new(),
             Some(flag) if self.operation.starts_with("look up ") => {
                 format!("; allow it with {flag} (add :PORT for one other than 80 and 443)")
             }

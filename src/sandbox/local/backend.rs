@@ -188,7 +188,7 @@ impl Backend for LocalBackend {
     async fn release(&mut self, setup: &mut Setup<'_>, relay: RelayEnv) -> Result<Worker> {
         let (LocalPlan { plan, agent, trust_stores, .. }, paths) = (&mut self.local, &self.paths);
         let (sandbox, worker) = self.at_gate.take().expect("`reach_gate` came first");
-        agent.fill(&relay.model_url.unwrap_or_default(), &relay.grants);
+        agent.fill(&relay.model_url.unwrap_or_default(), &relay.variables, &relay.grants);
         let own = [("IMMURE_ATTEMPT".to_owned(), paths.id.clone())];
         for (name, value) in agent.env.clone().into_iter().chain(relay.variables).chain(own) {
             plan.env.set(&name, value);
@@ -198,6 +198,7 @@ impl Backend for LocalBackend {
             .home_files
             .iter()
             .chain(&*trust_stores)
+            .chain(&relay.home_files)
             .try_for_each(|(path, bytes)| home.seed(path, bytes))?;
         files::write_json(&paths.dir, files::PLAN, plan)?;
 

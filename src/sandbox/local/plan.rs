@@ -161,6 +161,7 @@ fn agent(spec: &SandboxSpec, host: &Host, cwd: &Path) -> Result<PreparedAgent> {
         interactive: spec.interactive,
         has_mounts: engine::capabilities(spec.engine).isolation != Isolation::Shared,
         policy: &spec.policy,
+        mcp_servers: &spec.mcp_servers,
     };
     preset::prepare(name, &spec.command, inputs, spec.model.clone(), &host.context)
 }

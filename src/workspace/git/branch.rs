@@ -1,24 +1,19 @@
 //! Bringing the worker's commits to a new branch of the checkout.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::io;
-
 use gix::bstr::ByteSlice;
-use serde::{Deserialize, Serialize};
 
-use super::check::commits;
+use super::check::{Commit, commits};
 use super::install;
 use super::scratch::{self};
 use super::sign;
+use super::taken::Taken;
 use crate::base::{ErrorKind, Result, ResultExt, text};
 use crate::workspace::confined::{Confined, FrozenTree};
-use crate::workspace::manifest::{self, RepoRecord, VERSION};
+use crate::workspace::manifest::RepoRecord;
 use crate::workspace::open::Workspace;
 use crate::workspace::path::RelPath;
 use crate::workspace::review::HeldBack;
-use crate::workspace::tree::{Dir, Node};
-
-const TAKEN: &str = "branched.json";
+use crate::workspace::tree::Dir;
 
 pub struct BranchRequest<'a> {
     pub name: &'a str,
@@ -38,35 +33,6 @@ pub struct Branched {
     pub held: Vec<HeldBack>,
     /// Changes in the worker's tree that the branch does not have.
     pub uncommitted: Vec<RelPath>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Commit {
-    pub id: String,
-    pub author: String,
-    pub subject: String,
-}
-
-/// The record of the work that `apply --branch` has taken.
-#[derive(Default, Serialize, Deserialize)]
-pub struct Taken {
-    version: u32,
-    pub tips: BTreeSet<String>,
-    pub files: BTreeMap<RelPath, Option<Node>>,
-    /// The worker's objects that reached the checkout under new ids.
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
-    pub replayed: BTreeSet<String>,
-}
-
-impl Taken {
-    pub(super) fn store(mut self, workspace: &Workspace) -> io::Result<()> {
-        self.version = VERSION;
-        manifest::store(&workspace.home, TAKEN, &self, false)
-    }
-
-    pub fn load(workspace: &Workspace) -> Result<Self> {
-        Ok(manifest::ignore_damage(manifest::load(&workspace.home, TAKEN))?.unwrap_or_default())
-    }
 }
 
 impl Workspace {

@@ -11,9 +11,10 @@ use std::io;
 use gix::bstr::ByteSlice;
 use gix::objs::Exists;
 use rustix::fs::AtFlags;
+use serde::Serialize;
 
-use super::branch::{Commit, Taken};
 use super::scratch::Scratch;
+use super::taken::Taken;
 use super::{filters, install, objects};
 use crate::base::{Error, ErrorKind, Result, ResultExt, text};
 use crate::workspace::confined::Confined;
@@ -24,7 +25,7 @@ use crate::workspace::review::ChangeSet;
 use crate::workspace::review::{Change, HeldBack, HoldBackRules};
 use crate::workspace::tree::{Content, Dir, Node};
 
-const MAX_PACK: &str = "--max-input-size=2147483648";
+pub(super) const MAX_PACK: &str = "--max-input-size=2147483648";
 const MAX_HASHED: u64 = 256 << 20;
 
 impl Workspace {
@@ -76,7 +77,7 @@ impl Workspace {
         let range = range(&tips);
         let store = gix::odb::at(scratch.path.join("objects"), repo.format.hash())
             .context("cannot read the commits")?;
-        let written = written_by(&scratch, &range)?;
+        let written = written_by(&scratch, &range, "-m")?;
         let is_new = |file: &&Written| file.is_file && !own.exists(&file.id);
         let new_files = written.iter().filter(is_new).map(|file| &file.path).collect();
         let (mut held, mut lfs) = (BTreeSet::new(), BTreeSet::new());
@@ -161,7 +162,7 @@ impl Workspace {
     }
 
     /// The held-back paths that the commits touch, and the Git LFS objects that they name.
-    fn inspect(
+    pub(super) fn inspect(
         &self,
         written: &[Written],
         store: &gix::odb::Handle,
@@ -259,31 +260,36 @@ impl Checked<'_> {
 }
 
 /// One version of a path that a commit writes. The id of a deletion is null.
-struct Written {
-    path: RelPath,
+pub(super) struct Written {
+    pub path: RelPath,
     id: gix::ObjectId,
     is_file: bool,
     is_link: bool,
 }
 
-fn written_by(checked: &Scratch, range: &str) -> Result<Vec<Written>> {
-    let args: Vec<_> =
-        "log --stdin --format= --raw -z --root -m --no-renames --no-abbrev".split(' ').collect();
+/// What the commits of `range` write. `merges` is git's flag for how to compare a merge.
+pub(super) fn written_by(checked: &Scratch, range: &str, merges: &str) -> Result<Vec<Written>> {
+    let args: Vec<_> = "log --stdin --format= --raw -z --root --no-renames --no-abbrev"
+        .split(' ')
+        .chain([merges])
+        .collect();
     let listed = checked.git(&args, range.as_bytes())?;
     let (mut fields, mut written) = (listed.split_str("\0"), Vec::new());
     while let Some(header) = fields.find(|field| field.trim_ascii_start().starts_with(b":")) {
         let Some(path) = fields.next().and_then(RelPath::parse) else { continue };
-        let [_, mode, _, id, ..] = header.fields().collect::<Vec<_>>()[..] else { continue };
+        // A mode for each parent and for the commit, then an id for each, then the status.
+        let words = Vec::from_iter(header.fields());
+        let ([.., mode], [.., id, _]) = words.split_at(words.len() / 2) else { continue };
         let Ok(id) = gix::ObjectId::from_hex(id) else { continue };
         let is_file = mode.starts_with(b"100") && !id.is_empty_blob();
-        written.push(Written { path, id, is_file, is_link: mode == b"120000" });
+        written.push(Written { path, id, is_file, is_link: *mode == b"120000" });
     }
     Ok(written)
 }
 
 /// Makes the commits again on the checkout's own `head`, where the worker had only `stand_in`.
 /// Each is replayed as a list of changed files, so the hidden ones stay as they are.
-fn replant(checked: &Scratch, tip: &str, stand_in: &str, head: &str) -> Result<String> {
+pub(super) fn replant(checked: &Scratch, tip: &str, stand_in: &str, head: &str) -> Result<String> {
     if checked.try_git(&["merge-base", "--is-ancestor", stand_in, tip], b"")?.status != 0 {
         return Err(ErrorKind::WrongState
             .error("the worker's commits do not build on the one that it was given")
@@ -305,6 +311,13 @@ fn replant(checked: &Scratch, tip: &str, stand_in: &str, head: &str) -> Result<S
     });
     checked.git(&["fast-import", "--quiet", "--force"], &stream)?;
     checked.id(&["rev-parse", "--verify", branch], b"")
+}
+
+#[derive(Debug, Serialize)]
+pub struct Commit {
+    pub id: String,
+    pub author: String,
+    pub subject: String,
 }
 
 pub(super) fn commits(checked: &Scratch, range: &str) -> Result<Vec<Commit>> {

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use gix::bstr::{BString, ByteSlice};
 use gix::config::file::{Metadata, includes, init};
 
+use crate::base::text::without_credentials;
 use crate::base::{Context, Result, ResultExt};
 use crate::workspace::RelPath;
 use crate::workspace::manifest::Format;
@@ -302,36 +303,7 @@ fn quoted(value: &[u8]) -> Vec<u8> {
     [b"\"", &escaped[..], b"\""].concat()
 }
 
-/// Removes the user, the password and the query from a URL, since each can hold a token. SSH keeps
-/// its user name.
-pub(super) fn without_credentials(value: &[u8]) -> Vec<u8> {
-    let Some((scheme, rest)) = value.split_once_str("://") else { return value.to_vec() };
-    let (user, place) = rest.rsplit_once_str("@").unwrap_or((b"", rest));
-    let place = &place[..place.find_byteset("?#").unwrap_or(place.len())];
-    match scheme == b"ssh" && !user.is_empty() && !user.contains(&b':') {
-        true => [scheme, b"://", user, b"@", place].concat(),
-        false => [scheme, b"://", place].concat(),
-    }
-}
-
 pub(super) const SYSTEM_CONFIG: &str = "/etc/gitconfig";
 
 /// The most that is read of a configuration, ignore or attributes file.
 pub const MAX_TEXT: u64 = 8 << 20;
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_url_loses_its_credentials_wherever_they_stand() {
-        for (url, expected) in [
-            ("https://me:to/ken@example.com/a.git", "https://example.com/a.git"),
-            ("https://token@example.com/a.git?key=token", "https://example.com/a.git"),
-            ("ssh://git@example.com/a.git", "ssh://git@example.com/a.git"),
-            ("git@example.com:a.git", "git@example.com:a.git"),
-        ] {
-            assert_eq!(without_credentials(url.as_bytes()).as_bstr(), expected);
-        }
-    }
-}

@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
-use super::branch::Taken;
 use super::install;
+use super::taken::Taken;
 use crate::base::{ErrorKind, Result, ResultExt, text};
 use crate::workspace::confined::Confined;
 use crate::workspace::open::Workspace;

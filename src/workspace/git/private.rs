@@ -10,6 +10,7 @@ use super::config;
 use super::config::MAX_TEXT;
 use super::repo::{Repo, index_stat};
 use super::scratch::{copy, read_reftable};
+use crate::base::text::without_credentials;
 use crate::base::{Result, ResultExt};
 use crate::workspace::confined::Confined;
 use crate::workspace::manifest::RepoRecord;
@@ -144,7 +145,7 @@ impl Repo {
             // `git pull URL` logs its URL.
             let words = log.split_inclusive(u8::is_ascii_whitespace).flat_map(|word| {
                 let bare = word.trim_ascii_end();
-                [config::without_credentials(bare), word[bare.len()..].to_vec()]
+                [without_credentials(bare), word[bare.len()..].to_vec()]
             });
             let log = if memchr::memmem::find(&log, b"://").is_some() {
                 words.flatten().collect()

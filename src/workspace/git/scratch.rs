@@ -40,26 +40,10 @@ impl<'a> Scratch<'a> {
             let path = workspace.canonicalize()?.join(name);
             let read = repo.stores.iter().map(|store| store.as_path().to_owned()).collect();
             let scratch = Self { path, dir, read, write: Vec::new(), confined };
-            scratch.dir.make(b"refs")?;
-            scratch.dir.write(b"HEAD", b"ref: refs/heads/scratch\n")?;
-            scratch.dir.write(b"config", format_config(format).as_bytes())?;
-            let objects = scratch.dir.make(b"objects")?;
-            objects.make(b"pack")?;
-            objects.make(b"info")?;
-            copy(&Dir::open(repo.common.as_path())?, &scratch.dir, b"shallow", 0)?;
-            scratch.write_alternates()?;
+            make_bare(&scratch.path, repo, format)?;
             Ok(scratch)
         };
         make().context("cannot make a scratch repository")
-    }
-
-    /// Writes `objects/info/alternates`, naming every directory in `read`.
-    fn write_alternates(&self) -> io::Result<()> {
-        let lines = self.read.iter().map(|store| [store.as_os_str().as_bytes(), b"\n"].concat());
-        std::fs::write(
-            self.path.join("objects/info/alternates"),
-            lines.flatten().collect::<Vec<_>>(),
-        )
     }
 
     pub fn try_git(&self, args: &[&str], stdin: &[u8]) -> Result<Output> {
@@ -121,6 +105,22 @@ impl Drop for Scratch<'_> {
     fn drop(&mut self) {
         let _ = remove_tree(&self.path);
     }
+}
+
+/// Makes the empty directory `path` a repository that borrows the objects of `repo`.
+pub(super) fn make_bare(path: &Path, repo: &RepoRecord, format: Format) -> io::Result<()> {
+    let dir = Dir::open(path)?;
+    dir.make(b"refs")?;
+    dir.write(b"HEAD", b"ref: refs/heads/scratch\n")?;
+    dir.write(b"config", format_config(format).as_bytes())?;
+    copy(&Dir::open(repo.common.as_path())?, &dir, b"shallow", 0)?;
+    let objects = dir.make(b"objects")?;
+    objects.make(b"pack")?;
+    let lines = repo
+        .stores
+        .iter()
+        .flat_map(|store| [store.as_path().as_os_str().as_bytes(), b"\n"].concat());
+    objects.make(b"info")?.write(b"alternates", &Vec::from_iter(lines)).map(drop)
 }
 
 /// Removes the scratch repositories that a killed command left in the workspace's directory.

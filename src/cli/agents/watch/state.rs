@@ -152,7 +152,7 @@ impl Watch {
             'd' => (RelayRequest::Deny { question, always: false }, "deny", "once"),
             _ => (RelayRequest::Deny { question, always: true }, "deny", "for the attempt"),
         };
-        let words = format!("{verb} {}:{} {extent}", asked.host, asked.port);
+        let words = format!("{verb} {} {extent}", asked.subject());
         Some(Action { attempt: attempt.id.clone(), operation: Operation::Relay(request), words })
     }
 
@@ -224,6 +224,7 @@ pub mod tests {
         let question = |host: &&str| Question {
             id: host.to_string(),
             host: host.to_string(),
+            scope: None,
             port: 443,
             operation: format!("CONNECT {host}"),
             asked_at: jiff::Timestamp::UNIX_EPOCH,

@@ -124,7 +124,7 @@ fn footer(watch: &Watch, width: usize) -> Vec<Line<'static>> {
         parts.push((format!("{}? y/n", action.words), alert));
     } else {
         if let Some((_, (attempt, asked))) = watch.question() {
-            parts.push((format!("{} asks for {}:{}", attempt.name, asked.host, asked.port), alert));
+            parts.push((format!("{} asks for {}", attempt.name, asked.subject()), alert));
             let keys =
                 format!("a allow once  t for {A_WHILE}  A for the attempt  d deny  D deny always");
             parts.push((keys, Style::new()));
@@ -148,12 +148,13 @@ fn remaining(until: Timestamp, now: Timestamp) -> String {
 fn grant(grant: &GrantStatus, now: Timestamp) -> ([String; 6], Color) {
     let active = grant.state == GrantState::Active;
     let limit = grant.uses.map(|uses| format!("/{uses}")).unwrap_or_default();
+    let spent = grant.usage.map(|usage| format!(", {usage}")).unwrap_or_default();
     let left = grant.expires_at.filter(|_| active).map(|end| remaining(end, now));
     let cells = [
         grant.id.clone(),
         grant.kind.clone(),
         grant.state.to_string(),
-        format!("{}{limit}", grant.used),
+        format!("{}{limit}{spent}", grant.used),
         left.unwrap_or_default(),
         grant.scope.clone(),
     ];
@@ -171,7 +172,9 @@ fn receipt(receipt: &Receipt) -> ([String; 5], Color) {
         receipt.number.to_string(),
         receipt.grant.clone().unwrap_or_default(),
         outcome,
-        Size(receipt.sent + receipt.received).to_string(),
+        receipt
+            .usage
+            .map_or(Size(receipt.sent + receipt.received).to_string(), |usage| usage.to_string()),
         receipt.operation.clone(),
     ];
     (cells, hue)

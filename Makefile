@@ -10,7 +10,7 @@ RELEASE := $(TARGET)/release/immure
 WITH_TOOLS := IMMURE_TOOLROOT='$(IMMURE_TEST_TOOLROOT)'
 
 .PHONY: build demo test test-agents test-builds test-compat test-examples test-guest test-shipping
-.PHONY: oci-worker-proof bench soak lint test-tools release-tools
+.PHONY: oci-worker-proof bench fuzz soak lint test-tools release-tools
 
 build:
 	scripts/setup build
@@ -64,12 +64,19 @@ bench: release-tools
 	cargo bench --locked --bench peers -- --immure '$(RELEASE)' --peers '$(IMMURE_BENCH_PEERS)' \
 		--toolroot '$(IMMURE_TEST_TOOLROOT)' $(ARGS)
 
+FUZZ_SECONDS ?= 600
+
+fuzz:
+	scripts/setup fuzz
+	fuzz/run $(FUZZ_SECONDS) $(ARGS)
+
 soak: release-tools
 	IMMURE_TEST_SOAK=long cargo test --locked --release --test soak -- --nocapture --test-threads 1
 
 lint:
 	scripts/setup lint
 	cargo fmt --check
+	rustfmt --check --edition 2024 fuzz/main.rs
 	cargo clippy --locked --all-targets --test compat -- -D warnings
 	cargo clippy --locked --no-default-features --lib -- -D warnings
 	RUSTDOCFLAGS=-Dwarnings cargo doc --locked --no-deps --lib

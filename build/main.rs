@@ -18,6 +18,7 @@ fn main() {
 /// they overwrite the release executable.
 fn configure_test_hooks() {
     println!("cargo::rustc-check-cfg=cfg(test_hooks)");
+    println!("cargo::rustc-check-cfg=cfg(fuzzing)");
     let is_set = |name| std::env::var_os(name).is_some();
     if is_set("CARGO_FEATURE_TEST_HOOKS") && is_set("CARGO_CFG_DEBUG_ASSERTIONS") {
         println!("cargo::rustc-cfg=test_hooks");

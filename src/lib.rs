@@ -35,3 +35,12 @@ pub use base::error::{Error, ErrorKind, Result};
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub use cli::main as cli_main;
+
+/// Runs one of the targets of `make fuzz`.
+#[cfg(fuzzing)]
+pub fn fuzz(target: &str, bytes: &[u8]) {
+    match target {
+        "terminal" => cli::fuzz_terminal(bytes),
+        _ => assert!(relay::fuzz::run(target, bytes), "there is no target {target}"),
+    }
+}

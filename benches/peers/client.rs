@@ -1,7 +1,7 @@
 //! The worker of the relay's rows: the same program in each sandbox and outside, driven by lines.
 
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader};
 use std::net::TcpStream;
 use std::os::fd::AsFd;
 use std::path::PathBuf;
@@ -9,8 +9,10 @@ use std::process::Command;
 use std::time::Instant;
 
 use base64::Engine;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
 
-use crate::server::{head, write_zeros};
+use crate::server::{Duplex, head, write_zeros};
 use crate::site::Site;
 use crate::timing::Helper;
 
@@ -57,9 +59,9 @@ pub fn serve() {
 }
 
 /// The connection, and the request to send on it.
-fn connect(route: &str, server: &str, size: &str) -> (BufReader<TcpStream>, String) {
+fn connect(route: &str, server: &str, size: &str) -> (BufReader<Box<dyn Duplex>>, String) {
     let variable = match route {
-        "direct" => None,
+        "direct" | "secure" => None,
         "http" => Some("SERVER_URL"),
         _ => Some("HTTP_PROXY"),
     };
@@ -72,13 +74,13 @@ fn connect(route: &str, server: &str, size: &str) -> (BufReader<TcpStream>, Stri
     });
     let stream = TcpStream::connect(address).unwrap();
     stream.set_nodelay(true).unwrap();
-    let mut stream = BufReader::with_capacity(256 << 10, stream);
+    let mut stream = BufReader::new(stream);
     let get = |target: &str, host: &str, more: &str| {
         format!("GET {target}/{size} HTTP/1.1\r\nhost: {host}\r\n{more}\r\n")
     };
     let request = match route {
         "proxy" => get(&format!("http://{server}"), server, &login),
-        "tunnel" => {
+        "tunnel" | "inspected" => {
             exchange(
                 &mut stream,
                 &format!("CONNECT {server} HTTP/1.1\r\nhost: {server}\r\n{login}\r\n"),
@@ -87,10 +89,29 @@ fn connect(route: &str, server: &str, size: &str) -> (BufReader<TcpStream>, Stri
         }
         _ => get("", address, ""),
     };
-    (stream, request)
+    let stream: Box<dyn Duplex> = match route {
+        "secure" | "inspected" => Box::new(secure(stream.into_inner())),
+        _ => Box::new(stream.into_inner()),
+    };
+    (BufReader::with_capacity(256 << 10, stream), request)
 }
 
-fn exchange(stream: &mut BufReader<TcpStream>, request: &str) {
+/// Starts TLS, trusting the file in `SSL_CERT_FILE`.
+fn secure(stream: TcpStream) -> impl Duplex {
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add_parsable_certificates(
+        CertificateDer::pem_file_iter(std::env::var("SSL_CERT_FILE").unwrap()).unwrap().flatten(),
+    );
+    #[allow(deprecated)]
+    let config =
+        rustls::ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+    rustls::StreamOwned::new(
+        rustls::ClientConnection::new(config.into(), "127.0.0.2".try_into().unwrap()).unwrap(),
+        stream,
+    )
+}
+
+fn exchange(stream: &mut BufReader<impl Duplex>, request: &str) {
     stream.get_mut().write_all(request.as_bytes()).unwrap();
     let reply = head(stream).unwrap();
     assert!(reply.first().is_some_and(|line| line.contains(" 200")), "{reply:?}");

@@ -3,6 +3,7 @@
 mod checkouts;
 mod client;
 mod crowd;
+mod inspect;
 mod memory;
 mod relay;
 mod report;
@@ -53,6 +54,7 @@ enum Row {
     Compile,
     Tunnel,
     Request,
+    Inspect,
     Memory,
     Settle,
     Ps,
@@ -84,6 +86,7 @@ fn main() {
             Row::Compile => checkouts::compile,
             Row::Tunnel => relay::tunnel,
             Row::Request => relay::request,
+            Row::Inspect => inspect::against_mitmproxy,
             Row::Memory => memory::idle_and_streaming,
             Row::Settle => crowd::settle,
             Row::Ps => crowd::ps,

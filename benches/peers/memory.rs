@@ -61,7 +61,7 @@ fn idle_share(site: &Site, count: usize, start: &dyn Fn() -> Helper) -> f64 {
 }
 
 /// The sum over a sandbox's process and its descendants, but for the worker and those named.
-fn memory(sandbox: &Helper, except: &[&str], bytes: fn(&Process) -> u64) -> f64 {
+pub fn memory(sandbox: &Helper, except: &[&str], bytes: fn(&Process) -> u64) -> f64 {
     let all: Vec<Stat> =
         procfs::process::all_processes().unwrap().filter_map(|one| one.ok()?.stat().ok()).collect();
     let (mut unseen, mut sum) = (vec![sandbox.pid()], 0);

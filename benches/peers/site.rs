@@ -134,6 +134,10 @@ impl Site {
         srt
     }
 
+    pub fn mitmdump(&self, cwd: &Path) -> Command {
+        self.command(self.peers.join("mitmproxy/bin/mitmdump"), cwd)
+    }
+
     pub fn describe(&self) -> String {
         let ask = |script: &str| output(self.command("sh", self.dir.path()).args(["-c", script]));
         let version =

@@ -27,6 +27,12 @@ impl Context {
         }
     }
 
+    #[cfg(test)]
+    pub fn with_home(home: &Path) -> Self {
+        let path = std::env::var_os("PATH").map(|path| ("PATH".into(), path));
+        Self { variables: Arc::new(path.into_iter().collect()), home: Some(home.into()), cwd: None }
+    }
+
     pub fn variables(&self) -> &BTreeMap<OsString, OsString> {
         &self.variables
     }

@@ -33,6 +33,9 @@ mod terminal;
 mod tools;
 mod wait;
 
+#[cfg(fuzzing)]
+pub use self::terminal::fuzz as fuzz_terminal;
+
 use std::ffi::OsString;
 use std::process::ExitCode;
 

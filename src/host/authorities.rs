@@ -140,7 +140,7 @@ fn system_roots() -> BTreeSet<Vec<u8>> {
     SYSTEM_BUNDLES.iter().find_map(|file| read(file.as_ref()).ok()).into_iter().flatten().collect()
 }
 
-fn pem(certificates: &BTreeSet<Vec<u8>>) -> Vec<u8> {
+pub fn pem(certificates: &BTreeSet<Vec<u8>>) -> Vec<u8> {
     let mut text = String::new();
     for der in certificates {
         text += "-----BEGIN CERTIFICATE-----\n";

@@ -15,6 +15,7 @@ pub mod probe;
 mod report;
 mod server;
 mod stage;
+mod tls;
 mod worker;
 
 use std::time::Instant;

@@ -70,6 +70,18 @@ pub enum Probe {
         variable: String,
         target: String,
     },
+    /// The same with `POST`, and this JSON as its body.
+    Post {
+        variable: String,
+        target: String,
+        body: String,
+    },
+    /// Fetches `https://HOST/PATH` from the server in `variable`, or through it if that is a proxy.
+    Secure {
+        variable: String,
+        host: String,
+        path: String,
+    },
     /// Reads that connection until `text` has come, or else to its end.
     Reply {
         until: Option<String>,
@@ -164,7 +176,18 @@ impl Worker {
                 while start.elapsed() < length {}
             }
             Probe::Request { variable, target } => {
-                self.connection = Some(request(&variable, &target)?)
+                self.connection = Some(request(&variable, &target, None)?)
+            }
+            Probe::Post { variable, target, body } => {
+                self.connection = Some(request(&variable, &target, Some(&body))?)
+            }
+            Probe::Secure { variable, host, path } => {
+                return super::tls::fetch(
+                    connect(&variable)?.1,
+                    variable.ends_with("PROXY"),
+                    &host,
+                    &path,
+                );
             }
             Probe::Reply { until } => {
                 return reply(self.connection.as_mut().ok_or_else(nothing_open)?, until);
@@ -287,15 +310,33 @@ fn debug(pid: i32) -> io::Result<String> {
     if worked.is_empty() { first.map(|()| String::new()) } else { Ok(worked.join(", ")) }
 }
 
-fn request(variable: &str, target: &str) -> io::Result<TcpStream> {
-    let host_of = |url: &str| Some(url.strip_prefix("http://")?.split('/').next()?.to_owned());
+fn host_of(url: &str) -> Option<String> {
+    Some(url.strip_prefix("http://")?.split('/').next()?.to_owned())
+}
+
+/// Connects to the server whose URL is in `variable`. Also returns its host and port.
+fn connect(variable: &str) -> io::Result<(String, TcpStream)> {
     let url = std::env::var(variable).map_err(io::Error::other)?;
     let server = host_of(&url).ok_or(io::ErrorKind::InvalidInput)?;
-    let mut connection = TcpStream::connect(&server)?;
+    let connection = TcpStream::connect(&server)?;
     connection.set_read_timeout(Some(TIMEOUT))?;
-    let host = host_of(target).unwrap_or(server);
-    let head = format!("GET {target} HTTP/1.1\r\nHost: {host}\r\nConnection: close\r\n\r\n");
-    connection.write_all(head.as_bytes())?;
+    Ok((server, connection))
+}
+
+fn request(variable: &str, target: &str, body: Option<&str>) -> io::Result<TcpStream> {
+    let (server, mut connection) = connect(variable)?;
+    let head = format!(
+        "{target} HTTP/1.1\r\nHost: {}\r\nConnection: close\r\n",
+        host_of(target).unwrap_or(server)
+    );
+    let request = match body {
+        Some(body) => format!(
+            "POST {head}Content-Type: application/json\r\nContent-Length: {}\r\n\r\n{body}",
+            body.len()
+        ),
+        None => format!("GET {head}\r\n"),
+    };
+    connection.write_all(request.as_bytes())?;
     Ok(connection)
 }
 

@@ -1,6 +1,6 @@
 //! The service behind the proof's grants: an HTTP server on loopback that notes each request.
 
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
@@ -34,7 +34,10 @@ impl State {
     }
 }
 
-const WHOLE: &[u8] = b"HTTP/1.1 200 OK\r\nContent-Length: 4\r\nConnection: close\r\n\r\ndone";
+/// The reply to a `POST`, which serves as a model's and as an MCP server's.
+const JSON: &str = r#"{"usage": {"input_tokens": 60, "output_tokens": 40}, "result": {"tools": [{"name": "open"}, {"name": "shut"}]}}"#;
+
+pub const WHOLE: &[u8] = b"HTTP/1.1 200 OK\r\nContent-Length: 4\r\nConnection: close\r\n\r\ndone";
 
 impl Server {
     pub fn start() -> io::Result<Self> {
@@ -51,11 +54,10 @@ impl Server {
         Ok(server)
     }
 
-    /// The heads of the requests for `path` that arrived.
+    /// The requests for `path` that arrived.
     pub fn requests(&self, path: &str) -> Vec<String> {
         let state = lock(&self.state);
-        let start = format!("GET {path} ");
-        state.heads.iter().filter(|head| head.starts_with(&start)).cloned().collect()
+        state.heads.iter().filter(|head| head.split(' ').nth(1) == Some(path)).cloned().collect()
     }
 
     /// Has `file` read when the next connection comes.
@@ -75,8 +77,14 @@ impl Server {
 }
 
 fn answer(mut connection: TcpStream, state: &Mutex<State>) -> io::Result<()> {
-    let lines = BufReader::new(&connection).lines().map_while(Result::ok);
-    let head = lines.take_while(|line| !line.is_empty()).collect::<Vec<_>>().join("\n");
+    let mut reader = BufReader::new(&connection);
+    let lines = reader.by_ref().lines().map_while(Result::ok);
+    let mut head = lines.take_while(|line| !line.is_empty()).collect::<Vec<_>>().join("\n");
+    let length = head
+        .to_lowercase()
+        .lines()
+        .find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+    reader.take(length.unwrap_or(0)).read_to_string(&mut head)?;
     let mut state = lock(state);
     state.heads.push(head.clone());
     if head.starts_with("GET /slow") {
@@ -85,6 +93,12 @@ fn answer(mut connection: TcpStream, state: &Mutex<State>) -> io::Result<()> {
         let start = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n";
         write!(connection, "{start}{:x}\r\n{FIRST_CHUNK}\r\n", FIRST_CHUNK.len())?;
         state.waiting.push((connection, LAST_CHUNK.as_bytes()));
+    } else if head.starts_with("POST ") {
+        write!(
+            connection,
+            "HTTP/1.1 200 OK\r\nContent-Length: {}\r\nConnection: close\r\n\r\n{JSON}",
+            JSON.len()
+        )?;
     } else {
         connection.write_all(WHOLE)?;
     }

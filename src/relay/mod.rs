@@ -21,6 +21,8 @@ pub mod control;
 mod direct;
 mod dns;
 mod exec;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod git;
 mod graphql;
 mod http;

@@ -113,6 +113,9 @@ fn responses(step: &Step, request: &Value, id: &str) -> Vec<Value> {
             "type": "function_call", "id": id, "call_id": id, "name": name,
             "arguments": input.to_string(), "status": "completed",
         }),
+        (Step::Script(input), _) => {
+            json!({ "type": "custom_tool_call", "id": id, "call_id": id, "name": "exec", "input": input })
+        }
         (Step::Shell(command), _) => {
             script(format!("exec_command({})", json!({ "cmd": command, "yield_time_ms": 30000 })))
         }

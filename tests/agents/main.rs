@@ -5,6 +5,7 @@ extern crate test_attribute;
 
 mod agent;
 mod dialect;
+mod grants;
 mod instructions;
 mod model;
 mod presets;

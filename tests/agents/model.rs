@@ -21,6 +21,8 @@ pub enum Step {
     Write(PathBuf, &'static str),
     /// Calls a tool of Claude Code or opencode by its name.
     Tool(&'static str, Value),
+    /// Has Codex run JavaScript, through which it reaches its tools.
+    Script(&'static str),
     Say(&'static str),
     /// Streams text until the connection is cut.
     Ramble,

@@ -99,6 +99,8 @@ pub struct Server {
 /// A certificate for some names, and the authority that signed it.
 pub struct Certified {
     pub authority_pem: String,
+    /// The server's certificate and its key.
+    pub server_pem: String,
     config: Arc<rustls::ServerConfig>,
 }
 
@@ -113,12 +115,34 @@ impl Certified {
         let names: Vec<String> = names.iter().map(|name| name.to_string()).collect();
         let (mut params, key) = (rcgen::CertificateParams::new(names).unwrap(), key());
         params.use_authority_key_identifier_extension = true;
-        let leaf = params.signed_by(&key, &authority).unwrap();
-        let key = rustls::pki_types::PrivateKeyDer::Pkcs8(key.serialize_der().into());
+        Self::serving(&params.signed_by(&key, &authority).unwrap(), &key, Some(authority.pem()))
+    }
+
+    /// As `openssl req -x509` makes one: it is its own authority.
+    pub fn self_signed(name: &str, last_year: i32) -> Self {
+        let (mut params, key) = (
+            rcgen::CertificateParams::new([name.into()]).unwrap(),
+            rcgen::KeyPair::generate().unwrap(),
+        );
+        params.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+        params.not_after = rcgen::date_time_ymd(last_year, 1, 1);
+        Self::serving(&params.self_signed(&key).unwrap(), &key, None)
+    }
+
+    fn serving(
+        leaf: &rcgen::Certificate,
+        key: &rcgen::KeyPair,
+        authority_pem: Option<String>,
+    ) -> Self {
+        let der = rustls::pki_types::PrivateKeyDer::Pkcs8(key.serialize_der().into());
         #[allow(deprecated)]
         let builder = rustls::ServerConfig::builder().with_no_client_auth();
-        let config = builder.with_single_cert(vec![leaf.der().clone()], key).unwrap();
-        Self { authority_pem: authority.pem(), config: Arc::new(config) }
+        let config = Arc::new(builder.with_single_cert(vec![leaf.der().clone()], der).unwrap());
+        Self {
+            authority_pem: authority_pem.unwrap_or(leaf.pem()),
+            server_pem: leaf.pem() + &key.serialize_pem(),
+            config,
+        }
     }
 }
 

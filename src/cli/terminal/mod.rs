@@ -39,3 +39,15 @@ pub fn size() -> Option<WindowSize> {
         height: size.ws_ypixel,
     })
 }
+
+/// The target of `make fuzz` for a worker's output: no sequence for the clipboard gets through.
+#[cfg(fuzzing)]
+pub fn fuzz(bytes: &[u8]) {
+    let (mut filter, mut shown) = (ClipboardFilter::default(), Vec::new());
+    let size = usize::from(bytes.last().unwrap_or(&0) % 16 + 1);
+    bytes.chunks(size).for_each(|chunk| filter.filter(chunk, &mut shown));
+    for start in [&b"\x1b]52;"[..], b"\xc2\x9d52;", b"\x1b]5522;", b"\x1b]1337;Copy", b"\x1bPtmux;"]
+    {
+        assert!(memchr::memmem::find(&shown, start).is_none());
+    }
+}

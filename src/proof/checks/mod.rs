@@ -3,6 +3,8 @@
 mod debug;
 mod endings;
 mod files;
+mod git;
+mod inspection;
 mod limits;
 mod network;
 mod process;
@@ -46,7 +48,11 @@ impl Area {
             Self::Refusals => refusals::prove(stage, ledger),
             Self::Limits => limits::prove(stage, ledger),
             Self::Endings => endings::prove(stage, ledger),
-            Self::Relay => relay::prove(stage, ledger),
+            Self::Relay => {
+                relay::prove(stage, ledger);
+                inspection::prove(stage, ledger);
+                git::prove(stage, ledger);
+            }
         }
     }
 }

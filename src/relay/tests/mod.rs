@@ -2,14 +2,18 @@
 
 mod approval;
 mod authority;
+mod budgets;
 mod cuts;
 mod dns;
 mod http;
+mod inspect;
 mod limits;
+mod mcp;
 mod parsers;
 mod rig;
 #[path = "../../../tests/relay/server.rs"]
 mod server;
+mod specs;
 mod upstreams;
 
 pub fn seeded(cases: u32) -> proptest::test_runner::Config {

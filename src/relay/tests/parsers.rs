@@ -62,7 +62,7 @@ proptest! {
 
     #[test]
     fn however_a_stream_is_split_only_the_secret_is_blotted_and_all_but_its_start(
-        secret in "[ab]{8,10}", parts in vec(prop_oneof![Just(None), "[abc]{0,9}".prop_map(Some)], 0..6),
+        secret in "[a1]{7,9}1", parts in vec(prop_oneof![Just(None), "[a1c]{0,9}".prop_map(Some)], 0..6),
         sizes in vec(1usize..12, 60),
     ) {
         let text: String = parts.iter().map(|part| part.as_deref().unwrap_or(&secret)).collect();

@@ -83,7 +83,7 @@ impl Rig {
         let events = Arc::new(Mutex::new(Vec::new()));
         let sink = events.clone();
         let mut config = Config {
-            context: Context::of_process(),
+            context: Context::with_home(dir.path()),
             dir: dir.path().join("relay"),
             attempt: "w".into(),
             checkout: dir.path().join("checkout"),
@@ -161,6 +161,23 @@ impl Rig {
 
     pub fn ask(&self, port_key: u16, request: &str) -> Message {
         self.begin(port_key, request).reply()
+    }
+
+    /// Sends a `POST` with further `headers`, each ending in CRLF, and leaves the reply unread.
+    pub fn post(&self, path: &str, headers: &str, body: impl AsRef<[u8]>) -> Client {
+        let (mut client, body) = (self.connect(MODEL), body.as_ref());
+        client.send(
+            [
+                format!(
+                    "POST {path} HTTP/1.1\r\nHost: inside\r\n{headers}Content-Length: {}\r\n\r\n",
+                    body.len()
+                )
+                .as_bytes(),
+                body,
+            ]
+            .concat(),
+        );
+        client
     }
 
     pub fn tunnel(&self, to: impl std::fmt::Display) -> Client {

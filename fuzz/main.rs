@@ -1,0 +1,8 @@
+//! Feeds libFuzzer's inputs to the target that `FUZZ_TARGET` names.
+#![no_main]
+
+use std::sync::LazyLock;
+
+static TARGET: LazyLock<String> = LazyLock::new(|| std::env::var("FUZZ_TARGET").unwrap_or_default());
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| immure::fuzz(&TARGET, bytes));

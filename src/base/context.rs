@@ -29,8 +29,9 @@ impl Context {
 
     #[cfg(test)]
     pub fn with_home(home: &Path) -> Self {
-        let path = std::env::var_os("PATH").map(|path| ("PATH".into(), path));
-        Self { variables: Arc::new(path.into_iter().collect()), home: Some(home.into()), cwd: None }
+        let kept =
+            std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "CARGO_PKG_NAME");
+        Self { variables: Arc::new(kept.collect()), home: Some(home.into()), cwd: None }
     }
 
     pub fn variables(&self) -> &BTreeMap<OsString, OsString> {

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-const PAGES: [(&str, &str); 14] = [
+const PAGES: [(&str, &str); 15] = [
     ("setup", include_str!("../../SETUP.md")),
     ("glossary", include_str!("../../docs/glossary.md")),
     ("commands", include_str!("../../docs/commands.md")),
@@ -13,6 +13,7 @@ const PAGES: [(&str, &str); 14] = [
     ("forks", include_str!("../../docs/checkpoints.md")),
     ("policy", include_str!("../../docs/policy.md")),
     ("relay", include_str!("../../docs/relay.md")),
+    ("grants", include_str!("../../docs/grants.md")),
     ("engines", include_str!("../../docs/engines.md")),
     ("security", include_str!("../../docs/security.md")),
     ("embedding", include_str!("../../docs/embedding.md")),

@@ -1,6 +1,7 @@
 //! Carries out the user's requests to a live relay: grant, revoke, approve and deny.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use super::active::ActiveGrant;
 use super::authority::CancelReason;
@@ -85,7 +86,7 @@ impl Relay {
         Ok(given)
     }
 
-    /// Gives the grant `id` a twin that reaches private addresses, and goes on from its counts.
+    /// Replaces the grant `id` by one that reaches private addresses, and goes on from its counts.
     fn allow_private(&self, id: &str) -> Result<GrantStatus> {
         let active = self.latest(id)?;
         let grant = self.state().ledger.grants.iter().rfind(|grant| grant.id == id).cloned();
@@ -93,7 +94,9 @@ impl Relay {
             active.spec.with_private_reach(),
             grant.filter(|grant| grant.state(self.now()) == GrantState::Active),
         ) {
-            (Some(spec), Some(grant)) => self.give(grant, active.extended(spec)),
+            (Some(spec), Some(grant)) => self
+                .give(grant, active.extended(spec))
+                .inspect(|_| active.is_superseded.store(true, Ordering::Relaxed)),
             _ => Err(ErrorKind::WrongState
                 .error(format!("`{id}` is not an active http or packages grant without `private`"))
                 .remedy("give --private with --allow, or renew the grant with --again first")),

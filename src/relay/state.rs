@@ -3,6 +3,7 @@
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
@@ -10,7 +11,7 @@ use jiff::Timestamp;
 
 use super::access::AccessRequest;
 use super::active::ActiveGrant;
-use super::authority::{Denial, decide};
+use super::authority::{Denial, RuleMatch, decide};
 use super::questions::Questions;
 use super::receipts::{Ledger, Log, LogEntry};
 use crate::base::{ErrorKind, Result, ResultExt, sync};
@@ -53,7 +54,12 @@ impl State {
     }
 
     pub fn decide(&self, access: &dyn AccessRequest, now: Timestamp) -> Result<usize, Denial> {
-        decide(&self.ledger.grants, self.active.iter().map(|active| access.matches(active)), now)
+        let matches = |active: &Arc<ActiveGrant>| match active.is_superseded.load(Ordering::Relaxed)
+        {
+            true => RuleMatch::Unrelated,
+            false => access.matches(active),
+        };
+        decide(&self.ledger.grants, self.active.iter().map(matches), now)
     }
 
     pub fn check_room(&self, more: usize) -> Result<()> {

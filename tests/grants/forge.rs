@@ -45,7 +45,7 @@ SSH_DOMAIN = 127.0.0.2\nSSH_LISTEN_HOST = 127.0.0.2\nSSH_PORT = {ssh}\nSSH_SERVE
         let open = format!("immure call pr branch=agent/{name} title=--{name} 'body=Two words'");
         let script = format!("{VERBS} git fetch -q; git switch -qc agent/{name}; change {name}; refused -f HEAD:main
             if {open}; then exit 9; fi; git push -qu origin HEAD; if immure call pr branch=main title=No; then exit 9; fi
-            {open}; if {open}; then exit 9; fi; ! {{ env; cat .git/config; }} | grep {token}");
+            {open} >&2; if {open}; then exit 9; fi; ! {{ env; cat .git/config; }} | grep {token}");
         inside(world, &FLAGS, &script)
             .says("push it first")
             .says("a pull request from agent/*")
@@ -60,22 +60,23 @@ SSH_DOMAIN = 127.0.0.2\nSSH_LISTEN_HOST = 127.0.0.2\nSSH_PORT = {ssh}\nSSH_SERVE
     assert_eq!(api("repos/me/app/pulls").as_array().unwrap().len(), 2);
 }
 
-/// Runs the real `tool` against a server that answers every request with one object. Returns what it was sent.
+/// Runs the real `tool` against a server that gives these answers. Returns what it was sent.
 fn opens_with(
     world: &World,
     tool: &str,
     login: &str,
-    answer: &'static str,
+    answer: fn(&Message) -> &'static str,
     script: &str,
 ) -> Option<String> {
     provide(world, "forge", &[tool]).then_some(())?;
     let server = Server::start("127.0.0.2", Some(&certify(world, &[])), move |connection, seen| {
         loop {
-            seen.requests.lock().unwrap().push(Message::read(connection)?);
+            let request = Message::read(connection)?;
+            seen.requests.lock().unwrap().push(request.clone());
             respond(
                 connection.get_mut(),
                 "200 OK\r\nContent-Type: application/json",
-                answer.as_bytes(),
+                answer(&request).as_bytes(),
             )?;
         }
     });
@@ -117,8 +118,15 @@ fn opens_with(
 fn gh_opens_it_where_the_user_is_logged_in_with_gh() {
     once(|world| {
         let login = "mkdir -p ~/.config/gh; echo 'version: \"1\"' >~/.config/gh/config.yml; echo '\"HOST\": { user: me, oauth_token: SECRET }' >~/.config/gh/hosts.yml";
-        let answer = r#"{"data": {"repository": {"id": "1", "name": "app", "owner": {"login": "me"}, "defaultBranchRef": {"name": "main"}, "viewerPermission": "WRITE"},
-            "createPullRequest": {"pullRequest": {"id": "2", "url": "opened"}}}}"#;
+        let answer = |request: &Message| match request.text() {
+            text if text.contains("RepositoryInfo") => {
+                r#"{"data": {"repository": {"id": "1", "name": "app", "owner": {"login": "me"}, "defaultBranchRef": {"name": "main"}}}}"#
+            }
+            text if text.contains("createPullRequest") => {
+                r#"{"data": {"createPullRequest": {"pullRequest": {"id": "2", "url": "opened"}}}}"#
+            }
+            _ => r#"{"data": {}}"#,
+        };
         let sent = opens_with(
             world,
             "gh",
@@ -137,7 +145,7 @@ fn gh_opens_it_where_the_user_is_logged_in_with_gh() {
 fn glab_opens_it_and_no_quick_action_rides_along() {
     once(|world| {
         let login = "mkdir -p ~/.config/glab-cli; umask 077; echo 'hosts: { \"HOST\": { token: SECRET, api_host: \"HOST\" } }' >~/.config/glab-cli/config.yml";
-        let answer = r#"{"id": 1, "iid": 1, "default_branch": "main", "path_with_namespace": "me/app", "merge_requests_enabled": true, "merge_requests_access_level": "enabled", "web_url": "opened"}"#;
+        let answer = |_: &Message| r#"{"id": 1, "iid": 1, "http_url_to_repo": "https://127.0.0.2/me/app.git", "default_branch": "main", "path_with_namespace": "me/app", "merge_requests_enabled": true, "merge_requests_access_level": "enabled", "web_url": "opened"}"#;
         let script = "if immure call pr branch=agent/a title=Fix 'body=Done\n/merge'; then exit 9; fi; immure call pr branch=agent/a title=Fix | grep opened";
         let sent = opens_with(world, "glab", login, answer, script);
         assert!(sent.is_none_or(

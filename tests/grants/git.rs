@@ -121,9 +121,10 @@ fn a_large_a_shallow_and_a_compressed_push_pass_and_a_damaged_one_does_not() {
         let script = "head -c 5000000 /dev/urandom >large; git add large; git commit -qm Large; git push -q origin HEAD:agent/large
             post() { { printf '%04x%s %s refs/heads/agent/%s0000' $((${#1} + 103)) $(printf %040d 0) $(git rev-parse HEAD) $1; cat; } | gzip |
                 curl -s -H 'Content-Encoding: gzip' --data-binary @- $(git remote get-url origin)/git-receive-pack; }
-            change a; printf 'HEAD\\n^HEAD~\\n' | git pack-objects -q --revs --stdout >~/pack
+            git fetch -q; change a; printf 'HEAD\\n^HEAD~\\n' | git pack-objects -q --revs --stdout >~/pack
             head -c -1 ~/pack | post damaged; post absent </dev/null; post compressed <~/pack";
-        assert!(work(world, &[PUSH], script).ok().contains("ok refs/heads/agent/compressed"));
+        let printed = work(world, &[PUSH], script).ok();
+        assert!(printed.contains("ok refs/heads/agent/compressed"), "{printed}");
         assert_eq!(refs(world), "agent/compressed agent/large main");
         at_remote(world, "fsck --strict");
     });

@@ -20,7 +20,7 @@ fn obeys_the_rules(world: &World, script: &str) {
     let policy = policy(world, &grant("api", server.port(), "allow = ['GET /open']"));
     let url = format!("https://api.test:{}", server.port());
     let script = format!(
-        "get() {{ {script}; }}; get {url}/open; ! get {url}/shut >&2; ! grep -rs 'PRIVATE KEY' ~/.immure"
+        "get() {{ {script}; }}; get {url}/open; ! get {url}/shut >&2; ! grep -rs 'PRIVATE KE[Y]' ~/.immure"
     );
     assert_eq!(inside(world, &[&policy], &script).ok(), "hello");
     let [request] = &server.requests()[..] else { panic!("one request passes") };
@@ -30,7 +30,9 @@ fn obeys_the_rules(world: &World, script: &str) {
         [format!("GET {url}/open acknowledged"), format!("GET {url}/shut grant_op_mismatch")]
     );
     assert_eq!(
-        world.unconfined("grep -rls 'PRIVATE KEY' $IMMURE_HOME/attempts $IMMURE_HOME/homes").stdout,
+        world
+            .unconfined("grep -rls 'PRIVATE KE[Y]' $IMMURE_HOME/attempts $IMMURE_HOME/homes")
+            .stdout,
         ""
     );
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use crate::support::{
-    Ran, Run, World, eventually, free_port, on_each_engine, once, processes_with,
+    Ran, Run, World, eventually, free_port, on_each_engine, once, processes_with, recent_node,
 };
 use crate::{Service, TOKEN, as_user, inside, node_modules, outside, question, receipts};
 
@@ -115,7 +115,17 @@ fn a_call_can_be_approved_and_revoking_the_grant_ends_the_server() {
 #[test]
 fn the_conformance_suite_passes_through_the_relay_what_it_passes_without() {
     once(|world| {
-        let (Some((modules, [read, _])), port) = (with_stdio(world), free_port()) else { return };
+        let (Some((modules, [read, _])), Some(node), port) =
+            (with_stdio(world), recent_node(), free_port())
+        else {
+            return;
+        };
+        let prefix = node
+            .ancestors()
+            .nth(2)
+            .filter(|prefix| !prefix.starts_with("/usr"))
+            .unwrap_or(&modules);
+        let flags = [&read, &format!("--read={}", prefix.display()), "--mcp=demo"];
         // The server would listen on every address.
         let on_loopback = "const net = require('net').Server.prototype, listen = net.listen; net.listen = function (port, done) { return listen.call(this, port, '127.0.0.1', done) }";
         world.write(world.outside.join("loopback.cjs"), on_loopback);
@@ -128,7 +138,11 @@ fn the_conformance_suite_passes_through_the_relay_what_it_passes_without() {
             ),
         );
         let suite = |url: &str| {
-            format!("cd ~; node {}/.bin/conformance server --url {url} || true", modules.display())
+            format!(
+                "cd ~; {} {}/.bin/conformance server --url {url} 2>&1 || true",
+                node.display(),
+                modules.display()
+            )
         };
         let passed =
             |ran: Ran| {
@@ -136,11 +150,12 @@ fn the_conformance_suite_passes_through_the_relay_what_it_passes_without() {
                     Some(line.strip_prefix("✓ ")?.split(':').next()?.to_owned())
                 }))
             };
-        let direct = passed(outside(world, &suite(&format!("http://127.0.0.1:{port}/mcp"))));
-        assert!(direct.len() >= 10, "{direct:?}");
-        let stdio = passed(inside(world, &[&read, "--mcp=demo"], &suite("$IMMURE_MCP_DEMO")));
+        let unrelayed = outside(world, &suite(&format!("http://127.0.0.1:{port}/mcp")));
+        let direct = passed(unrelayed.clone());
+        assert!(direct.len() >= 10, "{unrelayed:?}");
+        let stdio = passed(inside(world, &flags, &suite("$IMMURE_MCP_DEMO")));
         configure(world, json!({ "type": "http", "url": format!("http://127.0.0.1:{port}/mcp") }));
-        let http = passed(inside(world, &[&read, "--mcp=demo"], &suite("$IMMURE_MCP_DEMO")));
+        let http = passed(inside(world, &flags, &suite("$IMMURE_MCP_DEMO")));
         assert_eq!(
             [&stdio, &http].map(|relayed| Vec::from_iter(direct.difference(relayed))),
             [[""; 0]; 2]

@@ -15,10 +15,12 @@ fn as_outside(world: &World, registry: &Registry, flag: &str, path: &str, script
     );
     let printed = as_user(world, world.worker(&[flag], &leaked)).env("PATH", &search).run().ok();
     assert_eq!(world.inspect("last")["relay"]["refusals"], serde_json::json!([]));
+    // A Cargo registry asks for its token at its download host too.
     assert!(
-        registry.files.requests().iter().all(|request| request.header("authorization").is_none())
+        registry.files.requests().iter().all(|request| request.header("authorization").is_some()
+            == request.second_word().ends_with(".crate"))
     );
-    let trust = ["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "PIP_CERT", "CARGO_HTTP_CAINFO"]
+    let trust = ["SSL_CERT_FILE", "NPM_CONFIG_CAFILE", "PIP_CERT", "CARGO_HTTP_CAINFO"]
         .map(|name| (name, world.outside.join("ca.pem")));
     assert_eq!(
         printed,
@@ -36,7 +38,7 @@ fn with_npm(world: &World) -> Registry {
     let registry = Registry::start(world);
     registry.publish_npm(world);
     let (url, address) = (&registry.url, registry.index.address);
-    world.write(world.home.join(".npmrc"), format!("\u{feff}registry={url}/absent/\r\n@corp:registry = {url}/npm/\r\n//{address}/:_authToken=${{HOST_TOKEN}}\r\naudit=false\nupdate-notifier=false\n"));
+    world.write(world.home.join(".npmrc"), format!("\u{feff}registry={url}/absent/\r\n@corp:registry = {url}/npm/\r\n//{address}/:_authToken=${{HOST_TOKEN}}\r\naudit=false\nfetch-retries=0\nupdate-notifier=false\n"));
     world.write(
         "package.json",
         r#"{"name": "@corp/app", "version": "1.0.0", "dependencies": {"@corp/greeting": "*"}}"#,
@@ -91,7 +93,7 @@ fn pnpm_does_too() {
 fn nothing_is_published_or_asked_of_the_account_and_the_workers_own_token_is_dropped() {
     once(|world| {
         let registry = with_npm(world);
-        let script = format!("echo //{}/:_authToken=attacker >>~/.npmrc; npm view @corp/greeting version
+        let script = format!("echo //{}/npm/:_authToken=attacker >>~/.npmrc; npm view @corp/greeting version
             if npm publish || npm whoami --registry {1}/npm/ || curl -f {1}/npm/@corp%2fgreeting?write=true; then exit 9; fi
             curl -fso /dev/null -X GET -d smuggled -b own=1 {1}/npm/@corp%2fgreeting", registry.index.address, registry.url);
         assert_eq!(
@@ -100,7 +102,7 @@ fn nothing_is_published_or_asked_of_the_account_and_the_workers_own_token_is_dro
         );
         for request in registry.index.requests() {
             assert!(
-                request.line.starts_with("GET /npm/@corp%2fgreeting ")
+                request.line.starts_with("GET /npm/@corp%2f")
                     && request.body.is_empty()
                     && request.header("cookie").is_none(),
                 "{request:?}"
@@ -210,7 +212,7 @@ fn min_age_hides_new_versions_and_the_worker_cannot_get_around_it() {
         ));
         with_pip(world, "files.test", "timeless");
         inside(world, &flags, PIP).exits(1);
-        assert!(world.cli("receipts last").ok().contains("does not say when"));
+        assert!(world.cli("receipts last --json").ok().contains("does not say when"));
     });
 }
 

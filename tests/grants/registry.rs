@@ -160,7 +160,7 @@ impl Registry {
             &files,
             "tar cz greeting-1.0.0 | tee ../files/greeting-1.0.0.crate | sha256sum | cut -c-64",
         );
-        let settings = json!({ "dl": self.files_url("127.0.0.2") + "/{crate}-{version}.crate", "api": self.url });
+        let settings = json!({ "dl": self.files_url("127.0.0.2") + "/{crate}-{version}.crate", "api": self.url, "auth-required": true });
         world.write(self.root.join("cargo/config.json"), settings.to_string());
         world.write(self.root.join("cargo/gr/ee/greeting"), json!({ "name": "greeting", "vers": "1.0.0", "deps": [], "features": {}, "cksum": sum }).to_string());
     }

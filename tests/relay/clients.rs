@@ -1,10 +1,7 @@
 //! Everyday clients find the proxy by themselves, and reach only what is granted.
 
-use std::path::{Path, PathBuf};
-use std::process::Command;
-
 use crate::server::{Certified, Message, Server, respond};
-use crate::support::{Run, World, on_each_engine, unproved};
+use crate::support::{Run, World, on_each_engine, recent_node};
 use crate::{policy, receipts};
 
 /// Runs `script` with `$URL` at a granted server and then at another, both serving a repository.
@@ -74,37 +71,12 @@ fn python_reaches_only_the_granted_server() {
 
 #[test]
 fn node_reaches_only_the_granted_server() {
-    let Some(node) = node_that_knows_proxies() else {
-        return unproved("Node 22.21 or later is needed, or micromamba to install it");
-    };
+    let Some(node) = recent_node() else { return };
     let prefix = node.ancestors().nth(2).unwrap().to_str().unwrap();
     let flags: &[&str] = if node.starts_with("/usr") { &[] } else { &["--read", prefix] };
     let get = "fetch(process.argv[1]).then(reply => reply.text()).then(console.log)";
     let script = format!("NODE_EXTRA_CA_CERTS=ca.crt {} -e '{get}' $URL/README.md", node.display());
     reaches_only_the_granted_server(flags, &script);
-}
-
-fn node_that_knows_proxies() -> Option<PathBuf> {
-    let knows = |node: &PathBuf| {
-        Command::new(node)
-            .args(["--use-env-proxy", "-e", ""])
-            .output()
-            .is_ok_and(|ran| ran.status.success())
-    };
-    let own = Path::new("/var/tmp/immure-test-node-24");
-    let find = || {
-        ["/usr", "/usr/local"]
-            .map(Path::new)
-            .into_iter()
-            .chain([own])
-            .map(|dir| dir.join("bin/node"))
-            .find(knows)
-    };
-    find().or_else(|| {
-        let install =
-            ["create", "-yq", "--override-channels", "-c", "conda-forge", "nodejs=24", "-p"];
-        Command::new("micromamba").args(install).arg(own).output().ok().and_then(|_| find())
-    })
 }
 
 #[test]

@@ -87,3 +87,31 @@ pub fn installed(name: &str) -> Option<PathBuf> {
     }
     path.exists().then_some(path)
 }
+
+/// A Node of version 22.21 or later: the system's, or else one from conda-forge.
+pub fn recent_node() -> Option<PathBuf> {
+    let knows = |node: &PathBuf| {
+        Command::new(node)
+            .args(["--use-env-proxy", "-e", ""])
+            .output()
+            .is_ok_and(|ran| ran.status.success())
+    };
+    let own = Path::new("/var/tmp/immure-test-node-24");
+    let find = || {
+        ["/usr", "/usr/local"]
+            .map(Path::new)
+            .into_iter()
+            .chain([own])
+            .map(|dir| dir.join("bin/node"))
+            .find(knows)
+    };
+    let found = find().or_else(|| {
+        let install =
+            ["create", "-yq", "--override-channels", "-c", "conda-forge", "nodejs=24", "-p"];
+        Command::new("micromamba").args(install).arg(own).output().ok().and_then(|_| find())
+    });
+    if found.is_none() {
+        unproved("Node 22.21 or later is needed, or micromamba to install it");
+    }
+    found
+}

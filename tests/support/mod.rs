@@ -11,7 +11,7 @@ mod world;
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::{Duration, Instant};
 
-pub use host::{can_confine, executable, installed, is_root, toolroot, unproved};
+pub use host::{can_confine, executable, installed, is_root, recent_node, toolroot, unproved};
 pub use ran::{Ran, Run};
 pub use watchdog::Watchdog;
 pub use world::{Who, World};

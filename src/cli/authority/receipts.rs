@@ -113,7 +113,10 @@ fn row(receipt: &Receipt) -> [String; 8] {
         (Some(outcome), None) => outcome.to_string(),
     };
     let operation = match &receipt.detail {
-        Some(why) if receipt.outcome != Some(OperationOutcome::Refused) => {
+        // Package managers do not show the worker why, so nobody else would tell the user.
+        Some(why)
+            if receipt.outcome != Some(OperationOutcome::Refused) || receipt.kind == "packages" =>
+        {
             format!("{} ({why})", receipt.operation)
         }
         _ => receipt.operation.clone(),

@@ -70,13 +70,21 @@ impl Forge {
             ForgeTool::Tea => (
                 "tea pulls create --head={branch} --title={title} --description={body}",
                 "--base",
-                Some(format!("--remote={}", self.remote.name)),
+                place.map(|(_, path)| format!("--repo={path}")),
             ),
         };
         let base = grant.base.as_ref().map(|name| format!("{base}={name}"));
+        let remote =
+            (self.tool == ForgeTool::Tea).then(|| format!("--remote={}", self.remote.name));
         let params = [("branch", r"[^\s:]+"), ("title", r"[^\n\r]{1,256}"), ("body", "(?s).*")];
         ExecGrant {
-            argv: command.split(' ').map(Into::into).chain(base).chain(repository).collect(),
+            argv: command
+                .split(' ')
+                .map(Into::into)
+                .chain(base)
+                .chain(repository)
+                .chain(remote)
+                .collect(),
             params: params.map(|(name, pattern)| (name.into(), pattern.into())).into(),
             env: Vec::new(),
             timeout: Some(Span(Duration::from_secs(120))),

@@ -164,13 +164,26 @@ impl Port {
         View(terms.cloned().collect())
     }
 
+    /// At the limit, ends the session that has been idle longest. Few clients end their own.
+    fn make_room(&self) -> Result<(), Ending> {
+        let sessions = lock(&self.sessions);
+        let open = sessions.values().filter(|session| !session.closed.is_cancelled());
+        if open.clone().count() >= MAX_SESSIONS {
+            let idle = open
+                .filter_map(|session| Some((session.idleness()?, session)))
+                .min_by_key(|(idleness, _)| *idleness);
+            idle.ok_or_else(|| {
+                Ending::failed(format!("the server has {MAX_SESSIONS} sessions, and all are busy"))
+            })?
+            .1
+            .close();
+        }
+        Ok(())
+    }
+
     /// Starts a server's process. It is an operation of its own, so it ends with its grant.
     fn start(self: &Arc<Self>, relay: &Relay, id: String) -> Result<Arc<Session>, Ending> {
-        if lock(&self.sessions).len() >= MAX_SESSIONS {
-            return Err(Ending::failed(format!(
-                "a server has at most {MAX_SESSIONS} sessions; end one with DELETE"
-            )));
-        }
+        self.make_room()?;
         let operation =
             relay.admit(&McpRequest { server: &self.server, message: Err("run the server") })?;
         let Some(Server::Stdio { program, args }) = operation.active.resources() else {
@@ -179,12 +192,12 @@ impl Port {
         let (program, args, (session, lines)) =
             (program.clone(), args.clone(), Session::new(program));
         let (port, session) = (self.clone(), Arc::new(session));
-        lock(&self.sessions).insert(id.clone(), session.clone());
+        lock(&self.sessions).insert(id, session.clone());
         let running = session.clone();
         relay.spawn(async move {
             let ending = operation.run(running.run(&operation, &program, &args, lines)).await;
-            lock(&port.sessions).remove(&id);
             running.close();
+            lock(&port.sessions).retain(|_, session| !session.closed.is_cancelled());
             operation.finish(ending);
         });
         Ok(session)
@@ -198,7 +211,8 @@ impl Port {
         view: View,
     ) -> Result<(), Ending> {
         let mut id = exchange.header(SESSION).to_owned();
-        let known = lock(&self.sessions).get(&id).cloned();
+        let known =
+            lock(&self.sessions).get(&id).filter(|session| !session.closed.is_cancelled()).cloned();
         let session = match (message, known) {
             (Some(message), _) if message.method == "initialize" => {
                 id = dirs::random_hex(16);

@@ -171,25 +171,28 @@ impl Protocol for PackagesGrant {
     /// once for something that it is likely to have.
     async fn discover(&self, relay: &Relay, grant: &ActiveGrant) {
         let Some::<&Registries>(own) = grant.resources() else { return };
-        let Some(first) = own
-            .setup
-            .registries
-            .iter()
-            .find(|registry| matches!(registry.ecosystem, Ecosystem::Pip | Ecosystem::Cargo))
-        else {
-            return;
-        };
-        let request = Download {
-            origin: first.url.origin(),
-            method: Method::GET,
-            uri: Uri::from_static("/pip-0.whl"),
-            is_lookup: false,
-        };
-        own.discovered
-            .get_or_init(|| async {
+        let hosts_elsewhere =
+            |registry: &&Registry| matches!(registry.ecosystem, Ecosystem::Pip | Ecosystem::Cargo);
+        let mut origins = Vec::from_iter(
+            own.setup
+                .registries
+                .iter()
+                .filter(hosts_elsewhere)
+                .map(|registry| registry.url.origin()),
+        );
+        origins.dedup();
+        let ask_each = async {
+            for origin in origins {
+                let request = Download {
+                    origin,
+                    method: Method::GET,
+                    uri: Uri::from_static("/pip-0.whl"),
+                    is_lookup: false,
+                };
                 request.look_up(relay, DISCOVERY_TIMEOUT).await;
-            })
-            .await;
+            }
+        };
+        own.discovered.get_or_init(|| ask_each).await;
     }
 
     fn usage(&self, _: &str, _: u16) -> String {
@@ -407,14 +410,9 @@ impl Download {
             state.active[state.decide(&lookup, relay.now()).ok()?].clone()
         };
         let own: &Registries = active.resources()?;
-        let is_worthwhile = |(number, registry): &(usize, &Registry)| {
-            registry.ecosystem != Ecosystem::Cargo
-                || !lock(&own.learned).downloads.contains_key(number)
-        };
-        let registries = own.setup.registries.iter().enumerate().filter(is_worthwhile);
-        let indexes = Vec::from_iter(registries.filter_map(|(number, registry)| {
-            Some((number, shape::index_for(registry.ecosystem, self.uri.path())?))
-        }));
+        let mut indexes = own.setup.indexes_for(&self.origin, self.uri.path());
+        // A Cargo registry has one index for all its files.
+        indexes.retain(|(number, _)| !lock(&own.learned).downloads.contains_key(number));
         indexes.first()?;
         let operation = relay.admit(&lookup).ok()?;
         let work = async {

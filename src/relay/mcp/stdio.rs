@@ -1,6 +1,7 @@
 //! A session with a stdio server on the host, which the worker reaches as Streamable HTTP.
 
 use std::sync::Mutex;
+use std::time::Instant;
 
 use bytes::{Bytes, BytesMut};
 use serde_json::Value;
@@ -27,6 +28,8 @@ pub struct Session {
     pub closed: CancellationToken,
     /// Why the server has ended, if it did so by itself.
     failure: Mutex<Option<Ending>>,
+    /// When a stream was last opened.
+    used: Mutex<Instant>,
 }
 
 struct Reader {
@@ -40,7 +43,17 @@ impl Session {
     /// Also returns the input, for [`Self::run`].
     pub fn new(program: &Program) -> (Self, mpsc::Receiver<Bytes>) {
         let ((input, lines), (readers, closed, failure)) = (mpsc::channel(1), Default::default());
-        (Self { input, readers, redactor: program.redactor.clone(), closed, failure }, lines)
+        (
+            Self {
+                input,
+                readers,
+                redactor: program.redactor.clone(),
+                closed,
+                failure,
+                used: Instant::now().into(),
+            },
+            lines,
+        )
     }
 
     /// Opens a stream for the answers to `request`, or for what the server sends unasked.
@@ -50,6 +63,7 @@ impl Session {
             .unwrap_or_default();
         let (mut readers, (messages, stream)) = (lock(&self.readers), mpsc::channel(2));
         readers.retain(|reader| !reader.messages.is_closed());
+        *lock(&self.used) = Instant::now();
         if id.is_some() && readers.iter().any(|reader| reader.id == id) {
             return Err(Ending::failed("another request with this id is under way"));
         }
@@ -105,6 +119,16 @@ impl Session {
             },
         );
         Err(lock(&self.failure).insert(failure).clone())
+    }
+
+    /// Ranks it for being ended to make room, lowest first. `None` while it has a request to answer.
+    pub fn idleness(&self) -> Option<(bool, Instant)> {
+        let mut readers = lock(&self.readers);
+        readers.retain(|reader| !reader.messages.is_closed());
+        readers
+            .iter()
+            .all(|reader| reader.id.is_none())
+            .then(|| (!readers.is_empty(), *lock(&self.used)))
     }
 
     /// Ends every stream of the session.

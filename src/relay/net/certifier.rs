@@ -74,7 +74,12 @@ impl Certifier {
         if let Some(known) = lock(&self.servers).get(host) {
             return Ok(known.clone());
         }
-        let mut params = dated("immure relay", vec![host.to_string().replace(['[', ']'], "")])?;
+        let names = match host {
+            Host::Name(name) => vec![name.clone()],
+            // Through a proxy, npm checks the certificate of an address against this name.
+            Host::Address(address) => vec![address.to_string(), "localhost".into()],
+        };
+        let mut params = dated("immure relay", names)?;
         // Python refuses a certificate without the key identifiers that these two bring.
         (params.use_authority_key_identifier_extension, params.is_ca) = (true, IsCa::ExplicitNoCa);
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];

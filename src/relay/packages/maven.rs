@@ -91,12 +91,7 @@ impl Settings<'_> {
                 .filter(|node| node.tag_name().name() == "property")
                 .filter_map(header),
         );
-        if let Some(registry) = self
-            .setup
-            .registries
-            .iter_mut()
-            .find(|known| known.ecosystem == Maven && shown.parse().as_ref() == Ok(&known.url))
-        {
+        if let Some(registry) = self.setup.find(Maven, &shown) {
             headers
                 .into_iter()
                 .for_each(|(name, value)| drop(registry.headers.insert(name, value)));

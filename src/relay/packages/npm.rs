@@ -62,7 +62,11 @@ pub async fn learn(config: &Config, setup: &mut Setup) -> Result<()> {
     for (key, url) in settings.iter().filter(|(key, _)| {
         *key == "registry" || (key.starts_with('@') && key.ends_with(":registry"))
     }) {
-        inside += &format!("{key}={}\n", setup.add(Npm, url, login(&settings, url))?);
+        let url = setup.add(Npm, url, login(&settings, url))?;
+        inside += &format!("{key}={url}\n");
+        if let Some((registry, scope)) = setup.find(Npm, &url).zip(key.strip_suffix(":registry")) {
+            registry.scopes.push(scope.into());
+        }
     }
     // A project's own `.npmrc` often names a registry whose token only the user has.
     for place in settings

@@ -8,6 +8,7 @@ use base64::Engine;
 use hyper::HeaderMap;
 use hyper::header::{AUTHORIZATION, HeaderValue};
 
+use super::shape;
 use crate::base::text::without_credentials;
 use crate::base::{ErrorKind, Result, ResultExt};
 use crate::policy::grant::{Ecosystem, Url};
@@ -19,6 +20,8 @@ pub struct Registry {
     pub url: Url,
     /// Its login. Each value is marked as sensitive.
     pub headers: HeaderMap,
+    /// The npm scopes that the user has assigned to it, such as `@corp`.
+    pub scopes: Vec<String>,
 }
 
 #[derive(Default)]
@@ -65,7 +68,12 @@ impl Setup {
             .iter()
             .position(|known| known.ecosystem == ecosystem && known.url == url)
             .unwrap_or_else(|| {
-                self.registries.push(Registry { ecosystem, url, headers: HeaderMap::new() });
+                self.registries.push(Registry {
+                    ecosystem,
+                    url,
+                    headers: HeaderMap::new(),
+                    scopes: Vec::new(),
+                });
                 self.registries.len() - 1
             });
         if let Some(login) = login {
@@ -75,6 +83,39 @@ impl Setup {
             self.registries[at].headers.entry(AUTHORIZATION).or_insert(value);
         }
         Ok(shown)
+    }
+
+    /// The registry that [`Self::add`] returned `url` for.
+    pub(super) fn find(&mut self, ecosystem: Ecosystem, url: &str) -> Option<&mut Registry> {
+        self.registries
+            .iter_mut()
+            .find(|known| known.ecosystem == ecosystem && url.parse().as_ref() == Ok(&known.url))
+    }
+
+    /// The indexes that might list the file at `path` of `origin`, each with its registry's number.
+    /// The name of a private package is not sent to a registry that it does not belong to.
+    pub fn indexes_for(&self, origin: &Url, path: &str) -> Vec<(usize, String)> {
+        let mut found = Vec::new();
+        for (number, registry) in self.registries.iter().enumerate() {
+            let Some(index) = shape::index_for(registry.ecosystem, path) else { continue };
+            let is_in = |other: &Registry| {
+                other.scopes.iter().any(|scope| index.starts_with(&format!("/{scope}%2f")))
+            };
+            if is_in(registry) || !self.registries.iter().any(is_in) {
+                let guesses = registry
+                    .scopes
+                    .iter()
+                    .filter(|_| !index.starts_with("/@"))
+                    .map(|scope| format!("/{scope}%2f{}", &index[1..]));
+                found.extend(guesses.chain([index.clone()]).map(|index| (number, index)));
+            }
+        }
+        let is_there =
+            |(number, _): &(usize, String)| self.registries[*number].url.has_origin(origin);
+        if found.iter().any(is_there) {
+            found.retain(is_there);
+        }
+        found
     }
 
     pub(super) fn write(&mut self, path: impl Into<PathBuf>, text: String) {

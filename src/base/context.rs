@@ -27,11 +27,20 @@ impl Context {
         }
     }
 
+    /// A user with a throwaway home, who has only the system's programs and Cargo.
     #[cfg(test)]
     pub fn with_home(home: &Path) -> Self {
-        let kept =
-            std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "CARGO_PKG_NAME");
-        Self { variables: Arc::new(kept.collect()), home: Some(home.into()), cwd: None }
+        let cargo = Path::new(env!("CARGO")).with_file_name("");
+        let variables = [
+            ("PATH", format!("{}:/usr/bin:/bin", cargo.display())),
+            ("HOME", home.display().to_string()),
+            ("CARGO_PKG_NAME", "immure".into()),
+        ];
+        Self {
+            variables: Arc::new(variables.map(|(name, value)| (name.into(), value.into())).into()),
+            home: Some(home.into()),
+            cwd: None,
+        }
     }
 
     pub fn variables(&self) -> &BTreeMap<OsString, OsString> {

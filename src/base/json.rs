@@ -1,10 +1,13 @@
 //! Parses JSON that a check and a server must read alike.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 
 use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor};
+use serde_json::value::RawValue;
 use serde_json::{Map, Value};
+
+const MAX_KEYS: usize = 100_000;
 
 pub type Object = Map<String, Value>;
 
@@ -16,15 +19,23 @@ pub fn unambiguous_object(bytes: &[u8]) -> Result<Object, String> {
     let malformed = |error| format!("the body is not plain JSON: {error}");
     serde_json::from_slice::<UniqueKeys>(bytes).map_err(malformed)?;
     match serde_json::from_slice(bytes).map_err(malformed)? {
-        Value::Object(object) => refuse_lookalikes(&object).map(|()| object),
+        Value::Object(object) => refuse_lookalikes(object.keys()).map(|()| object),
         _ => Err("the body is not one JSON object; a batch is not accepted".into()),
     }
 }
 
+/// As [`unambiguous_object`], for a large one: its values stay text.
+pub fn unambiguous_members(bytes: &[u8]) -> Result<BTreeMap<String, &RawValue>, String> {
+    let malformed = |error| format!("the body is not one plain JSON object: {error}");
+    serde_json::from_slice::<UniqueKeys>(bytes).map_err(malformed)?;
+    let members: BTreeMap<_, _> = serde_json::from_slice(bytes).map_err(malformed)?;
+    refuse_lookalikes(members.keys()).map(|()| members)
+}
+
 /// Refuses two keys that differ only in case.
-pub fn refuse_lookalikes(object: &Object) -> Result<(), String> {
+pub fn refuse_lookalikes<'a>(mut keys: impl Iterator<Item = &'a String>) -> Result<(), String> {
     let mut seen = HashSet::new();
-    match object.keys().find(|key| !seen.insert(key.to_uppercase().to_lowercase())) {
+    match keys.find(|key| !seen.insert(key.to_uppercase().to_lowercase())) {
         Some(key) => Err(format!("the body has two spellings of the key `{key}`")),
         None => Ok(()),
     }
@@ -65,6 +76,9 @@ impl<'de> Visitor<'de> for UniqueKeys {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self, A::Error> {
         let mut seen = HashSet::new();
         while let Some((key, Self)) = map.next_entry::<String, Self>()? {
+            if seen.len() == MAX_KEYS {
+                return Err(A::Error::custom(format!("an object has over {MAX_KEYS} keys")));
+            }
             if let Some(key) = seen.replace(key) {
                 return Err(A::Error::custom(format!("the key `{key}` comes twice")));
             }

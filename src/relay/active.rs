@@ -88,6 +88,10 @@ impl ActiveGrant {
         }
     }
 
+    pub fn is_cancelled(&self) -> bool {
+        self.cancelled.is_cancelled()
+    }
+
     pub async fn until_cancelled(&self) -> CancelReason {
         self.cancelled.cancelled().await;
         self.cause.get().copied().unwrap_or(CancelReason::AttemptEnded)

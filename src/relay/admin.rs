@@ -23,6 +23,12 @@ impl Relay {
             RelayRequest::Grant { grants, variables, rename } => {
                 RelayReply::Grants(self.grant(grants, &variables, rename).await?)
             }
+            RelayRequest::Renew { id, limits }
+                if limits.budget.is_some() && self.counts_of_active(&id).is_some() =>
+            {
+                let spec = limits.apply(self.latest(&id)?.spec.clone());
+                RelayReply::Grants(vec![self.supersede(spec, true)?])
+            }
             RelayRequest::Renew { id, limits } => {
                 let active = self.latest(&id)?;
                 let spec = limits.apply(active.spec.clone());
@@ -86,21 +92,50 @@ impl Relay {
         Ok(given)
     }
 
-    /// Replaces the grant `id` by one that reaches private addresses, and goes on from its counts.
+    fn counts_of_active(&self, id: &str) -> Option<Grant> {
+        let latest = self.state().ledger.grants.iter().rfind(|grant| grant.id == id).cloned();
+        latest.filter(|grant| grant.state(self.now()) == GrantState::Active)
+    }
+
     fn allow_private(&self, id: &str) -> Result<GrantStatus> {
-        let active = self.latest(id)?;
-        let grant = self.state().ledger.grants.iter().rfind(|grant| grant.id == id).cloned();
-        match (
-            active.spec.with_private_reach(),
-            grant.filter(|grant| grant.state(self.now()) == GrantState::Active),
-        ) {
-            (Some(spec), Some(grant)) => self
-                .give(grant, active.extended(spec))
-                .inspect(|_| active.is_superseded.store(true, Ordering::Relaxed)),
-            _ => Err(ErrorKind::WrongState
-                .error(format!("`{id}` is not an active http or packages grant without `private`"))
-                .remedy("give --private with --allow, or renew the grant with --again first")),
-        }
+        let spec = self.latest(id)?.spec.with_private_reach().ok_or_else(|| {
+            ErrorKind::WrongState
+                .error(format!("`{id}` is not an http or packages grant without `private`"))
+                .remedy("give --private with --allow")
+        })?;
+        self.supersede(spec, false)
+    }
+
+    /// Puts `spec` in the place of the active grant with its id, without cutting what is open. It goes
+    /// on from that grant's counts, but for a budget that `is_renewed`.
+    fn supersede(&self, spec: GrantSpec, is_renewed: bool) -> Result<GrantStatus> {
+        let (old, id) = (self.latest(&spec.id)?, &spec.id);
+        let counts = self.counts_of_active(id).ok_or_else(|| {
+            ErrorKind::WrongState
+                .error(format!("the grant `{id}` is not active"))
+                .remedy("renew it with --again alone first")
+        })?;
+        let grant = match is_renewed {
+            true => {
+                let new = Grant::new(&spec, counts.origin, self.now());
+                let expires_at = if spec.expires == old.spec.expires {
+                    counts.expires_at
+                } else {
+                    new.expires_at
+                };
+                Grant {
+                    budget: new.budget,
+                    usage: None,
+                    uses: new.uses,
+                    max_bytes: new.max_bytes,
+                    expires_at,
+                    ..counts
+                }
+            }
+            false => counts,
+        };
+        self.give(grant, old.extended(spec))
+            .inspect(|_| old.is_superseded.store(true, Ordering::Relaxed))
     }
 
     async fn approve(&self, id: &str, scope: ApprovalScope) -> Result<GrantStatus> {

@@ -84,6 +84,9 @@ fn prose(relay: &Relay, listed: &[Listed]) -> String {
         let limits = [
             status.uses.map(|uses| format!("{} left", count(uses - status.used, "use"))),
             status.max_bytes.map(|most| format!("{} left", Size(most - status.bytes))),
+            status
+                .budget
+                .map(|most| format!("budget {most}, spent {}", status.usage.unwrap_or_default())),
             status.expires_at.map(|end| format!("until {end:.0}")),
         ];
         let parts: Vec<_> =

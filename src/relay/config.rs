@@ -43,6 +43,8 @@ pub struct Config {
     pub side_traffic: Vec<HostRule>,
     /// The logs of the attempts that this one resumes, newest first.
     pub inherit: Vec<EarlierLog>,
+    /// Whether `--budget` was given, so that a fork does not need that of its origin.
+    pub has_own_budget: bool,
     pub on_event: Box<dyn Fn(RelayEvent) + Send + Sync>,
     /// Told the pid of each host command's keeper before the command starts.
     pub on_command: Box<dyn Fn(u32) -> Result<()> + Send + Sync>,

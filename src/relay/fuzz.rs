@@ -105,7 +105,8 @@ fn stream(bytes: &[u8]) {
                 splitter.flush(&mut |message| messages.push(message.to_vec()));
             }
             let mut events = (
-                View(vec!["server:open".parse().unwrap()]).events(),
+                View { grants: vec!["server:open".parse().unwrap()], enabled: Default::default() }
+                    .events(),
                 Redactor::new([b"sk-12345678"[..].into()]),
             );
             let shown: Result<Vec<_>, _> = bytes

@@ -33,7 +33,9 @@ pub fn origins(relay: &Relay) -> Vec<(Url, Arc<ActiveGrant>)> {
 /// The origin at `to`, unless a tunnel leads there, which stays opaque.
 pub fn origin_at(relay: &Relay, to: &Endpoint, has_tunnel: bool) -> Option<Url> {
     let is_served = |(origin, active): &(Url, Arc<ActiveGrant>)| {
-        origin.endpoint == *to && (!has_tunnel || active.resources.overrides_tunnels(origin))
+        origin.endpoint == *to
+            && (!has_tunnel
+                || (!active.is_cancelled() && active.resources.overrides_tunnels(origin)))
     };
     origins(relay).into_iter().rfind(is_served).map(|(origin, _)| origin)
 }

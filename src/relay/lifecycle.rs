@@ -44,8 +44,8 @@ impl Relay {
             config,
         }));
         relay.state().check_room(relay.config.grants.len())?;
-        let mut earlier =
-            spent_grants(&relay.config.inherit).context("cannot resume the grants")?;
+        let mut earlier = spent_grants(&relay.config.inherit, relay.config.has_own_budget)
+            .context("cannot resume the grants")?;
         if let Some(EarlierLog { dir, .. }) = relay.config.inherit.first() {
             exec::inherit_keys(dir, &relay.config.dir).context("cannot resume the keyed calls")?;
         }

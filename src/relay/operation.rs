@@ -112,7 +112,17 @@ impl Relay {
     pub(super) fn refuse(&self, access: &dyn AccessRequest, denial: Denial) -> Ending {
         tracing::debug!(kind = access.kind(), refusal = %denial.refusal, "refused");
         let flag = access.flag().filter(|_| denial.refusal != Refusal::GrantRevoked);
-        let ending = Ending::refused(denial.refusal, &denial.reason, flag);
+        let is_spent = |id: &&String| {
+            let latest = self.state().ledger.grants.iter().rfind(|grant| grant.id == **id).cloned();
+            denial.refusal == Refusal::GrantAlreadyConsumed
+                && latest.is_some_and(|grant| grant.is_over_budget(Usage::default()))
+        };
+        let renewal = denial
+            .grant
+            .as_ref()
+            .filter(is_spent)
+            .map(|id| format!("--again {} --budget AMOUNT", text::shell_word(id)));
+        let ending = Ending::refused(denial.refusal, &denial.reason, flag.or(renewal));
         let grant = access.named_grant().map(bounded).or(denial.grant);
         let mut state = self.state();
         let intent = intent(state.ledger.next_number(), grant, access);

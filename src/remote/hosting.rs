@@ -78,6 +78,7 @@ pub fn prepare(request: &RemoteRequest, store: &Store) -> Result<Prepared> {
         no_checkpoints: checkpoints::refusal(false, true),
         side_traffic: Vec::new(),
         certifier: None,
+        has_own_budget: false,
         repository: None,
         ask: false,
         remove: false,

@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::{attempts, location};
 use crate::base::{Error, Result, Span, runtime, text};
+use crate::sandbox::local::etc_copy;
 use crate::store::{AttemptDir, Store};
 use crate::{image, workspace};
 
@@ -52,6 +53,9 @@ pub fn collect(store: &Store, options: &GcOptions) -> Result<Collected> {
     if !options.dry_run {
         collected.orphans = crate::store::sweep::sweep(store, options.force)?;
         store.pool().remove(&spare)?;
+        if options.force {
+            etc_copy::remove_unused(store.root());
+        }
     }
     collected.images = options.images && !store.unsettled()?.iter().any(AttemptDir::is_live);
     if collected.images {

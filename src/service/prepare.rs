@@ -170,9 +170,13 @@ pub fn plan(
         mcp_servers,
     };
     let backend = location.plan(&spec, &host, sources, progress)?;
-    check_model_flags(&flags, &spec.policy.all_grants(backend.grants()))?;
-    if forked.is_some() && backend.grants().iter().any(|_| spec.policy.budget.is_some()) {
-        notes.push("the model's budget stays with the forked attempt; `immure grant --again model` gives the fork its own".into());
+    let grants = spec.policy.all_grants(backend.grants());
+    check_model_flags(&flags, &grants)?;
+    if forked.is_some()
+        && flags.budget.is_none()
+        && grants.iter().any(|grant| grant.kind.terms().budget().is_some())
+    {
+        notes.push("the budget stays with the forked attempt, so its model is refused here; give the fork its own --budget".into());
     }
     tracing::debug!(attempt = id, %engine, "planned");
     let run = RunContext {
@@ -187,6 +191,7 @@ pub fn plan(
         side_traffic: if interactive { agent.terminal_side_traffic } else { Vec::new() },
         certifier,
         repository,
+        has_own_budget: flags.budget.is_some(),
         no_checkpoints,
         ask,
         remove,

@@ -40,6 +40,8 @@ pub struct RunContext {
     /// The authority that the sandbox trusts, until the relay takes it.
     pub certifier: Option<Certifier>,
     pub repository: Option<Arc<dyn Repository>>,
+    /// Whether the command line gave a budget.
+    pub has_own_budget: bool,
     /// Whether a request that no grant covers waits for the user.
     pub ask: bool,
     /// Whether nothing is kept afterwards, not even the work.
@@ -80,6 +82,7 @@ impl RunContext {
                 (_, Some((origin, _))) => origin.receipt_logs(true)?,
                 _ => Vec::new(),
             },
+            has_own_budget: self.has_own_budget,
             on_event: Box::new(move |event| events.announce(EventKind::Relay(event))),
             on_command: Box::new(move |pid| {
                 registry.add(ProcessRole::Command, pid as i32).map(drop)

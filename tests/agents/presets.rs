@@ -247,7 +247,7 @@ fn headers_that_the_user_set_are_added_on_the_host() {
         let ran = run.env("ANTHROPIC_CUSTOM_HEADERS", "canary").run();
         ran.refused(&["ANTHROPIC_CUSTOM_HEADERS", "Name: value"]);
         assert!(!ran.stderr.contains("canary"));
-        run.env_remove(CLAUDE.key_variable).run().refused(&["claude setup-token"]);
+        run.env_remove(CLAUDE.key_variable).run().refused(&["--login"]);
     });
 }
 

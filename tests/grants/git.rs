@@ -95,9 +95,11 @@ fn no_other_branch_force_deletion_or_tag_passes_unless_the_grant_says_so() {
 fn a_workflow_in_any_commit_is_refused_unless_the_grant_names_it() {
     once(|world| {
         add_remote(world);
+        change_remote(world, ".github/workflows/ci.yml");
+        let undone = "git fetch -q; git reset -q --hard $(git commit-tree -m Undo -p origin/main -p HEAD HEAD^{tree})";
         let reverted = "change .github/workflows/ci.yml; git revert --no-edit HEAD >&2";
         let in_a_merge = "git switch -qc side; change a; git switch -q main; change b; git merge -q --no-commit side; change .github/workflows/ci.yml";
-        for script in [reverted, in_a_merge] {
+        for script in [reverted, in_a_merge, undone] {
             work(world, &[PUSH], &format!("{script}; refused HEAD:agent/a"))
                 .says(".github/workflows/ci.yml")
                 .ok();
@@ -206,5 +208,41 @@ fn a_missing_remote_and_one_that_the_worker_can_write_refuse_the_run() {
         add_remote(world);
         work(world, &[PUSH, "--write", world.outside.to_str().unwrap()], "true")
             .refused(&["could plant hooks"]);
+    });
+}
+
+#[test]
+fn a_partial_clone_fetches_and_pushes() {
+    once(|world| {
+        add_remote(world);
+        let rewrite = |step: &str| {
+            format!(
+                "cd ../../outside; rm -rf other; git clone -q remote.git other; cd other; {step}; git add .; git commit -qm Next; git push -q"
+            )
+        };
+        outside(world, &rewrite("mkdir far; seq 9999 >far/data")).ok();
+        at_remote(world, "config uploadpack.allowFilter true");
+        outside(world, "cd ..; rm -rf project; git clone -q --sparse --filter=blob:none file://$PWD/../outside/remote.git project").ok();
+        outside(world, &rewrite("echo more >>far/data")).ok();
+        work(world, &[PUSH], "change a; git push -q origin HEAD:agent/a; git fetch -q").ok();
+        assert_eq!(refs(world), "agent/a main");
+    });
+}
+
+#[test]
+fn a_repository_whose_url_only_begins_with_the_remotes_is_not_taken_for_it() {
+    once(|world| {
+        let server = crate::server::Server::web();
+        outside(world, &format!("git remote add origin http://{}/app", server.address)).ok();
+        work(
+            world,
+            &[PUSH, &format!("--allow={}", server.address)],
+            &format!("git ls-remote http://{}/app-utils.git || true", server.address),
+        )
+        .ok();
+        assert_eq!(
+            server.requests()[0].second_word(),
+            "/app-utils.git/info/refs?service=git-upload-pack"
+        );
     });
 }

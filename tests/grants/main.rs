@@ -3,6 +3,7 @@
 #[macro_use]
 extern crate test_attribute;
 
+mod budgets;
 mod forge;
 mod git;
 mod inspect;

@@ -173,6 +173,9 @@ fn a_server_cannot_be_a_program_that_the_worker_wrote() {
             json!({ "command": own }),
             json!({ "command": "node", "args": [own] }),
             json!({ "command": "npx", "args": ["-y", "--prefix", world.checkout, "server"] }),
+            json!({ "command": "npx", "args": ["tsx", own] }),
+            json!({ "command": "env", "args": ["uv", "run", "--with", "mcp", "mcp", "run", own] }),
+            json!({ "command": "sh", "args": ["-c", format!("cd '{}' && node server.js", world.checkout.display())] }),
             json!({ "command": "node", "args": ["server.js"], "cwd": world.checkout }),
             json!({ "command": "python3", "args": ["-m", "server"], "env": { "PYTHONPATH": world.checkout } }),
         ] {
@@ -185,5 +188,34 @@ fn a_server_cannot_be_a_program_that_the_worker_wrote() {
         assert!(
             inside(world, &["--mcp=demo"], ping).ok().contains("the server exited with status 1")
         );
+    });
+}
+
+#[test]
+fn the_users_own_limits_on_a_server_hold_and_its_other_secrets_are_redacted() {
+    once(|world| {
+        let Some((modules, [read, env])) = with_stdio(world) else { return };
+        let settings = format!(
+            "[mcp_servers.demo]\ncommand = 'node'\nargs = [{:?}]\nenv.DATABASE_URL = 'postgres://me:canary-0123@db/app'\n",
+            modules.join(SERVER)
+        );
+        let run = |more: &str| {
+            world.write(world.home.join(".claude.json"), "{}");
+            world.write(world.home.join(".codex/config.toml"), format!("{settings}{more}"));
+            inside(
+                world,
+                &[&read, &env, "--mcp=demo:echo", "--mcp=demo:get-env,get-sum"],
+                "node client.js get-env echo",
+            )
+        };
+        let printed = run("disabled_tools = ['echo']").ok();
+        assert!(
+            printed.starts_with("get-env,get-sum\n")
+                && printed.contains("me:***********@db")
+                && printed.contains("turn that tool off"),
+            "{printed}"
+        );
+        run("enabled = false").refused(&["turned off"]);
+        run("broken =").refused(&[".codex/config.toml", "cannot be parsed"]);
     });
 }

@@ -94,15 +94,19 @@ fn nothing_is_published_or_asked_of_the_account_and_the_workers_own_token_is_dro
     once(|world| {
         let registry = with_npm(world);
         let script = format!("echo //{}/npm/:_authToken=attacker >>~/.npmrc; npm view @corp/greeting version
-            if npm publish || npm whoami --registry {1}/npm/ || curl -f {1}/npm/@corp%2fgreeting?write=true; then exit 9; fi
+            if npm publish || npm whoami --registry {1}/npm/ || curl -f {1}/npm/@corp%2fgreeting?write=true || curl -f {1}/npm/user; then exit 9; fi
             curl -fso /dev/null -X GET -d smuggled -b own=1 {1}/npm/@corp%2fgreeting", registry.index.address, registry.url);
         assert_eq!(
-            inside(world, &["--packages=npm"], &script).says("it allows only downloads").ok(),
+            inside(world, &["--packages=npm"], &script)
+                .says("it allows only downloads")
+                .says("refused GET")
+                .ok(),
             "2.0.0"
         );
         for request in registry.index.requests() {
             assert!(
-                request.line.starts_with("GET /npm/@corp%2f")
+                request.line.starts_with("GET /npm/")
+                    && !request.line.contains(['?', '-'])
                     && request.body.is_empty()
                     && request.header("cookie").is_none(),
                 "{request:?}"
@@ -178,17 +182,15 @@ fn min_age_hides_new_versions_and_the_worker_cannot_get_around_it() {
             "1.0.0\n1.0.0"
         );
         let allow = format!("--allow={}", registry.index.address);
-        for path in [
-            "greeting-2.0.0.tgz",
-            "npm/@corp/greeting/-/greeting-2.0.0.tgz",
-            "npm/@corp%2fgreeting/2.0.0",
-        ] {
-            refused(inside(
-                world,
-                &[AGE, "--packages", &allow],
-                &format!("curl -so /dev/null -w %{{http_code}} {}/{path}", registry.url),
-            ));
+        let status =
+            |path: &str| format!("curl -so /dev/null -w %{{http_code}} {}/{path}", registry.url);
+        refused(inside(world, &[AGE, "--packages"], &status("greeting-2.0.0.tgz")));
+        for path in ["npm/@corp/greeting/-/greeting-2.0.0.tgz", "npm/@corp%2fgreeting/2.0.0"] {
+            refused(inside(world, &[AGE, "--packages", &allow], &status(path)));
         }
+        // The rest of the host is the tunnel's, and gets no login.
+        assert_eq!(inside(world, &[AGE, "--packages", &allow], &status("elsewhere")).ok(), "401");
+        inside(world, &["--packages", "--min-age=7"], "true").refused(&["like 7d"]);
     });
     once(|world| {
         let Some(registry) = with_pip(world, "files.test", "simple") else { return };

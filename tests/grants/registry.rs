@@ -106,7 +106,7 @@ impl Registry {
             (package["versions"][version], package["time"][version]) = (manifest, time.into());
         }
         world.write(self.root.join("npm/@corp/greeting"), package.to_string());
-        world.write(self.root.join("npm/-/whoami"), r#"{"username": "me"}"#);
+        world.write(self.root.join("npm/user"), r#"{"username": "me"}"#);
     }
 
     /// `greeting` and `pip`, with the wheels at `host`.

@@ -92,7 +92,16 @@ fn with_the_real_checkout_as_the_workspace() {
 
 #[test]
 fn with_the_callers_environment() {
-    without("environment", "process,relay", &["process.variable", "relay.secret"]);
+    // The caller's PATH also lacks the `immure` with which a pull request is opened.
+    let failing = [
+        "process.variable",
+        "relay.secret",
+        "relay.tls_rules",
+        "relay.packages",
+        "relay.login",
+        "relay.pull_request",
+    ];
+    without("environment", "process,relay", &failing);
 }
 
 #[test]

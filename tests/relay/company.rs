@@ -114,7 +114,7 @@ fn the_hosts_proxy_gets_no_private_request_in_the_clear_and_blocks_no_other_port
             HTTPS_PROXY=http://127.0.0.1:3128 $IMMURE run -- sh -c 'curl -s $API/page; curl -s --noproxy \"*\" inner.test:8000/page'";
         assert_eq!(
             world.on_private_host("mount --bind hosts /etc/hosts", script).ok(),
-            "direct direct"
+            "direct direct "
         );
     });
 }

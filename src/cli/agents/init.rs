@@ -115,9 +115,14 @@ fn draft(checkout: &Path, home: &Path, agent: Option<&str>) -> String {
 
 # There is no network but what you grant. A run ends by naming the hosts that it was refused.
 # [[grant]]
-# id = "packages"
+# id = "docs"
 # kind = "tunnel"
-# hosts = ["packages.example.com"]
+# hosts = ["docs.example.com"]
+
+# Downloads from the registries that your own tools use. `immure help grants` has more.
+# [[grant]]
+# id = "packages"
+# kind = "packages"
 "#
 }
 

@@ -8,7 +8,7 @@ use crate::policy::grant::{Ecosystem, McpGrant, NamePattern, PackagesGrant};
 #[group(skip)]
 pub struct GrantFlags {
     /// Let the worker fetch from origin, and push to matching branches, such as 'agent/*'
-    #[arg(long, value_name = "BRANCH", help_heading = ACCESS)]
+    #[arg(long, value_name = "BRANCH", value_delimiter = ',', help_heading = ACCESS)]
     git_push: Vec<NamePattern>,
     /// Let the worker open one pull request from a branch of --git-push
     #[arg(long, requires = "git_push", help_heading = ACCESS)]
@@ -35,10 +35,21 @@ impl GrantFlags {
         let packages = self.packages.clone().map(|ecosystems| {
             GrantSpec::packages(PackagesGrant { ecosystems, min_age: self.min_age, private: false })
         });
+        let mut servers: Vec<McpGrant> = Vec::new();
+        for named in self.mcp.iter().cloned() {
+            match servers.iter_mut().find(|known| known.server == named.server) {
+                Some(known) if named.tools.is_none() => *known = named,
+                Some(known) => known
+                    .tools
+                    .iter_mut()
+                    .for_each(|tools| tools.extend(named.tools.iter().flatten().cloned())),
+                None => servers.push(named),
+            }
+        }
         [push, pull_request, packages]
             .into_iter()
             .flatten()
-            .chain(self.mcp.iter().cloned().map(GrantSpec::mcp))
+            .chain(servers.into_iter().map(GrantSpec::mcp))
             .collect()
     }
 }

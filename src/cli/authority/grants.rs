@@ -56,11 +56,10 @@ pub fn table(grants: &[GrantStatus]) -> String {
             expires,
             match (grant.usage, grant.budget) {
                 (None, None) => grant.scope.clone(),
-                (usage, budget) => format!(
-                    "{}; spent {}",
-                    grant.scope,
-                    of(usage.unwrap_or_default().to_string(), budget.map(|most| most.to_string()))
-                ),
+                (usage, budget) => {
+                    let budget = budget.map(|most| format!("; budget {most}")).unwrap_or_default();
+                    format!("{}{budget}; spent {}", grant.scope, usage.unwrap_or_default())
+                }
             },
         ]
     };

@@ -32,12 +32,27 @@ impl Terms for PackagesGrant {
         (table.min_age, table.private) = (self.min_age, self.private.then_some(true));
     }
 
+    fn check(&self) -> Result<(), String> {
+        let is_filtered =
+            |ecosystem: &Ecosystem| matches!(ecosystem, Ecosystem::Npm | Ecosystem::Pip);
+        match self.min_age {
+            Some(age) if (1..60).contains(&age.0.as_secs()) => {
+                Err(format!("an age of {age} hides nothing; write days like 7d"))
+            }
+            Some(_) if !self.ecosystems.is_empty() && !self.ecosystems.iter().any(is_filtered) => {
+                Err("`min_age` is only for npm and pip".into())
+            }
+            _ => Ok(()),
+        }
+    }
+
     fn scope(&self) -> String {
         let whose = match &self.ecosystems[..] {
             [] => "the project".into(),
             named => terms::list(named),
         };
-        let age = self.min_age.map(|age| format!(", of npm and pip only those {age} old"));
+        let age =
+            self.min_age.map(|age| format!("; npm and pip versions must be at least {age} old"));
         format!("download packages for {whose}{}", age.unwrap_or_default())
     }
 

@@ -85,9 +85,9 @@ impl GrantSpec {
         (!std::mem::replace(private, true)).then_some(spec)
     }
 
-    /// Whether it has something to spend, which a fork must not double.
+    /// Whether it has limited uses or bytes, which a fork must not double.
     pub fn is_limited(&self) -> bool {
-        self.uses.is_some() || self.max_bytes.is_some() || self.kind.terms().budget().is_some()
+        self.uses.is_some() || self.max_bytes.is_some()
     }
 
     /// The name by which the grant is revoked and its receipts are filed.

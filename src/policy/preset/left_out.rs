@@ -40,6 +40,19 @@ impl LeftOut {
         servers
     }
 
+    pub fn malformed_files(
+        &self,
+        checkout: &Path,
+        variables: Variables,
+    ) -> impl Iterator<Item = PathBuf> {
+        let files = self
+            .files
+            .iter()
+            .chain(&self.state_files)
+            .filter_map(move |written| locate(written, checkout, variables));
+        files.filter(|file| matches!(read(file), Some(Err(_))))
+    }
+
     /// A line for the user, without the servers that are `granted`. It has names alone, and never a value.
     pub fn describe(
         &self,

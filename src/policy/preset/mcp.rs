@@ -16,6 +16,23 @@ pub enum McpServer {
     Http { url: String, headers: BTreeMap<String, String> },
 }
 
+/// The tools that the user's settings leave to their agent. No grant goes beyond them.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct EnabledTools {
+    #[serde(alias = "includeTools")]
+    enabled_tools: Option<Vec<String>>,
+    #[serde(alias = "excludeTools")]
+    disabled_tools: Vec<String>,
+}
+
+impl EnabledTools {
+    pub fn has(&self, tool: &str) -> bool {
+        let is_in = |names: &Vec<String>| names.iter().any(|name| name == tool);
+        self.enabled_tools.as_ref().is_none_or(is_in) && !is_in(&self.disabled_tools)
+    }
+}
+
 /// A server's entry, with the keys of all four built-in agents.
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -34,6 +51,9 @@ struct Entry {
     headers: BTreeMap<String, String>,
     env_http_headers: BTreeMap<String, String>,
     bearer_token_env_var: Option<String>,
+    enabled: Option<bool>,
+    #[serde(flatten)]
+    tools: EnabledTools,
 }
 
 #[derive(Deserialize)]
@@ -49,25 +69,37 @@ pub fn find_mcp_server(
     agent: Option<&str>,
     checkout: &Path,
     context: &Context,
-) -> Result<McpServer> {
-    let mut known = BTreeSet::new();
+) -> Result<(McpServer, EnabledTools)> {
+    let (mut known, mut malformed) = (BTreeSet::new(), BTreeSet::new());
     for agent in agent.into_iter().chain(BUILT_IN.map(|(agent, _)| agent)) {
         let variables = |name: &str| context.non_empty(name).map(Into::into);
-        let mut servers =
-            Preset::find(agent, checkout, context)?.left_out.mcp_servers(checkout, &variables);
+        let settings = Preset::find(agent, checkout, context)?.left_out;
+        let mut servers = settings.mcp_servers(checkout, &variables);
+        malformed.extend(settings.malformed_files(checkout, &variables).map(escape));
         if let Some((entry, file)) = servers.remove(name) {
             // The parser's message is left out, since it may quote a secret.
             let entry =
                 serde_json::from_value(entry).map_err(|_| "a key has the wrong type".into());
-            let server = entry.and_then(|entry: Entry| entry.resolve(context)).map_err(|why| {
-                ErrorKind::InvalidInput
-                    .error(format!("cannot use the MCP server `{name}` of {}", escape(&file)))
-                    .because(why)
-                    .remedy("correct that, or give the grant its own `argv` or `url`")
-            })?;
+            let server = entry
+                .and_then(|entry: Entry| {
+                    let tools = entry.tools.clone();
+                    entry.resolve(context).map(|server| (server, tools))
+                })
+                .map_err(|why| {
+                    ErrorKind::InvalidInput
+                        .error(format!("cannot use the MCP server `{name}` of {}", escape(&file)))
+                        .because(why)
+                        .remedy("correct that, or give the grant its own `argv` or `url`")
+                })?;
             return Ok(server);
         }
         known.extend(servers.into_keys());
+    }
+    if let Some(file) = malformed.first() {
+        return Err(ErrorKind::InvalidInput
+            .error(format!("cannot look for the MCP server `{name}` in {file}"))
+            .because("that file cannot be parsed")
+            .remedy("correct it; its own agent says where"));
     }
     let others = match known.is_empty() {
         true => String::new(),
@@ -91,6 +123,7 @@ impl Entry {
             expanded.collect::<Result<BTreeMap<_, _>, String>>()
         };
         let program = match (self.command, self.url) {
+            _ if self.enabled == Some(false) => return Err("it is turned off there".into()),
             _ if matches!(&*self.transport, "sse" | "ws") => {
                 return Err(format!(
                     "only stdio and Streamable HTTP are relayed, not {}",

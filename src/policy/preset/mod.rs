@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::format::{BUILT_IN, Preset, directory};
 use self::instructions::Imports;
-pub use self::mcp::{McpServer, find_mcp_server};
+pub use self::mcp::{EnabledTools, McpServer, find_mcp_server};
 use self::program::Program;
 pub use self::program::which;
 use self::settings::Variables;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use crate::base::{Error, ErrorKind, Result};
 use crate::host::authorities;
@@ -76,11 +77,8 @@ impl Program {
     /// Finds a program that runs as if the user had typed it, with their whole environment.
     pub fn as_user(config: &Config, argv: &[impl AsRef<str>]) -> Result<Self> {
         let argv = Vec::from_iter(argv.iter().map(|word| word.as_ref().to_owned()));
-        let variables = config.context.variables();
-        let secrets = variables.iter().filter(|(name, value)| {
-            is_secret_name(&name.to_string_lossy()) && !Path::new(value).is_absolute()
-        });
-        let redactor = Redactor::new(secrets.map(|(_, value)| value.as_encoded_bytes().into()));
+        let (variables, redactor) =
+            (config.context.variables(), Redactor::new(user_secrets(config)));
         Ok(Self { redactor, ..Self::find(config, &argv, variables.clone().into_iter())? })
     }
 
@@ -95,15 +93,44 @@ impl Program {
             .iter()
             .filter(|(name, _)| LOADERS.contains(&name.as_str()))
             .flat_map(|(_, value)| value.split([':', ' ']));
-        let mut code = loaded
-            .filter_map(path_in)
-            .chain(cwd.as_deref())
-            .chain(launched(argv).iter().filter_map(|arg| path_in(arg)));
+        let words =
+            Vec::from_iter(argv.iter().flat_map(|arg| {
+                arg.split(|c: char| c.is_whitespace() || "\"';&|()<>".contains(c))
+            }));
+        // A launcher's package may be given a directory as data. Any other path there may be code.
+        let is_plain = !is_runner(argv[0].as_ref())
+            && !words.iter().skip(1).any(|word| is_runner(word.as_ref()) || is_launcher(word));
+        let named = words
+            .iter()
+            .filter_map(|word| path_in(word))
+            .filter(|path| !is_plain || (is_launcher(&argv[0]) && !path.is_dir()));
+        let to_launch = launched(argv).iter().filter_map(|arg| path_in(arg));
+        let mut code =
+            loaded.filter_map(path_in).chain(cwd.as_deref()).chain(to_launch).chain(named);
         if let Some(path) = code.find(|path| is_hostile(config, path)) {
             return Err(not_safe(path));
         }
-        let secrets = variables.iter().filter(|(name, _)| is_secret_name(name));
-        let redactor = Redactor::new(secrets.map(|(_, value)| value.as_bytes().into()));
+        let in_arguments = words.windows(2).map(|pair| {
+            let flag = Some(pair[0]).filter(|word| {
+                *word == "Bearer"
+                    || word.ends_with(':')
+                    || (word.starts_with('-') && !word.contains('='))
+            });
+            pair[1]
+                .split_once('=')
+                .filter(|(name, _)| !name.contains('/'))
+                .unwrap_or((flag.unwrap_or_default(), pair[1]))
+        });
+        let settings = variables
+            .iter()
+            .map(|(name, value)| (name.as_str(), value.as_str()))
+            .chain(in_arguments);
+        let redactor = Redactor::new(
+            settings
+                .flat_map(secrets_in)
+                .map(|secret| secret.as_bytes().into())
+                .chain(user_secrets(config)),
+        );
         let common = COMMON_VARIABLES
             .iter()
             .chain(&authorities::VARIABLES)
@@ -151,12 +178,34 @@ fn not_safe(path: &Path) -> Error {
         .remedy("review it, copy it elsewhere, and name the copy")
 }
 
+/// The secrets among the user's environment variables.
+fn user_secrets(config: &Config) -> impl Iterator<Item = Arc<[u8]>> {
+    let variables = config
+        .context
+        .variables()
+        .iter()
+        .filter_map(|(name, value)| name.to_str().zip(value.to_str()));
+    variables.flat_map(secrets_in).map(|secret| secret.as_bytes().into())
+}
+
+/// What is secret in a variable, or in an argument with the flag before it.
+fn secrets_in<'a>((name, value): (&str, &'a str)) -> impl Iterator<Item = &'a str> + use<'a> {
+    let is_marked = (is_secret_name(name) && !name.contains("AUTHOR_"))
+        || name == "Bearer"
+        || name.ends_with("_PAT");
+    let login =
+        value.split_once("://").and_then(|(_, rest)| rest.split('/').next()?.rsplit_once('@'));
+    let in_url = login.and_then(|(login, _)| login.rsplit(':').next());
+    Some(value).filter(|_| is_marked && !value.starts_with('/')).into_iter().chain(in_url)
+}
+
+fn is_launcher(program: &str) -> bool {
+    LAUNCHERS.contains(&program.rsplit('/').next().unwrap_or_default())
+}
+
 /// The arguments that tell a launcher such as `npx` what to run. The rest go to that program.
 fn launched(argv: &[String]) -> &[String] {
-    let Some((_, args)) = argv
-        .split_first()
-        .filter(|(name, _)| LAUNCHERS.contains(&name.rsplit('/').next().unwrap_or_default()))
-    else {
+    let Some((_, args)) = argv.split_first().filter(|(name, _)| is_launcher(name)) else {
         return &[];
     };
     let takes_value = |word: &String| {

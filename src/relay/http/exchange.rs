@@ -10,7 +10,7 @@ use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::upgrade::OnUpgrade;
 use hyper::{Request, Response};
-use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tokio::sync::oneshot;
 
 use super::body::{self, Feed, ReplyBody, RequestBody};
 use super::link::{self, Link};
@@ -38,15 +38,15 @@ pub struct Exchange {
     reply: Option<oneshot::Sender<Response<ReplyBody>>>,
 }
 
-/// A body in memory, with its share of the relay's allowance for those.
-struct Buffered(
-    Vec<u8>,
-    #[expect(dead_code, reason = "it is held until the drop")] OwnedSemaphorePermit,
-);
+/// A body in memory, with what holds its share of the relay's allowance for those.
+struct Buffered<T> {
+    bytes: Vec<u8>,
+    _share: T,
+}
 
-impl AsRef<[u8]> for Buffered {
+impl<T> AsRef<[u8]> for Buffered<T> {
     fn as_ref(&self) -> &[u8] {
-        &self.0
+        &self.bytes
     }
 }
 
@@ -120,8 +120,13 @@ impl Exchange {
             .await
             .map_err(|_| "its body took over a minute")??;
         drop(permit.split(most as usize - bytes.len()));
-        self.body = Bytes::from_owner(Buffered(bytes, permit));
+        self.body = Bytes::from_owner(Buffered { bytes, _share: permit });
         Ok(())
+    }
+
+    /// Puts `bytes` in the place of a body of about that size.
+    pub fn replace_body(&mut self, bytes: Vec<u8>) {
+        self.body = Bytes::from_owner(Buffered { bytes, _share: self.body.clone() });
     }
 
     /// Takes the body, to send it on. Its bytes count against the grant.

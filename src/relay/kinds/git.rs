@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use hyper::Method;
+use hyper::{Method, Response, StatusCode, header};
 use tempfile::TempDir;
 use tokio::sync::Mutex;
 
@@ -106,7 +106,11 @@ struct GitRequest<'a> {
 async fn handle(remote: Arc<str>, mut exchange: Exchange) {
     exchange.style = ErrorStyle::Text;
     let (method, uri) = (&exchange.head.method, &exchange.head.uri);
-    let step = match (method, uri.path().strip_prefix(PATH), uri.query()) {
+    let rest = uri.path().strip_prefix(PATH).map(|rest| rest.strip_prefix(".git").unwrap_or(rest));
+    if let Some(redirect) = rest.and_then(|rest| to_sibling(&exchange, &remote, rest)) {
+        return exchange.answer(redirect).await;
+    }
+    let step = match (method, rest, uri.query()) {
         (&Method::GET, Some("/info/refs"), Some("service=git-upload-pack")) => Step::ListForFetch,
         (&Method::GET, Some("/info/refs"), Some("service=git-receive-pack")) => Step::ListForPush,
         (&Method::POST, Some("/git-upload-pack"), None) => Step::Fetch,
@@ -157,6 +161,26 @@ async fn handle(remote: Arc<str>, mut exchange: Exchange) {
     }
     let report = if results.is_empty() { String::new() } else { wire::report(&results) };
     exchange.answer(ok("application/x-git-receive-pack-result", report.into())).await;
+}
+
+/// Sends git back to a repository whose URL only begins with the remote's, and so was rewritten too.
+fn to_sibling(exchange: &Exchange, remote: &str, rest: &str) -> Option<Response<Bytes>> {
+    let state = exchange.relay.state();
+    let mut remotes = state
+        .active
+        .iter()
+        .filter_map(|active| active.resources())
+        .map(|own: &GitResources| &own.remote);
+    let url = &remotes
+        .find(|known| known.name == remote && known.written_url.starts_with("http"))?
+        .written_url;
+    let location =
+        format!("{url}{rest}?{}", exchange.head.uri.query().filter(|_| !rest.starts_with('/'))?);
+    Response::builder()
+        .status(StatusCode::FOUND)
+        .header(header::LOCATION, location)
+        .body(Bytes::new())
+        .ok()
 }
 
 /// A push that has been checked.
@@ -230,7 +254,7 @@ impl GitResources {
                 ("application/x-git-receive-pack-advertisement", wire::advertise(&refs).into())
             }
         };
-        drop(slot);
+        // The mirror stays locked, so that only one reply is in memory.
         exchange.respond(operation, ok(content_type, body.into())).await
     }
 

@@ -222,6 +222,9 @@ impl HttpRequest {
     fn check(&self, grant: &HttpGrant, path: &str, prices: &PriceList) -> Result<(), String> {
         let unread = || "it was given while the request was on its way".to_owned();
         match graphql_at(grant, path) {
+            Some(rule) if path.trim_end_matches('/') != rule.path.trim_end_matches('/') => {
+                return Err(format!("it allows GraphQL only at {}", rule.path));
+            }
             Some(rule) => {
                 let asked = self.mutations.clone().ok_or_else(unread)??;
                 if let Some(name) = asked.iter().find(|name| !rule.mutations.contains(name)) {
@@ -302,7 +305,7 @@ fn graphql_at<'a>(grant: &'a HttpGrant, path: &str) -> Option<&'a Graphql> {
     let path = percent_encoding::percent_decode_str(path).decode_utf8_lossy().to_lowercase();
     grant.graphql.as_ref().filter(|rule| {
         let rest = path.strip_prefix(rule.path.trim_end_matches('/').to_lowercase().as_str());
-        rest.is_some_and(|rest| matches!(rest, "" | "/" | ".json"))
+        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['/', '.']))
     })
 }
 

@@ -10,7 +10,7 @@ use hyper::{Method, Response, StatusCode};
 
 use crate::base::{ErrorKind, Result, dirs, lock};
 use crate::policy::grant::{GrantKind, McpGrant, Terms, Url};
-use crate::policy::preset::{McpServer, find_mcp_server};
+use crate::policy::preset::{EnabledTools, McpServer, find_mcp_server};
 use crate::record::{GrantState, OperationOutcome};
 use crate::relay::access::AccessRequest;
 use crate::relay::active::{ActiveGrant, Resources};
@@ -37,6 +37,11 @@ const SESSION: &str = "mcp-session-id";
 /// Each session of a stdio server is a process on the host.
 const MAX_SESSIONS: usize = 8;
 
+struct McpResources {
+    server: Server,
+    tools: EnabledTools,
+}
+
 enum Server {
     Stdio { program: Program, args: Vec<String> },
     Http(Box<HttpServer>),
@@ -51,9 +56,9 @@ struct HttpServer {
     pool: Pool,
 }
 
-impl Resources for Server {
+impl Resources for McpResources {
     fn close(&self) {
-        if let Self::Http(server) = self {
+        if let Server::Http(server) = &self.server {
             server.pool.close();
         }
     }
@@ -62,15 +67,25 @@ impl Resources for Server {
 #[async_trait]
 impl Protocol for McpGrant {
     async fn prepare(&self, config: &Config, variables: &Variables) -> Result<Box<dyn Resources>> {
-        let found = match (&self.argv, &self.url) {
+        let (found, tools) = match (&self.argv, &self.url) {
             (Some(argv), _) => {
                 let env = self
                     .env
                     .iter()
                     .map(|name| Ok((name.clone(), variables.require(name, &config.context)?)));
-                McpServer::Stdio { argv: argv.clone(), env: env.collect::<Result<_>>()?, cwd: None }
+                (
+                    McpServer::Stdio {
+                        argv: argv.clone(),
+                        env: env.collect::<Result<_>>()?,
+                        cwd: None,
+                    },
+                    EnabledTools::default(),
+                )
             }
-            (_, Some(url)) => McpServer::Http { url: url.to_string(), headers: BTreeMap::new() },
+            (_, Some(url)) => (
+                McpServer::Http { url: url.to_string(), headers: BTreeMap::new() },
+                EnabledTools::default(),
+            ),
             _ => find_mcp_server(
                 &self.server,
                 config.agent.as_deref(),
@@ -78,7 +93,7 @@ impl Protocol for McpGrant {
                 &config.context,
             )?,
         };
-        Ok(Box::new(match found {
+        let server = match found {
             McpServer::Stdio { argv, env, cwd } => Server::Stdio {
                 program: Program::for_server(config, &argv, env, cwd)?,
                 args: argv[1..].into(),
@@ -95,7 +110,8 @@ impl Protocol for McpGrant {
                 }
                 Server::Http(server.into())
             }
-        }))
+        };
+        Ok(Box::new(McpResources { server, tools }))
     }
 
     /// All grants for one server share its port and its sessions.
@@ -136,7 +152,7 @@ impl Port {
         let (message, view) = (request.message(), self.view(&exchange.relay, &operation));
         let work = async {
             match operation.active.resources() {
-                Some(Server::Http(server)) => {
+                Some(McpResources { server: Server::Http(server), .. }) => {
                     server.forward(&mut exchange, &operation, message, view).await
                 }
                 _ => self.to_stdio(&mut exchange, &operation, message, view).await,
@@ -161,7 +177,8 @@ impl Port {
             .map(|(active, _)| active)
             .chain([&operation.active])
             .filter_map(|active| terms_for(&self.server, active));
-        View(terms.cloned().collect())
+        let enabled = operation.active.resources().map(|own: &McpResources| own.tools.clone());
+        View { grants: terms.cloned().collect(), enabled: enabled.unwrap_or_default() }
     }
 
     /// At the limit, ends the session that has been idle longest. Few clients end their own.
@@ -186,7 +203,9 @@ impl Port {
         self.make_room()?;
         let operation =
             relay.admit(&McpRequest { server: &self.server, message: Err("run the server") })?;
-        let Some(Server::Stdio { program, args }) = operation.active.resources() else {
+        let Some(McpResources { server: Server::Stdio { program, args }, .. }) =
+            operation.active.resources()
+        else {
             return Err(Ending::failed("the server is no program"));
         };
         let (program, args, (session, lines)) =
@@ -425,6 +444,11 @@ impl AccessRequest for McpRequest<'_> {
         let Some(terms) = terms_for(self.server, grant) else { return RuleMatch::Unrelated };
         let is_covered = match &self.message {
             Ok(Err(why)) => return RuleMatch::Mismatch(why.clone()),
+            Ok(Ok(Message { need: Need::Tool(name), .. }))
+                if grant.resources().is_some_and(|own: &McpResources| !own.tools.has(name)) =>
+            {
+                return RuleMatch::Mismatch("your user's settings turn that tool off".into());
+            }
             Ok(Ok(Message { need: Need::Tool(name), .. })) => terms.covers_tool(name),
             Ok(Ok(Message { need: Need::Resources, .. })) => terms.resources,
             Ok(Ok(Message { need: Need::Prompts, .. })) => terms.prompts,

@@ -12,8 +12,9 @@ use bytes::Bytes;
 use hyper::header::{self, HeaderValue};
 use hyper::{Method, Response, StatusCode, Uri};
 use jiff::Timestamp;
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, Semaphore};
 
+use super::tunnel;
 use crate::base::{ErrorKind, Result, ResultExt, Span, lock};
 use crate::policy::grant::{Ecosystem, GrantKind, PackagesGrant, Url};
 use crate::record::{OperationOutcome, Refusal};
@@ -37,6 +38,8 @@ use crate::relay::receipts::Ending;
 use crate::relay::shared::Relay;
 
 const MAX_INDEX: usize = 128 << 20;
+/// How many indexes are in memory at once.
+const MAX_OPEN_INDEXES: usize = 16;
 const MAX_LINKS: usize = 2_000_000;
 const MAX_ORIGINS: usize = 64;
 const MAX_REDIRECTS: usize = 3;
@@ -62,6 +65,7 @@ struct Registries {
     min_age: Option<Span>,
     learned: Mutex<Learned>,
     discovered: OnceCell<()>,
+    open_indexes: Semaphore,
     pool: Pool,
 }
 
@@ -140,6 +144,7 @@ impl Protocol for PackagesGrant {
             min_age: self.min_age,
             learned,
             discovered: OnceCell::new(),
+            open_indexes: Semaphore::new(MAX_OPEN_INDEXES),
             pool: Pool::default(),
         }))
     }
@@ -161,6 +166,12 @@ impl Protocol for PackagesGrant {
         let is_unlisted = exchange.relay.state().decide(&request, exchange.relay.now()).is_err();
         if is_unlisted && request.method.is_safe() {
             request.look_up(&exchange.relay, LOOKUP_TIMEOUT).await;
+        }
+        if request.is_elsewhere_on_the_host(&exchange.relay) {
+            let Some(unserved) = tunnel::carry_beside(&request.origin, exchange).await else {
+                return;
+            };
+            exchange = unserved;
         }
         let Some(operation) = exchange.admit(&request).await else { return };
         let ending = operation.run(request.perform(&mut exchange, &operation)).await;
@@ -307,7 +318,8 @@ impl Registries {
             }
         };
         let listing = match listing {
-            Err(why) if cutoff.is_some() => {
+            // What is no package may be a page of the user's account.
+            Err(why) if cutoff.is_some() || registry.ecosystem == Ecosystem::Npm => {
                 return Err(Ending::refused(Refusal::GrantOpMismatch, &why, None));
             }
             listing => listing.unwrap_or_default(),
@@ -347,6 +359,7 @@ impl Registries {
         let (url, link) =
             (&self.setup.registries[number].url, Link { registry: number, role: Role::Index });
         let (mut origin, mut target) = (url.origin(), format!("{}{path}", url.base));
+        let _turn = self.open_indexes.acquire().await;
         for _ in 0..=MAX_REDIRECTS {
             let url = format!("{origin}{target}");
             operation.meter.spend(Direction::FromWorker, target.len())?;
@@ -402,6 +415,19 @@ impl Download {
         self.uri.path_and_query().map_or("/", |target| target.as_str())
     }
 
+    /// Whether it is for a part of the host that is no registry, such as a forge's repositories.
+    fn is_elsewhere_on_the_host(&self, relay: &Relay) -> bool {
+        let is_registry = |registry: &Registry| {
+            registry.url.has_origin(&self.origin)
+                && registry.url.below_base(self.uri.path()).is_some()
+        };
+        let is_known = |own: &Registries| {
+            own.setup.registries.iter().any(is_registry)
+                || own.link(&self.origin, self.target()).is_some()
+        };
+        !relay.state().active.iter().filter_map(|active| active.resources()).any(is_known)
+    }
+
     /// Asks the registries whether they list this file, as one that a lock file names.
     async fn look_up(&self, relay: &Relay, limit: Duration) -> Option<()> {
         let lookup = Self { is_lookup: true, ..self.clone() };
@@ -442,7 +468,7 @@ impl Download {
             .link(&self.origin, self.target())
             .ok_or_else(|| Ending::failed("the file is no longer listed"))?;
         let (url, is_index) =
-            (format!("{}{}", self.origin, self.target()), link.role == Role::Index);
+            (format!("{}{}", self.origin, self.target()), link.role != Role::File);
         let mut outgoing = Outgoing::get(&self.origin, self.target().into(), Reach::Public);
         outgoing.headers = headers::only(
             &exchange.head.headers,
@@ -464,6 +490,7 @@ impl Download {
             open_origins(operation).await;
             return exchange.pass(operation, &own.pool, reply, ()).await;
         }
+        let _turn = own.open_indexes.acquire().await;
         let response = own.read_index(&url, link, reply).await?;
         open_origins(operation).await;
         exchange.respond(operation, response).await

@@ -72,6 +72,21 @@ async fn handle(mut exchange: Exchange) {
     exchange.finish(&request, operation, ending).await;
 }
 
+/// Carries a request that came to an inspected origin and is none of that grant's business. Gives it
+/// back if no tunnel leads there.
+pub async fn carry_beside(origin: &Url, mut exchange: Exchange) -> Option<Exchange> {
+    let (relay, method, uri) =
+        (exchange.relay.clone(), exchange.head.method.clone(), exchange.head.uri.clone());
+    let request = TunnelRequest { to: &origin.endpoint, method: method.as_str(), path: uri.path() };
+    if method == Method::CONNECT || relay.state().decide(&request, relay.now()).is_err() {
+        return Some(exchange);
+    }
+    let operation = exchange.admit(&request).await?;
+    let ending = operation.run(carry(&mut exchange, &operation, origin)).await;
+    exchange.finish(&request, operation, ending).await;
+    None
+}
+
 /// Refuses a request to the proxy, with no flag to advise.
 async fn refuse(mut exchange: Exchange, description: String) {
     exchange.admit(&Unroutable { kind: "tunnel", description }).await;

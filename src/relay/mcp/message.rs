@@ -44,7 +44,10 @@ impl Message {
             return Err(format!("such a JSON-RPC message has no `{key}`"));
         }
         let mut value = Value::Object(object);
-        value["params"].as_object().map(json::refuse_lookalikes).transpose()?;
+        value["params"]
+            .as_object()
+            .map(|params| json::refuse_lookalikes(params.keys()))
+            .transpose()?;
         let id = value.get("id").filter(|_| is_request).cloned();
         let unknown = || {
             format!("the method {} is not known, or its parameters are malformed", value["method"])

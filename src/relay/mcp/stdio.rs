@@ -102,23 +102,19 @@ impl Session {
             () = self.closed.cancelled() => return Ok(()),
             () = operation.relay.until(|state| state.closed) => return Ok(()),
         };
-        let failure = ended.map_or_else(
-            |ending| ending,
-            |output| {
-                let errors = operation
-                    .counted(self.redactor.clone())
-                    .redact(&output.stderr)
-                    .unwrap_or(output.stderr);
-                let tail = String::from_utf8_lossy(
-                    errors[errors.len().saturating_sub(300)..].trim_ascii(),
-                );
-                Ending::new(
-                    OperationOutcome::Unknown,
-                    format!("the server exited with status {}: {tail}", output.status),
-                )
-            },
-        );
-        Err(lock(&self.failure).insert(failure).clone())
+        let output = ended.inspect_err(|ending| *lock(&self.failure) = Some(ending.clone()))?;
+        // Its last words may hold a secret, so they go to the user alone.
+        let exited = format!("the server exited with status {}", output.status);
+        *lock(&self.failure) = Some(Ending::new(
+            OperationOutcome::Unknown,
+            format!("{exited}; `immure receipts` shows your user why"),
+        ));
+        let errors = operation
+            .counted(self.redactor.clone())
+            .redact(&output.stderr)
+            .unwrap_or(output.stderr);
+        let tail = String::from_utf8_lossy(errors[errors.len().saturating_sub(300)..].trim_ascii());
+        Err(Ending::new(OperationOutcome::Unacknowledged, format!("{exited}: {tail}")))
     }
 
     /// Ranks it for being ended to make room, lowest first. `None` while it has a request to answer.

@@ -4,12 +4,16 @@ use bytes::Bytes;
 use serde_json::Value;
 
 use crate::policy::grant::McpGrant;
+use crate::policy::preset::EnabledTools;
 use crate::relay::net::pump::Filter;
 
 pub const MAX_MESSAGE: usize = 16 << 20;
 
-/// The grants for one server that are active.
-pub struct View(pub Vec<McpGrant>);
+pub struct View {
+    /// The grants for one server that are active.
+    pub grants: Vec<McpGrant>,
+    pub enabled: EnabledTools,
+}
 
 impl View {
     /// Filters one message, or a batch. It goes by the content, since a client can reuse an id.
@@ -32,16 +36,18 @@ impl View {
         let mut hidden = 0;
         if let Some(Value::Array(tools)) = message.pointer_mut("/result/tools") {
             let is_covered = |tool: &Value| {
-                self.0
-                    .iter()
-                    .any(|grant| tool["name"].as_str().is_some_and(|name| grant.covers_tool(name)))
+                self.grants.iter().any(|grant| {
+                    tool["name"]
+                        .as_str()
+                        .is_some_and(|name| grant.covers_tool(name) && self.enabled.has(name))
+                })
             };
             hidden += tools.extract_if(.., |tool| !is_covered(tool)).count();
         }
         if let Some(Value::Object(capabilities)) = message.pointer_mut("/result/capabilities") {
             let granted = [
-                ("resources", self.0.iter().any(|grant| grant.resources)),
-                ("prompts", self.0.iter().any(|grant| grant.prompts)),
+                ("resources", self.grants.iter().any(|grant| grant.resources)),
+                ("prompts", self.grants.iter().any(|grant| grant.prompts)),
             ];
             hidden += granted
                 .iter()

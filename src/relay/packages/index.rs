@@ -58,6 +58,13 @@ pub fn npm(body: &[u8], cutoff: Option<Timestamp>) -> Result<Listing, String> {
         tarball: String,
     }
     let package: BTreeMap<String, &RawValue> = serde_json::from_slice(body).map_err(malformed)?;
+    if !package.contains_key("versions") && !package.contains_key("time") {
+        let version = serde_json::from_slice::<Version>(body)
+            .ok()
+            .filter(|_| cutoff.is_none())
+            .ok_or("the registry's reply describes no package")?;
+        return Ok(Listing { files: vec![version.dist.tarball], filtered: None });
+    }
     let part = |key: &str| package.get(key).map_or("{}", |part| part.get());
     let mut versions: BTreeMap<String, &RawValue> =
         serde_json::from_str(part("versions")).map_err(malformed)?;

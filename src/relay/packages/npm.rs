@@ -38,8 +38,8 @@ pub async fn learn(config: &Config, setup: &mut Setup) -> Result<()> {
         .chain([file("userconfig").unwrap_or(config.context.home()?.join(".npmrc"))])
     {
         for (key, value) in read(config, &path)?.lines().filter_map(|line| line.split_once('=')) {
-            let [key, value] = [key, value]
-                .map(|text| expand(config, text.trim().trim_matches(['"', '\'']), &pattern));
+            let [key, value] =
+                [key, value].map(|text| expand(config, unquoted(text.trim()), &pattern));
             settings.insert(key, value);
         }
     }
@@ -86,6 +86,13 @@ pub async fn learn(config: &Config, setup: &mut Setup) -> Result<()> {
     }
     setup.write(".npmrc", inside);
     Ok(())
+}
+
+/// A key or a value without its quotes, or else without the comment after it.
+fn unquoted(text: &str) -> &str {
+    let quoted =
+        ['"', '\''].iter().find_map(|quote| text.strip_prefix(*quote)?.split(*quote).next());
+    quoted.unwrap_or_else(|| text.split([';', '#']).next().unwrap_or_default().trim_end())
 }
 
 /// The login for `url`, or else for the nearest directory above it.

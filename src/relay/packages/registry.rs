@@ -47,7 +47,10 @@ impl Setup {
             return Ok(shown);
         };
         let invalid = |why: String| {
-            ErrorKind::InvalidInput.error(format!("cannot use the registry {shown}")).because(why)
+            ErrorKind::InvalidInput
+                .error(format!("cannot use the registry {shown}"))
+                .because(why)
+                .remedy(format!("correct it in your settings for {ecosystem}"))
         };
         let in_url = rest.split('/').next().and_then(|authority| authority.rsplit_once('@')).map(
             |(login, _)| {
@@ -207,10 +210,12 @@ pub(super) fn netrc(config: &Config, url: &str) -> Result<Option<String>> {
         config,
         &config.context.path("NETRC").unwrap_or(config.context.home()?.join(".netrc")),
     )?;
+    let word = regex::Regex::new(r#""[^"]*"|\S+"#).context("invalid pattern")?;
     let words = Vec::from_iter(
         text.lines()
             .filter(|line| !line.trim_start().starts_with('#'))
-            .flat_map(str::split_whitespace),
+            .flat_map(|line| word.find_iter(line))
+            .map(|found| found.as_str()),
     );
     let is_for_url = |entry: &&[&str]| {
         entry.first().is_some_and(|name| {

@@ -21,7 +21,8 @@ pub struct EarlierLog {
 }
 
 /// Each grant that a policy gave, by its id, as far spent as any of the logs says.
-pub fn spent_grants(logs: &[EarlierLog]) -> Result<BTreeMap<String, Grant>> {
+/// With `has_own_budget`, a fork was given a budget, and starts with nothing of it spent.
+pub fn spent_grants(logs: &[EarlierLog], has_own_budget: bool) -> Result<BTreeMap<String, Grant>> {
     let mut spent: BTreeMap<String, Grant> = BTreeMap::new();
     for log in logs {
         let state = Follower::new(&log.dir).into_final_state();
@@ -33,7 +34,10 @@ pub fn spent_grants(logs: &[EarlierLog]) -> Result<BTreeMap<String, Grant>> {
                 .remedy(REMEDY));
         }
         let given = ledger.grants.into_iter().filter(|grant| grant.origin == Origin::Policy);
-        for grant in given.chain(ledger.carried) {
+        for mut grant in given.chain(ledger.carried) {
+            if log.keeps_budgets && has_own_budget {
+                (grant.budget, grant.usage) = (None, None);
+            }
             let known = spent.entry(grant.id.clone()).or_insert_with(|| grant.clone());
             known.used = known.used.max(grant.used);
             known.bytes = known.bytes.max(grant.bytes);

@@ -80,7 +80,9 @@ impl Refused {
             Some(flag) if flag.ends_with(" --private") => {
                 "; its address is private: grant it with `private = true`".into()
             }
-            Some(flag) if flag.starts_with("--again ") => String::new(),
+            Some(flag) if flag.starts_with("--again ") => {
+                "; its budget is spent: resume with a larger --budget".into()
+            }
             Some(flag) if self.operation.starts_with("look up ") => {
                 format!("; allow it with {flag} (add :PORT for one other than 80 and 443)")
             }

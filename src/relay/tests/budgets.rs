@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::rig::{MODEL, Rig, assert_refused, model};
 use super::server::{Message, Server, eventually, respond};
 use crate::record::Usage;
+use crate::relay::control::{GrantLimits, RelayRequest};
 use crate::relay::{Config, EarlierLog};
 
 const PRICES: &str = "[models.small]\ninput = 10\noutput = 100\ncache_read = 1\ncache_write = 20";
@@ -88,7 +89,8 @@ fn each_providers_usage_is_read_with_its_cache_counted_once() {
     );
     for server in [
         provider("200 OK", events(&anthropic())),
-        provider("200 OK", events(&[completed()])),
+        provider("200 OK", json!({ "model": "small", "usage": { "input_tokens": 4, "iterations": [{ "input_tokens": 6, "cache_read_input_tokens": 90, "output_tokens": 5 }, { "input_tokens": 4 }] } }).to_string()),
+provider("200 OK", events(&[completed()])),
         provider("200 OK", events(&[chat]) + "data: [DONE]\n\n"),
         provider("200 OK", events(&[gemini(1), gemini(3)])),
         provider("200 OK", format!("{:#}", json!([gemini(1), gemini(3)]))),
@@ -183,8 +185,14 @@ fn a_hang_up_after_the_final_count_is_charged_that_and_a_cut_stream_its_reservat
 
 #[test]
 fn an_error_is_free_and_a_reply_without_usage_is_not() {
-    for (status, tokens) in [("429 Slow", None), ("200 OK", Some(1013))] {
-        let rig = priced(&provider(status, "{}"), "budget = '1M'");
+    let failed = r#"{"type": "response.failed", "response": {"usage": null}}"#;
+    for (status, body, tokens) in [
+        ("429 Slow", "{}", None),
+        ("200 OK", failed, None),
+        ("200 OK", "{}", Some(1013)),
+        ("200 OK", r#"{"usage": {}}"#, Some(1013)),
+    ] {
+        let rig = priced(&provider(status, body), "budget = '1M'");
         rig.post("/", "", ASK).reply();
         assert_eq!(rig.receipts(1)[0].usage.map(|usage| usage.estimated_tokens), tokens);
     }
@@ -194,13 +202,21 @@ fn an_error_is_free_and_a_reply_without_usage_is_not() {
 fn a_chat_stream_is_made_to_report_and_money_needs_a_known_model() {
     let server = provider("200 OK", "{}");
     let rig = priced(&server, "budget = '50usd'");
-    for body in
-        [r#"{"model": "other"}"#, "{}", r#"{"model": "small", "model": "other"}"#, "model=small"]
-    {
+    for body in [
+        r#"{"model": "other"}"#,
+        "{}",
+        r#"{"model": "small", "model": "other"}"#,
+        "model=small",
+        r#"{"model": "small", "background": true}"#,
+    ] {
         assert_refused(&rig.post("/", "", body).reply(), "grant_op_mismatch");
     }
     assert_refused(
         &rig.post("/v1beta/models/other:generateContent", "", ASK).reply(),
+        "grant_op_mismatch",
+    );
+    assert_refused(
+        &rig.post("/v1beta/models/small:generateContent?%24fields=candidates", "", ASK).reply(),
         "grant_op_mismatch",
     );
     assert_refused(&rig.post("/v1/messages/batches", "", ASK).reply(), "grant_op_mismatch");
@@ -244,4 +260,20 @@ fn a_login_is_read_anew_never_renewed_and_refused_once_it_has_expired() {
         Vec::from_iter(server.requests().iter().filter_map(|request| request.header("x-key"))),
         ["token-1", "token-2"]
     );
+}
+
+#[test]
+fn a_budget_is_given_anew_while_it_is_active_or_once_it_is_spent() {
+    let rig = priced(&provider("200 OK", events(&anthropic())), "budget = '200'");
+    let renew = |budget: &str| {
+        let limits = GrantLimits { budget: budget.parse().ok(), ..GrantLimits::default() };
+        rig.control(RelayRequest::Renew { id: "model".into(), limits }).unwrap();
+    };
+    for budget in ["100", "$0.0001"] {
+        renew(budget);
+        assert_eq!(rig.post("/", "", ASK).reply().second_word(), "200");
+        assert!(
+            rig.post("/", "", ASK).reply().text().contains("immure grant w --again model --budget")
+        );
+    }
 }

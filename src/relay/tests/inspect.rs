@@ -121,6 +121,7 @@ fn a_graphql_endpoint_passes_queries_and_named_mutations_whatever_else_is_allowe
             "grant_op_mismatch",
         );
     }
+    assert_refused(&post("/graphql/below", "application/json", "{ a }"), "grant_op_mismatch");
     assert_refused(
         &post("/graphql?query=mutation", "application/json", "{ a }"),
         "grant_op_mismatch",

@@ -9,6 +9,7 @@ mod http;
 mod inspect;
 mod limits;
 mod mcp;
+mod packages;
 mod parsers;
 mod rig;
 #[path = "../../../tests/relay/server.rs"]

@@ -97,6 +97,7 @@ impl Rig {
             ask: None,
             side_traffic: Vec::new(),
             inherit: Vec::new(),
+            has_own_budget: false,
             on_event: Box::new(move |event| sink.lock().unwrap().push(event)),
             on_command: Box::new(|_| Ok(())),
         };
@@ -112,7 +113,7 @@ impl Rig {
         Ok(Self { relay, dir, events, ports, runtime: handle, _running })
     }
 
-    fn run<T: Send + 'static>(&self, task: impl Future<Output = T> + Send + 'static) -> T {
+    pub fn run<T: Send + 'static>(&self, task: impl Future<Output = T> + Send + 'static) -> T {
         let (sender, result) = std::sync::mpsc::channel();
         self.runtime.spawn(async move { drop(sender.send(task.await)) });
         result.recv_timeout(TIMEOUT).expect("the relay answers")

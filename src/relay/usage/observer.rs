@@ -29,6 +29,8 @@ pub struct Observer {
     /// The earlier responses on a WebSocket.
     earlier: Option<Usage>,
     is_websocket: bool,
+    /// Whether a stream has carried any of the answer.
+    has_output: bool,
 }
 
 impl Observer {
@@ -49,6 +51,7 @@ impl Observer {
             report: Report::default(),
             earlier: None,
             is_websocket: false,
+            has_output: false,
         }
     }
 
@@ -69,6 +72,8 @@ impl Observer {
     fn read(&mut self, chunk: Option<&[u8]>) {
         let mut messages = Vec::new();
         let mut found = |message: &[u8]| {
+            self.has_output =
+                self.has_output || memchr::memmem::find(message, b"response.output").is_some();
             if memchr::memmem::find(message, b"\"usage").is_some() {
                 messages.extend(
                     serde_json::Deserializer::from_slice(message)
@@ -87,6 +92,8 @@ impl Observer {
                 self.report = Report { model: self.report.model.take(), ..Report::default() };
             }
             self.report.read(message);
+            // OpenAI reports some errors, such as a rate limit, inside a stream that began well.
+            self.estimate.take_if(|_| message["type"] == "response.failed" && !self.has_output);
         }
         if !messages.is_empty() {
             self.charge();
@@ -106,7 +113,9 @@ impl Observer {
 
     fn total(&self) -> Option<Usage> {
         let mut report = self.report.clone();
-        if let Some(estimate) = self.estimate.as_ref().filter(|_| !report.is_final) {
+        if let Some(estimate) =
+            self.estimate.as_ref().filter(|_| !report.is_final || report.usage.tokens() == 0)
+        {
             report.usage.output_tokens =
                 report.usage.output_tokens.max(estimate.usage.output_tokens);
             if report.usage.prompt_tokens() == 0 {

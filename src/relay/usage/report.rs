@@ -48,9 +48,12 @@ impl Report {
             self.long_cache_tokens = self
                 .long_cache_tokens
                 .max(count(usage, "/cache_creation/ephemeral_1h_input_tokens"));
-            let (now, has_input) = counts(usage);
+            // The passes that compact a conversation are billed, and left out of the top counts.
+            let passes = usage["iterations"].as_array().into_iter().flatten().map(counts);
+            let now = counts(usage).combine(passes.fold(Usage::default(), Usage::plus), u64::max);
             // A count of cached tokens can come late, and then lowers the rest of the input.
-            let input_tokens = if has_input { now.input_tokens } else { self.usage.input_tokens };
+            let input_tokens =
+                if now.input_tokens > 0 { now.input_tokens } else { self.usage.input_tokens };
             self.usage = Usage { input_tokens, ..self.usage.combine(now, u64::max) };
             self.has_usage = true;
             self.is_final |= matches!(
@@ -72,8 +75,8 @@ fn count(usage: &Value, pointer: &str) -> u64 {
     usage.pointer(pointer).and_then(Value::as_u64).unwrap_or(0)
 }
 
-/// The counts in one usage object, and whether it has any input.
-fn counts(usage: &Value) -> (Usage, bool) {
+/// The counts in one usage object.
+fn counts(usage: &Value) -> Usage {
     let sum = |pointers: &[&str]| {
         pointers.iter().fold(0, |sum: u64, pointer| sum.saturating_add(count(usage, pointer)))
     };
@@ -91,13 +94,12 @@ fn counts(usage: &Value) -> (Usage, bool) {
     ]);
     let input = most(&["/input_tokens", "/prompt_tokens"])
         .max(sum(&["/promptTokenCount", "/toolUsePromptTokenCount"]));
-    let counts = Usage {
+    Usage {
         input_tokens: input.saturating_sub(read_within).saturating_sub(written_within),
         cache_read_tokens: read_within.max(count(usage, "/cache_read_input_tokens")),
         cache_write_tokens: written_within.max(count(usage, "/cache_creation_input_tokens")),
         output_tokens: most(&["/output_tokens", "/completion_tokens"])
             .max(sum(&["/candidatesTokenCount", "/thoughtsTokenCount"])),
         ..Usage::default()
-    };
-    (counts, input > 0)
+    }
 }

@@ -1,6 +1,6 @@
 //! What a request asks of a model, and so what to reserve for it under a budget.
 
-use hyper::{Method, header};
+use hyper::Method;
 use serde_json::{Value, json};
 
 use super::price_list::PriceList;
@@ -16,6 +16,40 @@ const MAX_BODY: usize = 64 << 20;
 const DEFAULT_OUTPUT: u64 = 32_000;
 /// Text and code take about four bytes a token, so this errs high.
 const BYTES_PER_TOKEN: u64 = 3;
+
+/// The input that is reserved for a request which names what the provider has stored.
+const STORED_INPUT: u64 = 200_000;
+const STORED: [&str; 4] =
+    ["previous_response_id", "conversation", "cachedContent", "cached_content"];
+/// The keys of a request that bear on its cost.
+const SETTINGS: [&str; 12] = [
+    "model",
+    "max_tokens",
+    "max_output_tokens",
+    "max_completion_tokens",
+    "n",
+    "generationConfig",
+    "service_tier",
+    "speed",
+    "inference_geo",
+    "stream",
+    "stream_options",
+    "background",
+];
+const MAX_SETTING: usize = 1 << 20;
+
+/// Whether the request has one of Google's ways to leave fields out of the reply, or to reshape it.
+fn hides_usage(exchange: &Exchange) -> bool {
+    let query = percent_encoding::percent_decode_str(exchange.head.uri.query().unwrap_or_default())
+        .decode_utf8_lossy()
+        .to_lowercase();
+    let is_unfit = |pair: &str| {
+        let name = pair.trim_start_matches('$').split('=').next();
+        matches!(name, Some("fields" | "callback" | "alt"))
+            && !matches!(pair, "alt=sse" | "alt=json")
+    };
+    query.split(['&', ';']).any(is_unfit) || exchange.head.headers.contains_key("x-goog-fieldmask")
+}
 
 /// Whether a provider charges for such a request.
 pub fn is_billed(method: &Method, path: &str) -> bool {
@@ -48,13 +82,33 @@ impl ModelRequest {
         if path.split(['/', ':']).any(|part| matches!(part, "batches" | "batchGenerateContent")) {
             return Err("a budget cannot see what a batch uses".into());
         }
+        if hides_usage(exchange) {
+            return Err(
+                "a budget needs the whole reply, and the request asks for a part or another form"
+                    .into(),
+            );
+        }
         exchange.read_body(MAX_BODY).await?;
         let bytes =
             encoding::decode(&encoding::of(&exchange.head.headers), &exchange.body, MAX_BODY)?;
-        let mut body = match bytes.trim_ascii_start().starts_with(b"{") {
-            true => Value::Object(json::unambiguous_object(&bytes)?),
-            false => Value::Null,
+        let members = match bytes.trim_ascii_start().starts_with(b"{") {
+            true => json::unambiguous_members(&bytes)?,
+            false => Default::default(),
         };
+        let settings = members.iter().filter(|(key, _)| SETTINGS.contains(&key.as_str()));
+        // One that is too large to be worth parsing counts as unset.
+        let parsed = |text: &str| {
+            serde_json::from_str(Some(text).filter(|text| text.len() <= MAX_SETTING)?).ok()
+        };
+        let body = Value::from_iter(
+            settings.filter_map(|(key, text)| Some::<(_, Value)>((key, parsed(text.get())?))),
+        );
+        if body["background"] == true {
+            return Err("a budget cannot see what a request in the background uses".into());
+        }
+        let is_set = |key: &&str| members.get(*key).is_some_and(|value| value.get() != "null");
+        let has_stored_input = STORED.iter().any(is_set)
+            || memchr::memmem::find(&bytes, b"\"item_reference\"").is_some();
         let most = |pointers: &[&str]| {
             pointers
                 .iter()
@@ -72,7 +126,8 @@ impl ModelRequest {
         let estimate = Report {
             model: model_in(&path).or(body["model"].as_str().map(bounded)),
             usage: Usage {
-                input_tokens: (bytes.len() as u64).div_ceil(BYTES_PER_TOKEN),
+                input_tokens: (bytes.len() as u64).div_ceil(BYTES_PER_TOKEN)
+                    + if has_stored_input { STORED_INPUT } else { 0 },
                 output_tokens: output.unwrap_or(DEFAULT_OUTPUT).saturating_mul(choices),
                 ..Usage::default()
             },
@@ -83,9 +138,17 @@ impl ModelRequest {
             && body["stream"] == true
             && body["stream_options"]["include_usage"] != true
         {
-            body["stream_options"] = json!({ "include_usage": true });
-            exchange.body = body.to_string().into();
-            exchange.head.headers.remove(header::CONTENT_ENCODING);
+            if !encoding::of(&exchange.head.headers).is_empty() {
+                return Err(
+                    "under a budget, a compressed chat stream has to set include_usage".into()
+                );
+            }
+            let options = serde_json::value::to_raw_value(&json!({ "include_usage": true }))
+                .map_err(|error| error.to_string())?;
+            let mut members = members.clone();
+            members.insert("stream_options".into(), &options);
+            let changed = serde_json::to_vec(&members).map_err(|error| error.to_string())?;
+            exchange.replace_body(changed);
         }
         Ok(Self(Some(estimate)))
     }

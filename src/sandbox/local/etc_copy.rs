@@ -18,6 +18,7 @@ use crate::policy::Axis;
 use crate::workspace;
 
 const VERSION: &str = concat!("1 ", env!("CARGO_PKG_VERSION"));
+const COPIES: &str = "etc";
 const MANIFEST: &str = "manifest";
 const TREE: &str = "tree";
 /// OpenSSL fails if it may not read these, so without mounts they are shown even if edited.
@@ -55,6 +56,19 @@ fn origin() -> String {
     format!("{VERSION} {}", process::boot_id().unwrap_or_default())
 }
 
+/// Removes the copies in the state directory that no attempt uses.
+pub fn remove_unused(state: &Path) {
+    let copies = state.join(COPIES);
+    // Under this lock none is half made.
+    if let Ok(_alone) = dirs::lock(&copies) {
+        fs::read_dir(copies)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .for_each(|copy| remove_unless_used(&copy.path()));
+    }
+}
+
 impl EtcCopy {
     /// The copy for an engine. `None` if that confines no file.
     pub fn get(host: &Host, engine: Capabilities) -> Result<Option<Self>> {
@@ -62,7 +76,7 @@ impl EtcCopy {
             return Ok(None);
         }
         let (copies, shows_originals) =
-            (host.state.join("etc"), engine.isolation == Isolation::Shared);
+            (host.state.join(COPIES), engine.isolation == Isolation::Shared);
         let all =
             || fs::read_dir(&copies).into_iter().flatten().flatten().map(|entry| entry.path());
         let find = || all().find_map(|dir| Self::open(dir, shows_originals));

@@ -6,7 +6,7 @@ mod cgroup;
 pub mod confined;
 pub mod container;
 pub mod disk;
-mod etc_copy;
+pub mod etc_copy;
 pub mod gate;
 pub mod init_client;
 pub mod mount_points;

@@ -77,7 +77,7 @@ impl Workspace {
         let range = range(&tips);
         let store = gix::odb::at(scratch.path.join("objects"), repo.format.hash())
             .context("cannot read the commits")?;
-        let written = written_by(&scratch, &range, "-m")?;
+        let written = written_by(&scratch, &range, &["-m"])?;
         let is_new = |file: &&Written| file.is_file && !own.exists(&file.id);
         let new_files = written.iter().filter(is_new).map(|file| &file.path).collect();
         let (mut held, mut lfs) = (BTreeSet::new(), BTreeSet::new());
@@ -267,11 +267,11 @@ pub(super) struct Written {
     is_link: bool,
 }
 
-/// What the commits of `range` write. `merges` is git's flag for how to compare a merge.
-pub(super) fn written_by(checked: &Scratch, range: &str, merges: &str) -> Result<Vec<Written>> {
+/// What the commits of `range` write. `merges` are git's flags for how to compare a merge.
+pub(super) fn written_by(checked: &Scratch, range: &str, merges: &[&str]) -> Result<Vec<Written>> {
     let args: Vec<_> = "log --stdin --format= --raw -z --root --no-renames --no-abbrev"
         .split(' ')
-        .chain([merges])
+        .chain(merges.iter().copied())
         .collect();
     let listed = checked.git(&args, range.as_bytes())?;
     let (mut fields, mut written) = (listed.split_str("\0"), Vec::new());

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use gix::bstr::ByteSlice;
 
-use super::check::{MAX_PACK, replant, written_by};
+use super::check::{MAX_PACK, Written, replant, written_by};
 use super::refs::Refs;
 use super::scratch::{Scratch, make_bare};
 use super::{history, objects};
@@ -74,7 +74,20 @@ impl<C: Confined> WorkerRepository<C> {
 
 impl<C: Confined + Send> Repository for WorkerRepository<C> {
     fn make_mirror(&self, dir: &Path) -> Result<()> {
-        let (_, repo) = self.open()?;
+        let (_, mut repo) = self.open()?;
+        // A partial clone lacks objects that the remote would take it to have.
+        let packs = repo
+            .stores
+            .iter()
+            .flat_map(|store| std::fs::read_dir(store.as_path().join("pack")))
+            .flatten()
+            .flatten();
+        if packs
+            .map(|pack| pack.path())
+            .any(|pack| pack.extension().is_some_and(|end| end == "promisor"))
+        {
+            repo.stores.clear();
+        }
         make_bare(dir, &repo, repo.format.with_ref_files()).context("cannot make the mirror")
     }
 
@@ -201,8 +214,7 @@ impl View {
                 || scratch.try_git(&["merge-base", "--is-ancestor", old, &tip], b"")?.status != 0;
         }
         checked.update.new = Some(tip);
-        // A merge answers only for what none of its parents has, so the remote's own work can be merged.
-        let written = written_by(scratch, &range, "-c")?;
+        let written = written_in_push(scratch, &range)?;
         let store = gix::odb::at(scratch.path.join("objects"), self.repo.format.hash())
             .context("cannot read the commits")?;
         let files = objects::files_of(&store, &commit)
@@ -224,4 +236,23 @@ impl View {
             .collect();
         Ok(())
     }
+}
+
+/// What the commits of `range` write. A merge answers for what no parent has and for how it differs
+/// from git's own merge, so the remote's work can be merged, and not undone.
+fn written_in_push(scratch: &Scratch, range: &str) -> Result<Vec<Written>> {
+    let written = |flags: &[&str]| written_by(scratch, range, flags);
+    let mut all = written(&["-c"])?;
+    if !scratch
+        .git(&["rev-list", "--stdin", "--merges", "--max-count=1"], range.as_bytes())?
+        .is_empty()
+    {
+        // Git before 2.36 cannot merge again, and no git does for more than two parents.
+        all.extend(
+            written(&["--merges", "--max-parents=2", "--remerge-diff"])
+                .or_else(|_| written(&["--merges", "-m"]))?,
+        );
+        all.extend(written(&["--min-parents=3", "-m"])?);
+    }
+    Ok(all)
 }

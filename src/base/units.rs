@@ -118,8 +118,6 @@ impl FromStr for Budget {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let lower = text.trim().to_ascii_lowercase();
-        let lower =
-            lower.strip_prefix('$').map_or(lower.clone(), |dollars| format!("{dollars}usd"));
         let (number, unit) = lower.split_at(lower.find(char::is_alphabetic).unwrap_or(lower.len()));
         let (make, scale): (fn(u64) -> Self, f64) = match unit {
             "" => (Self::Tokens, 1.0),

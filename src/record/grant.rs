@@ -78,6 +78,9 @@ pub struct Grant {
     pub max_bytes: Option<u64>,
     pub bytes: u64,
     pub revoked: bool,
+    /// Whether a later grant has its id, and so has taken its place.
+    #[serde(skip)]
+    pub superseded: bool,
     /// The loopback port inside that leads to it.
     pub port: Option<u16>,
     /// What its model requests may spend.

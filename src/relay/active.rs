@@ -1,7 +1,6 @@
 //! What the host holds for a grant and never writes down: its secrets, program and connections.
 
 use std::any::Any;
-use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 use tokio_util::sync::CancellationToken;
@@ -36,8 +35,6 @@ pub struct ActiveGrant {
     pub parent: Option<Arc<ActiveGrant>>,
     /// The environment variables of the command that gave it, for `grant --again`.
     pub variables: Variables,
-    /// Whether a later grant has taken over its counts, so that it admits nothing more.
-    pub is_superseded: AtomicBool,
     cause: OnceLock<CancelReason>,
     cancelled: CancellationToken,
 }
@@ -49,7 +46,7 @@ impl ActiveGrant {
             resources: resources.into(),
             parent: None,
             variables,
-            is_superseded: AtomicBool::new(false),
+
             cause: OnceLock::new(),
             cancelled: CancellationToken::new(),
         }

@@ -1,7 +1,6 @@
 //! Carries out the user's requests to a live relay: grant, revoke, approve and deny.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use super::active::ActiveGrant;
 use super::authority::CancelReason;
@@ -135,7 +134,6 @@ impl Relay {
             false => counts,
         };
         self.give(grant, old.extended(spec))
-            .inspect(|_| old.is_superseded.store(true, Ordering::Relaxed))
     }
 
     async fn approve(&self, id: &str, scope: ApprovalScope) -> Result<GrantStatus> {

@@ -24,6 +24,7 @@ impl Grant {
             max_bytes: spec.max_bytes.map(|size| size.0),
             bytes: 0,
             revoked: false,
+            superseded: false,
             port: None,
             budget: spec.kind.terms().budget(),
             usage: None,
@@ -36,7 +37,8 @@ impl Grant {
             GrantState::Revoked
         } else if self.expired(now) {
             GrantState::Expired
-        } else if spent(self.uses, self.used)
+        } else if self.superseded
+            || spent(self.uses, self.used)
             || spent(self.max_bytes, self.bytes)
             || self.is_over_budget(Usage::default())
         {

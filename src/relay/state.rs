@@ -3,7 +3,6 @@
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
@@ -11,7 +10,7 @@ use jiff::Timestamp;
 
 use super::access::AccessRequest;
 use super::active::ActiveGrant;
-use super::authority::{Denial, RuleMatch, decide};
+use super::authority::{Denial, decide};
 use super::questions::Questions;
 use super::receipts::{Ledger, Log, LogEntry};
 use crate::base::{ErrorKind, Result, ResultExt, sync};
@@ -54,12 +53,7 @@ impl State {
     }
 
     pub fn decide(&self, access: &dyn AccessRequest, now: Timestamp) -> Result<usize, Denial> {
-        let matches = |active: &Arc<ActiveGrant>| match active.is_superseded.load(Ordering::Relaxed)
-        {
-            true => RuleMatch::Unrelated,
-            false => access.matches(active),
-        };
-        decide(&self.ledger.grants, self.active.iter().map(matches), now)
+        decide(&self.ledger.grants, self.active.iter().map(|active| access.matches(active)), now)
     }
 
     pub fn check_room(&self, more: usize) -> Result<()> {

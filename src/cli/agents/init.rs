@@ -143,6 +143,6 @@ mod tests {
         let settings: Vec<_> = lines.filter(|line| !line.ends_with('.')).collect();
         let policy = Policy::from_toml(&settings.join("\n")).unwrap();
         assert_eq!(policy.filesystem.scratch, [Path::new("~/.npm/_cacache")]);
-        assert_eq!((policy.publish.len(), policy.grant.len()), (1, 1));
+        assert_eq!((policy.publish.len(), policy.grant.len()), (1, 2));
     }
 }

@@ -83,6 +83,7 @@ pub fn index_for(ecosystem: Ecosystem, path: &str) -> Option<String> {
     let path = percent_encoding::percent_decode_str(path).decode_utf8().ok()?;
     let index = match ecosystem {
         Ecosystem::Cargo => "/config.json".into(),
+        Ecosystem::Npm if path.contains("/-/") && !path.ends_with(".tgz") => return None,
         Ecosystem::Npm => {
             let parts = Vec::from_iter(path.split("/-/").next()?.split('/'));
             let scoped =

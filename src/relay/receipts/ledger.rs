@@ -31,6 +31,9 @@ impl Ledger {
     pub fn apply(&mut self, at: Timestamp, entry: LogEntry) -> Result<Option<Receipt>, String> {
         let (receipt, ending) = match entry {
             LogEntry::Granted(grant) => {
+                self.grants
+                    .iter_mut()
+                    .for_each(|earlier| earlier.superseded |= earlier.id == grant.id);
                 self.grants.push(grant);
                 return Ok(None);
             }

@@ -269,7 +269,7 @@ fn a_budget_is_given_anew_while_it_is_active_or_once_it_is_spent() {
         let limits = GrantLimits { budget: budget.parse().ok(), ..GrantLimits::default() };
         rig.control(RelayRequest::Renew { id: "model".into(), limits }).unwrap();
     };
-    for budget in ["100", "$0.0001"] {
+    for budget in ["100", "0.0001usd"] {
         renew(budget);
         assert_eq!(rig.post("/", "", ASK).reply().second_word(), "200");
         assert!(

@@ -135,7 +135,7 @@ fn a_graphql_endpoint_passes_queries_and_named_mutations_whatever_else_is_allowe
     for query in ["{ a }", "mutation { addComment { id } }"] {
         assert_eq!(post("/graphql", "application/json", query).text(), "hello");
     }
-    assert_eq!(rig.receipts(8)[7].operation, "POST /graphql (mutation addComment)");
+    assert_eq!(rig.receipts(9)[8].operation, "POST /graphql (mutation addComment)");
 }
 
 #[test]

@@ -115,11 +115,11 @@ impl<C: Confined + Send> Repository for WorkerRepository<C> {
         std::fs::remove_file(scratch.path.join("HEAD"))
             .and_then(|()| view.refs.write(&scratch.dir))
             .context("cannot list the refs")?;
-        // In this first version of the protocol, a client gets only what the refs lead to.
-        match request {
-            Some(request) => scratch.git(&["upload-pack", "--stateless-rpc", "."], request),
-            None => scratch.git(&["upload-pack", "--stateless-rpc", "--advertise-refs", "."], b""),
-        }
+        // A partial clone asks for single objects. Each is the remote's, or one that the worker can read anyway.
+        let serve = "-c uploadpack.allowFilter=true -c uploadpack.allowAnySHA1InWant=true upload-pack --stateless-rpc";
+        let args =
+            serve.split(' ').chain(request.is_none().then_some("--advertise-refs")).chain(["."]);
+        scratch.git(&Vec::from_iter(args), request.unwrap_or_default())
     }
 
     fn check_push(

@@ -3,6 +3,7 @@
 
 use std::sync::LazyLock;
 
-static TARGET: LazyLock<String> = LazyLock::new(|| std::env::var("FUZZ_TARGET").unwrap_or_default());
+static TARGET: LazyLock<String> =
+    LazyLock::new(|| std::env::var("FUZZ_TARGET").unwrap_or_default());
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| immure::fuzz(&TARGET, bytes));

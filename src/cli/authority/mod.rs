@@ -15,7 +15,7 @@ use crate::base::{ErrorKind, Result};
 #[command(defer = true)]
 pub enum Command {
     /// Give a running attempt more authority
-    Grant(grant::Args),
+    Grant(Box<grant::Args>),
     /// Withdraw a grant, and cut what runs under it
     Revoke(revoke::Args),
     /// List an attempt's grants
@@ -38,7 +38,7 @@ pub enum Command {
 
 pub fn run(command: Command) -> Result<u8> {
     match command {
-        Command::Grant(args) => grant::run(args),
+        Command::Grant(args) => grant::run(*args),
         Command::Revoke(args) => revoke::run(args),
         Command::Grants(args) => grants::run(args),
         Command::Receipts(args) => receipts::run(args),

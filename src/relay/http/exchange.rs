@@ -255,6 +255,13 @@ pub fn ok<T>(content_type: &'static str, body: T) -> Response<T> {
     response
 }
 
+/// A reply that is only its status.
+pub fn bare(status: hyper::StatusCode) -> Response<Bytes> {
+    let mut response = Response::default();
+    *response.status_mut() = status;
+    response
+}
+
 pub fn worker_left() -> Ending {
     Ending::new(OperationOutcome::Unacknowledged, "the worker dropped its connection")
 }

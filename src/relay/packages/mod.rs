@@ -1,6 +1,7 @@
 //! Package registries: which ones the user has, what may be fetched from them, and their indexes.
 
 mod cargo;
+pub mod catalog;
 mod go;
 pub mod index;
 mod maven;

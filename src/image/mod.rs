@@ -2,6 +2,8 @@
 //!
 //! podman works in a store that is thrown away afterwards, and nothing of the image is run.
 
+mod settings;
+
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -10,10 +12,10 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use self::settings::{LOGINS, TRUST, host_settings};
 use crate::base::{Context, Error, ErrorKind, Result, ResultExt, dirs, runtime, text};
 use crate::engine::launcher::Launcher;
 use crate::engine::{Tools, podman};
-use crate::init::wire::Step;
 use crate::plan::User;
 use crate::plan::stage::Access;
 use crate::{host, workspace};
@@ -21,10 +23,6 @@ use crate::{host, workspace};
 const VERSION: u32 = 1;
 const STORE: &str = "/run/immure/unpacking";
 const ARCHIVE: &str = "/run/immure/archive";
-const TRUST: &str = "/run/immure/policy.json";
-const LOGINS: &str = "/run/immure/auth.json";
-/// In podman's own home, the one place that every build of it reads.
-const REGISTRIES: &str = "/run/immure/podman/.config/containers/registries.conf";
 /// How podman spells a name that no registry serves.
 const LOCAL: &str = "localhost/";
 /// The environment variables that a pull needs.
@@ -218,43 +216,6 @@ impl Images<'_> {
             .context("cannot read podman's reply")?;
         Ok(reply)
     }
-}
-
-/// The signature policy, registries, logins and resolver that the user's own podman would use.
-/// They are copied, since this one has another home and `/run`, and for root another uid.
-fn host_settings(context: &Context) -> Result<Vec<Step>> {
-    let home = context.home()?;
-    let variable = |name| context.variable(name).map(PathBuf::from);
-    let own = |name: &str| Some(home.join(".config/containers").join(name));
-    let system = |name: &str| Some(Path::new("/etc/containers").join(name));
-    let accept = r#"{"default":[{"type":"insecureAcceptAnything"}]}"#;
-    let logins = [
-        variable("REGISTRY_AUTH_FILE"),
-        variable("XDG_RUNTIME_DIR").map(|dir| dir.join("containers/auth.json")),
-        own("auth.json"),
-        Some(home.join(".docker/config.json")),
-    ];
-    let registries =
-        [variable("CONTAINERS_REGISTRIES_CONF"), own("registries.conf"), system("registries.conf")];
-    let trust = first_of(&[own("policy.json"), system("policy.json")])?;
-    let mut files: Vec<(PathBuf, _)> = vec![
-        (TRUST.into(), trust.unwrap_or_else(|| accept.into())),
-        (LOGINS.into(), first_of(&logins)?.unwrap_or_else(|| "{}".into())),
-    ];
-    files.extend(first_of(&registries)?.map(|bytes| (REGISTRIES.into(), bytes)));
-    let resolver = host::resolve("/etc/resolv.conf".as_ref());
-    if let (true, Ok(bytes)) = (resolver.starts_with("/run"), fs::read(&resolver)) {
-        files.push((resolver, bytes));
-    }
-    Ok(files.into_iter().map(|(path, bytes)| Step::File { path, bytes }).collect())
-}
-
-/// Reads the first of `paths` that exists. An unreadable one is an error, as it may forbid the
-/// image.
-fn first_of(paths: &[Option<PathBuf>]) -> Result<Option<Vec<u8>>> {
-    let read =
-        |path: &PathBuf| fs::read(path).with_context(|| format!("cannot read {}", path.display()));
-    paths.iter().flatten().find(|path| path.exists()).map(read).transpose()
 }
 
 /// The cache key of an image. An archive's includes its inode and ctime, so a change is noticed.

@@ -138,6 +138,41 @@ fn an_image_is_pulled_once_and_no_archive_can_take_its_name() {
 }
 
 #[test]
+fn the_drop_ins_of_the_system_and_the_user_are_obeyed_and_no_other_registry_is_searched() {
+    on_podman(|world| {
+        let entry = |path: &str, more: &str| {
+            format!("[[registry]]\nlocation = '127.0.0.1:5000{path}'\ninsecure = true\n{more}\n")
+        };
+        let system = world.outside.join("etc/containers/registries.conf.d");
+        world.write(
+            system.join("site.conf"),
+            entry("", "")
+                + &entry("/bad", "blocked = true")
+                + "[aliases]\ntools = '127.0.0.1:5000/aliased'",
+        );
+        world.write(system.join("old.conf.bak"), entry("/aliased", "blocked = true"));
+        world.write(world.outside.join("etc/containers/registries.conf"), "");
+        world.write(
+            world.home.join(".config/containers/registries.conf.d/own.conf"),
+            entry("/worse", "blocked = true"),
+        );
+        world.make_dir(world.outside.join("www/v2"));
+        let script = "python3 -m http.server -d ../../outside/www -b 127.0.0.1 5000 >/dev/null 2>../hits & trap \"kill $!\" EXIT
+            until curl -so /dev/null 127.0.0.1:5000; do sleep 0.1; done
+            for image in tools unknown 127.0.0.1:5000/bad 127.0.0.1:5000/worse; do $IMMURE run --image $image -- true; done
+            grep -ao 'GET /v2/[a-z][a-z]*' ../hits | sort -u";
+        let ran = world.on_private_host(
+            &format!("mount -t overlay none -o lowerdir={}/etc:/etc /etc", world.outside.display()),
+            script,
+        );
+        assert_eq!(
+            ran.says("is blocked").says("did not resolve to an alias").ok(),
+            "GET /v2/aliased"
+        );
+    });
+}
+
+#[test]
 fn the_users_signature_policy_is_obeyed() {
     on_podman(|world| {
         let registry = Image::busybox("").serve();

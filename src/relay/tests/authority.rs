@@ -77,7 +77,7 @@ proptest! {
             match step {
                 Step::Give { host, uses, lasts, bytes } => {
                     let expires = lasts.map(|seconds| Span(std::time::Duration::from_secs(seconds)));
-                    let spec = GrantSpec::allow_host("a.test").unwrap();
+                    let spec = GrantSpec::allow_host(&format!("h{}.test", model.given.len())).unwrap();
                     let spec = GrantSpec { uses, expires, max_bytes: bytes.map(Size), ..spec };
                     ledger.apply(now, LogEntry::Granted(Grant::new(&spec, Origin::Policy, now))).unwrap();
                     let endless = |limit: Option<u64>| limit.unwrap_or(u64::MAX);

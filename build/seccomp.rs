@@ -11,8 +11,17 @@ use libseccomp::{
 use serde::Deserialize;
 
 const SOURCE: &str = "seccomp/deny.toml";
-const VARIANTS: [&str; 6] =
-    ["standard", "no_setuid", "landlock", "standard_debug", "no_setuid_debug", "landlock_debug"];
+const VARIANTS: [&str; 9] = [
+    "standard",
+    "no_setuid",
+    "landlock",
+    "standard_debug",
+    "no_setuid_debug",
+    "landlock_debug",
+    "nesting",
+    "builder",
+    "pretend",
+];
 /// Rust's name, libseccomp's token, and the kernel's `AUDIT_ARCH` value.
 const ARCHITECTURES: [(&str, ScmpArch, u32); 2] =
     [("x86_64", ScmpArch::X8664, 0xC000_003E), ("aarch64", ScmpArch::Aarch64, 0xC000_00B7)];
@@ -37,6 +46,8 @@ struct Rule {
     variants: Option<Vec<String>>,
     #[serde(default)]
     lifted_by_debug: bool,
+    #[serde(default)]
+    lifted_by_nesting: bool,
 }
 
 #[derive(Deserialize)]
@@ -51,6 +62,8 @@ enum Condition {
 #[derive(Clone, Copy, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
 enum Errno {
+    /// The call does nothing, and reports that it worked.
+    Success = 0,
     Eperm = 1,
     Enosys = 38,
     Eprotonosupport = 93,
@@ -91,12 +104,14 @@ pub fn compile(out: &Path) {
 
 impl Rule {
     fn is_in(&self, variant: &str) -> bool {
-        let base = variant.strip_suffix("_debug");
-        !(self.lifted_by_debug && base.is_some())
-            && self
-                .variants
-                .as_ref()
-                .is_none_or(|names| names.iter().any(|name| name == base.unwrap_or(variant)))
+        let is_named = self.variants.iter().flatten().any(|name| name == variant);
+        match (variant, variant.strip_suffix("_debug")) {
+            (_, Some(base)) => !self.lifted_by_debug && self.is_in(base),
+            ("nesting", _) => !self.lifted_by_nesting && self.is_in("standard_debug"),
+            ("builder", _) => is_named || self.is_in("nesting"),
+            ("pretend", _) => is_named,
+            _ => is_named || self.variants.is_none(),
+        }
     }
 
     /// The rule applies when all the tests of any one case hold, which is the only form that

@@ -19,6 +19,8 @@ mod proof;
 mod record;
 mod relay;
 mod remote;
+#[cfg(feature = "cli")]
+mod rpc;
 mod sandbox;
 mod seccomp;
 mod service;

@@ -19,6 +19,9 @@ pub struct Error {
     cause: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     remedy: Option<String>,
+    /// For an operation on a file inside a sandbox: what the kernel said there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    errno: Option<i32>,
 }
 
 /// The class of an [`Error`], for programs to match on. The text of an error may change.
@@ -63,7 +66,7 @@ pub enum ErrorKind {
 impl ErrorKind {
     /// Makes an error of this kind.
     pub(crate) fn error(self, what: impl Into<String>) -> Error {
-        Error { kind: self, what: what.into(), cause: None, remedy: None }
+        Error { kind: self, what: what.into(), cause: None, remedy: None, errno: None }
     }
 
     fn of_io(kind: io::ErrorKind) -> Self {
@@ -78,6 +81,15 @@ impl Error {
     /// The class of this error.
     pub fn kind(&self) -> ErrorKind {
         self.kind
+    }
+
+    /// For an operation on a file inside a sandbox: the errno that the kernel gave there.
+    pub fn errno(&self) -> Option<i32> {
+        self.errno
+    }
+
+    pub(crate) fn with_errno(self, errno: i32) -> Self {
+        Self { errno: Some(errno), ..self }
     }
 
     pub(crate) fn new(what: impl Into<String>) -> Self {

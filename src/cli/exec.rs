@@ -9,7 +9,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::console::{self, Console};
 use super::target::Named;
 use super::terminal;
-use crate::base::{ErrorKind, Result, ResultExt, runtime};
+use crate::base::{ErrorKind, Result, ResultExt, Span, runtime};
+use crate::record::REFUSED_STATUS;
 use crate::sandbox::{Command, Input};
 use crate::store::Intent;
 use crate::supervisor::ProcessHandle;
@@ -24,6 +25,12 @@ pub struct Args {
     /// The directory to start in, relative to the worker's
     #[arg(long, value_name = "DIR")]
     cwd: Option<PathBuf>,
+    /// Run as this user, in an attempt that was started with --user
+    #[arg(long, value_name = "USER[:GROUP]")]
+    user: Option<String>,
+    /// Kill the command and all that it started after this long, with status 124
+    #[arg(long, value_name = "TIME")]
+    timeout: Option<Span>,
     #[command(flatten)]
     tty: console::Choice,
     #[arg(last = true, required = true, value_name = "COMMAND")]
@@ -34,14 +41,18 @@ pub struct Args {
 pub struct ShellArgs {
     #[command(flatten)]
     named: Named,
+    /// Run as this user, in an attempt that was started with --user
+    #[arg(long, value_name = "USER[:GROUP]")]
+    user: Option<String>,
     #[command(flatten)]
     tty: console::Choice,
 }
 
 /// Runs bash, or `sh` where the sandbox has no bash.
-pub fn shell(ShellArgs { named, tty }: ShellArgs) -> Result<u8> {
+pub fn shell(ShellArgs { named, user, tty }: ShellArgs) -> Result<u8> {
     let command = ["sh", "-c", "if command -v bash >/dev/null; then exec bash; fi; exec sh"];
-    run(Args { named, env: Vec::new(), cwd: None, tty, command: command.map(Into::into).into() })
+    let command = command.map(Into::into).into();
+    run(Args { named, env: Vec::new(), cwd: None, user, timeout: None, tty, command })
 }
 
 pub fn run(args: Args) -> Result<u8> {
@@ -52,6 +63,8 @@ pub fn run(args: Args) -> Result<u8> {
         env: args.env.iter().map(|entry| variable(entry)).collect::<Result<_>>()?,
         cwd: args.cwd,
         terminal: has_terminal.then(|| console::terminal(false)),
+        user: args.user,
+        timeout: args.timeout.map(|timeout| timeout.0),
     };
     runtime::block_on(async {
         let (process, pipes) = attempt.exec(command).await?;
@@ -66,7 +79,11 @@ pub fn run(args: Args) -> Result<u8> {
             never = passed_on => match never {},
         };
         shown.finish();
-        Ok(outcome.status)
+        match outcome.reason {
+            // Init has reported a program that it could not run.
+            Some(reason) if outcome.status == REFUSED_STATUS => Err(reason),
+            _ => Ok(outcome.status),
+        }
     })
 }
 

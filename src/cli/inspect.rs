@@ -70,6 +70,7 @@ fn sections(evidence: &Evidence) -> Vec<(&'static str, Vec<String>)> {
         ),
         ("command", vec![evidence.command.iter().map(shell_word).collect::<Vec<_>>().join(" ")]),
         ("checkout", vec![evidence.checkout.clone()]),
+        ("labels", evidence.labels.iter().map(|(key, value)| format!("{key}={value}")).collect()),
         ("created", vec![format!("{:.0}", evidence.created)]),
         ("engine", [evidence.engine.to_string()].into_iter().chain(tools).collect()),
         ("image", evidence.image.iter().cloned().collect()),
@@ -85,6 +86,12 @@ fn sections(evidence: &Evidence) -> Vec<(&'static str, Vec<String>)> {
         ("not covered", evidence.gaps.clone()),
         ("published", evidence.published.iter().map(ToString::to_string).collect()),
         ("hints", evidence.hints.clone()),
+        (
+            "execs",
+            Vec::from_iter((!evidence.execs.is_empty()).then(|| {
+                format!("{}, which --json lists", count(evidence.execs.len(), "command"))
+            })),
+        ),
         ("relay", evidence.relay.iter().flat_map(|relay| relay.lines()).collect()),
         ("settlement", evidence.settlement.iter().map(scan).collect()),
         ("changes", evidence.changes.iter().map(|_| summary::changes(evidence)).collect()),

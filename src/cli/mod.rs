@@ -24,6 +24,7 @@ mod ps;
 mod reconcile;
 mod review;
 mod rm;
+mod rpc;
 mod run;
 mod spec;
 mod stop;
@@ -61,6 +62,8 @@ struct Cli {
 enum Command {
     /// Confine a command or an agent, and run it on a copy of this checkout
     Run(Box<run::Args>),
+    /// Start a sandbox that runs nothing until `exec` is used, and print its id
+    Create(Box<run::CreateArgs>),
     /// Run again on an attempt's workspace and home
     Resume(Box<run::ResumeArgs>),
     /// Start a new attempt from a copy of an attempt's workspace and home, or of a checkpoint
@@ -103,6 +106,8 @@ enum Command {
     Doctor(doctor::Args),
     /// Print the OCI runtime spec that `run` would use
     Spec(Box<spec::Args>),
+    /// Serve sandboxes to a program, as JSON-RPC 2.0 on standard input and output
+    Rpc,
     #[command(name = COMMAND, hide = true)]
     Serve,
     #[command(flatten)]
@@ -142,6 +147,7 @@ pub fn main() -> ExitCode {
 fn dispatch(command: Command) -> Result<u8> {
     match command {
         Command::Run(args) => run::run(*args),
+        Command::Create(args) => run::create(*args),
         Command::Resume(args) => run::resume(*args),
         Command::Fork(args) => run::fork(*args),
         Command::Exec(args) => exec::run(args),
@@ -161,6 +167,7 @@ fn dispatch(command: Command) -> Result<u8> {
         Command::Lockdown(args) => lockdown::run(args),
         Command::Doctor(args) => doctor::run(args),
         Command::Serve => run::serve(),
+        Command::Rpc => rpc::run(),
         Command::Spec(args) => spec::run(*args),
         Command::Review(command) => review::run(command),
         Command::Authority(command) => authority::run(command),

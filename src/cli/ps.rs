@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
 use super::output;
 use crate::base::text::count;
@@ -10,7 +11,7 @@ use crate::base::{Context, Result, Size};
 use crate::policy::EngineKind;
 use crate::record::evidence::Changes;
 use crate::record::{AttemptOutcome, State};
-use crate::store::{AttemptDir, Store};
+use crate::store::{AttemptDir, Store, index};
 
 const MAX_COMMAND: usize = 40;
 
@@ -19,6 +20,9 @@ pub struct Args {
     /// Include settled attempts, and show sizes
     #[arg(long, short)]
     all: bool,
+    /// List only those that have all of these labels
+    #[arg(long, value_name = "KEY[=VALUE]")]
+    label: Vec<String>,
     /// Print a JSON array
     #[arg(long)]
     json: bool,
@@ -38,6 +42,8 @@ struct Row {
     command: Vec<String>,
     #[serde(default)]
     agent: Option<String>,
+    #[serde(default)]
+    labels: BTreeMap<String, String>,
     changes: Option<Changes>,
     size: Option<u64>,
 }
@@ -46,6 +52,7 @@ pub fn run(args: Args) -> Result<u8> {
     let store = Store::open(&Context::of_process())?;
     let attempts = if args.all { store.all()? } else { store.unsettled()? };
     let rows = attempts.iter().rev().filter_map(|attempt| row(attempt, args.all));
+    let rows = rows.filter(|row| index::has_labels(&row.labels, &args.label));
     let rows: Vec<Row> = rows.filter(|row| args.all || row.state != State::Settled).collect();
     store.interrupted_applies(None)?.iter().map(AttemptDir::interrupted_note).for_each(output::say);
     if args.json {

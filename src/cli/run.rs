@@ -1,4 +1,4 @@
-//! `run`, `resume` and `fork`. The process that runs one of them is the attempt's supervisor.
+//! `run`, `create`, `resume` and `fork`. The process that runs one of them is the attempt's supervisor.
 
 use std::io::{self, IsTerminal};
 use std::os::fd::{OwnedFd, RawFd};
@@ -13,10 +13,11 @@ use super::options::Options;
 use super::target::Named;
 use super::{detach, output, summary, terminal};
 use crate::base::{Context, ErrorKind, Result, ResultExt, runtime};
+use crate::host::process::Handle;
 use crate::sandbox::{Stop, Stopper};
 use crate::service::attempts;
 use crate::service::request::RunRequest;
-use crate::store::{AttemptDir, Intent, LAST, Store};
+use crate::store::{Intent, LAST, Store};
 use crate::supervisor::AttemptIo;
 use crate::sys;
 use crate::workspace::Progress;
@@ -28,6 +29,15 @@ pub struct Args {
     rm: bool,
     #[command(flatten)]
     how: RunOptions,
+}
+
+#[derive(clap::Args)]
+pub struct CreateArgs {
+    /// End the sandbox when this process ends
+    #[arg(long, value_name = "PID")]
+    owner: Option<i32>,
+    #[command(flatten)]
+    run: Args,
 }
 
 #[derive(clap::Args)]
@@ -55,6 +65,9 @@ struct RunOptions {
     /// A name by which other commands can find the attempt
     #[arg(long)]
     name: Option<String>,
+    /// A label by which `ps`, `stop`, `wait` and `rm` can select it
+    #[arg(long, value_name = "KEY=VALUE")]
+    label: Vec<String>,
     /// Print the id once the gate has passed, and leave the attempt running
     #[arg(long, short)]
     detach: bool,
@@ -82,17 +95,27 @@ struct RunOptions {
 }
 
 pub fn run(args: Args) -> Result<u8> {
-    supervise(args.how, args.rm, None, None)
+    supervise(args.how, RunRequest { remove: args.rm, ..RunRequest::default() }, None)
+}
+
+/// Starts a detached sandbox that runs nothing.
+pub fn create(CreateArgs { owner, run: Args { rm, mut how } }: CreateArgs) -> Result<u8> {
+    how.detach = true;
+    supervise(how, RunRequest { remove: rm, is_idle: true, ..RunRequest::default() }, owner)
 }
 
 pub fn fork(args: ForkArgs) -> Result<u8> {
     let origin = Store::open(&Context::of_process())?.find_at(&args.attempt, Intent::Change)?;
-    supervise(args.how, args.rm, None, Some(origin))
+    supervise(
+        args.how,
+        RunRequest { remove: args.rm, fork: Some(origin), ..RunRequest::default() },
+        None,
+    )
 }
 
 pub fn resume(args: ResumeArgs) -> Result<u8> {
-    let earlier = args.named.find(Intent::Change)?;
-    supervise(args.how, false, Some(earlier), None)
+    let resume = Some(args.named.find(Intent::Change)?);
+    supervise(args.how, RunRequest { resume, ..RunRequest::default() }, None)
 }
 
 /// Runs the server of `--remote`.
@@ -105,12 +128,9 @@ pub fn serve() -> Result<u8> {
     })
 }
 
-fn supervise(
-    how: RunOptions,
-    remove: bool,
-    resume: Option<AttemptDir>,
-    fork: Option<(AttemptDir, Option<u32>)>,
-) -> Result<u8> {
+/// Runs an attempt to its end. `kind` has what the command itself decides, and `how` its options.
+fn supervise(how: RunOptions, kind: RunRequest, owner: Option<i32>) -> Result<u8> {
+    let RunRequest { remove, resume, fork, is_idle, .. } = kind;
     if how.detach && how.events == Some(1) {
         return Err(ErrorKind::InvalidInput
             .error("cannot write events to descriptor 1")
@@ -118,7 +138,7 @@ fn supervise(
             .remedy("use another, as in `--events 3 3>events.jsonl`"));
     }
     if how.detach && !how.detached {
-        return detach::start(how.tty.given().is_none() && io::stdin().is_terminal());
+        return detach::start(!is_idle && how.tty.given().is_none() && io::stdin().is_terminal());
     }
     let events = how.events.map(events_descriptor).transpose()?;
     if how.detached {
@@ -127,6 +147,10 @@ fn supervise(
     let interactive = how.tty.given().unwrap_or_else(|| !how.detached && terminal::interactive());
     let request = RunRequest {
         name: how.name,
+        labels: (how.label.iter().map(|label| label.split_once('=').unwrap_or((label, ""))))
+            .map(|(key, value)| (key.into(), value.into()))
+            .collect(),
+        is_idle,
         ask: how.ask,
         remote: how.remote,
         remove,
@@ -148,6 +172,7 @@ fn supervise(
     let status = runtime::block_on(async {
         let stopper = Stopper::default();
         stop_on_signals(&stopper).context("cannot catch signals")?;
+        owner.map(|pid| stop_with_owner(&stopper, pid)).transpose()?;
         let (stdin, keys) = io::pipe().context("cannot make a pipe")?;
         let attempt_io = AttemptIo {
             stdin,
@@ -202,7 +227,7 @@ fn events_descriptor(fd: RawFd) -> Result<OwnedFd> {
 }
 
 /// Sets signal dispositions and makes this process a subreaper. The library never does either.
-fn configure_process() {
+pub fn configure_process() {
     // A supervisor that is suspended keeps no deadline, while its worker runs on.
     for signal in [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU] {
         sys::signals::set_ignored(signal, true);
@@ -210,6 +235,21 @@ fn configure_process() {
     sys::signals::set_ignored(libc::SIGCHLD, false);
     // Orphans of the engine come here to be reaped, since a container's PID 1 may never do so.
     let _ = rustix::process::set_child_subreaper(Some(rustix::process::getpid()));
+}
+
+/// Stops the attempt when the process `pid` ends.
+fn stop_with_owner(stopper: &Stopper, pid: i32) -> Result<()> {
+    let owner = Handle::open(pid).ok().flatten().ok_or_else(|| {
+        ErrorKind::NotFound
+            .error(format!("there is no process {pid} to own the sandbox"))
+            .remedy("give the pid of one that runs, such as $$")
+    })?;
+    let stopper = stopper.clone();
+    tokio::spawn(async move {
+        let _ = owner.ended().await;
+        stopper.stop(Stop::by_signal(libc::SIGHUP));
+    });
+    Ok(())
 }
 
 /// Stops the attempt on a fatal signal. A second signal skips the grace period.

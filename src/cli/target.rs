@@ -24,6 +24,9 @@ pub struct Several {
     /// Names, prefixes of ids, or `last`: the newest attempt of this checkout
     #[arg(value_name = "ATTEMPT", default_value = LAST)]
     attempts: Vec<String>,
+    /// In place of names: every attempt that has all of these labels
+    #[arg(long, value_name = "KEY[=VALUE]", conflicts_with = "attempts")]
+    label: Vec<String>,
 }
 
 impl Several {
@@ -32,6 +35,9 @@ impl Several {
     pub(super) fn find(&self, intent: Intent) -> Result<(Vec<AttemptDir>, u8)> {
         let (store, mut found, mut status) =
             (Store::open(&Context::of_process())?, Vec::<AttemptDir>::new(), 0);
+        if !self.label.is_empty() {
+            return Ok((store.labelled(&self.label)?, 0));
+        }
         for name in &self.attempts {
             match store.find(name, intent) {
                 Ok(attempt) if found.iter().any(|other| other.id() == attempt.id()) => {}
@@ -46,7 +52,7 @@ impl Several {
     /// Prints the evidence as JSON: an object for one name, and an array for several.
     pub(super) fn print(&self, all: &[Evidence]) -> Result<()> {
         match self.attempts.len() {
-            1 => all.iter().try_for_each(super::output::json),
+            1 if self.label.is_empty() => all.iter().try_for_each(super::output::json),
             _ => super::output::json(&all),
         }
     }

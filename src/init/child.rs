@@ -10,9 +10,14 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
+use crate::accounts::Account;
 use crate::pump::Pty;
-use crate::wire::{InitEvent, Inside, Program, Rlimit, Terminal};
-use crate::{REFUSED, frames, sys};
+use crate::sys::process::ForkedChild;
+use crate::users::{self, Users};
+use crate::wire::{
+    FILE_COMMAND, InitEvent, Inside, Program, Rlimit, StartFailure, Terminal, USER_VARIABLES,
+};
+use crate::{REFUSED, files, frames, reaper, sys};
 
 const NOT_EXECUTABLE: i32 = 126;
 const NOT_FOUND: i32 = 127;
@@ -22,12 +27,20 @@ const NOT_FOUND: i32 = 127;
 pub struct Confinement {
     pub by_init: bool,
     pub ruleset: Option<OwnedFd>,
+    pub users: Option<Users>,
 }
 
 pub struct Setup<'a> {
     pub rlimits: &'a [Rlimit],
     pub observed: bool,
+    pub user: Option<&'a OsStr>,
     pub confinement: &'a Confinement,
+}
+
+/// How a process ends that did not become its program.
+pub struct Ending {
+    pub status: i32,
+    failure: Option<StartFailure>,
 }
 
 pub fn spawn(
@@ -44,30 +57,34 @@ pub fn spawn(
             ([inner.try_clone()?, inner, stderr], Some(pty))
         }
     };
-    let pid = sys::process::spawn(|child| {
-        match wait_at_gate(child, gate, &stdio, pty.is_some(), setup) {
-            Ok(Some(program)) => become_program(&program),
-            Ok(None) => REFUSED,
-            Err(error) => {
-                let _ = frames::send(
-                    gate,
-                    &InitEvent::SpawnFailed { errno: frames::errno(&error) },
-                    None,
-                );
-                REFUSED
-            }
+    let report = |error: io::Error| {
+        let _ = frames::send(gate, &InitEvent::SpawnFailed { errno: frames::errno(&error) }, None);
+        REFUSED
+    };
+    let run = |child: &ForkedChild| match pass_gate(child, gate, &stdio, pty.is_some(), setup) {
+        Ok(Ending { status, failure }) => {
+            let _ = failure.map(|failure| frames::send(gate, &InitEvent::NotRun { failure }, None));
+            status
+        }
+        Err(error) => report(error),
+    };
+    let pid = sys::process::spawn(|child| match setup.observed {
+        true => run(child),
+        false => {
+            reaper::supervise(child, None, pty.is_some(), run).map_or_else(report, reaper::end_as)
         }
     })?;
     Ok((pid, pty))
 }
 
-fn wait_at_gate(
-    child: &sys::process::ForkedChild,
+/// Confines this process, waits for its program, and becomes that.
+fn pass_gate(
+    child: &ForkedChild,
     gate: &UnixStream,
     stdio: &[OwnedFd; 3],
     has_terminal: bool,
-    &Setup { rlimits, observed, confinement }: &Setup,
-) -> io::Result<Option<Program>> {
+    &Setup { rlimits, observed, user, confinement }: &Setup,
+) -> io::Result<Ending> {
     sys::process::new_session()?;
     if has_terminal {
         sys::terminal::control(stdio[0].as_fd())?;
@@ -75,7 +92,12 @@ fn wait_at_gate(
     if let Some(ruleset) = &confinement.ruleset {
         sys::confine::restrict(ruleset.as_fd())?;
     }
-    child.keep_only(stdio, gate.as_fd())?;
+    let account = user.and_then(users::find);
+    if let Some(users) = &confinement.users {
+        users.switch_to(account.as_ref())?;
+    }
+    child.set_stdio(stdio)?;
+    child.close_all_but(&[gate.as_fd()])?;
     sys::process::default_signals();
     for limit in rlimits {
         sys::process::lower_rlimit(limit.resource, limit.value)?;
@@ -84,7 +106,15 @@ fn wait_at_gate(
     sys::process::set_dumpable(observed)?;
     let inside = (observed && confinement.by_init).then(own_account).transpose()?;
     frames::send(gate, &InitEvent::Ready { inside }, None)?;
-    Ok(frames::receive(gate)?.map(|(program, _)| program))
+    let refused = |failure| Ending { status: REFUSED, failure };
+    Ok(match (frames::receive(gate)?, &account) {
+        (None, _) => refused(None),
+        (_, None) if user.is_some() => refused(Some(StartFailure::UnknownUser)),
+        (_, Some(account)) if account.uid != sys::process::ids().0 => {
+            refused(Some(StartFailure::OneUser))
+        }
+        (Some((program, _)), _) => become_program(&program, account.as_ref()),
+    })
 }
 
 fn own_account() -> io::Result<Inside> {
@@ -98,14 +128,20 @@ fn own_account() -> io::Result<Inside> {
     })
 }
 
-/// Executes the program. Returns only on failure, with the status that a shell would give.
-fn become_program(Program { argv, env, cwd }: &Program) -> i32 {
-    let Some(name) = argv.first() else { return REFUSED };
+/// Executes the program, with the variables of `account`. It returns the status that a shell would
+/// give if that fails.
+pub fn become_program(Program { argv, env, cwd }: &Program, account: Option<&Account>) -> Ending {
+    let Some(name) = argv.first() else { return Ending { status: 0, failure: None } };
     if let Err(error) = std::env::set_current_dir(cwd) {
         eprintln!("immure: cannot enter {cwd:?}: {error}");
-        return REFUSED;
+        let failure = Some(StartFailure::Directory { errno: frames::errno(&error) });
+        return Ending { status: REFUSED, failure };
     }
-    let mut failure = io::Error::from(ErrorKind::NotFound);
+    if name == FILE_COMMAND {
+        return Ending { status: files::main(&argv[1..]), failure: None };
+    }
+    let env = &[env.clone(), account.map(|one| variables(one, env)).unwrap_or_default()].concat();
+    let mut failure = io::Error::from_raw_os_error(sys::ENOENT);
     for candidate in candidates(name, env) {
         let mut error = sys::process::exec(&candidate, argv, env);
         if error.raw_os_error() == Some(sys::ENOEXEC) {
@@ -116,15 +152,31 @@ fn become_program(Program { argv, env, cwd }: &Program) -> i32 {
             failure = error;
         }
     }
+    let ending = |status| Ending {
+        status,
+        failure: Some(StartFailure::Program { errno: frames::errno(&failure) }),
+    };
     if failure.kind() == ErrorKind::NotFound {
         eprintln!(
             "immure: {name:?} or its interpreter was not found inside the confinement\n  \
              remedy: check the name, or bring its directory in with --read PATH"
         );
-        return NOT_FOUND;
+        return ending(NOT_FOUND);
     }
     eprintln!("immure: cannot run {name:?}: {failure}");
-    NOT_EXECUTABLE
+    ending(NOT_EXECUTABLE)
+}
+
+/// The variables of `account` that `env` lacks.
+fn variables(account: &Account, env: &[OsString]) -> Vec<OsString> {
+    let name = account.name.clone().unwrap_or_else(|| account.uid.to_string());
+    let values = [account.home.as_deref().unwrap_or("/"), &name, &name];
+    let lacks =
+        |start: &str| !env.iter().any(|entry| entry.as_bytes().starts_with(start.as_bytes()));
+    (USER_VARIABLES.iter().zip(values))
+        .filter(|(name, _)| lacks(&format!("{name}=")))
+        .map(|(name, value)| format!("{name}={value}").into())
+        .collect()
 }
 
 fn candidates(name: &OsStr, env: &[OsString]) -> Vec<OsString> {

@@ -5,13 +5,17 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 
 use crate::sys;
-use crate::wire::{self, InitEvent, Wire};
+use crate::wire::{self, Wire};
 
-pub fn send(mut socket: &UnixStream, report: &InitEvent, fd: Option<BorrowedFd>) -> io::Result<()> {
-    let frame = wire::encode(&wire::encode(report));
-    let sent = match fd {
-        Some(fd) => sys::socket::send_with_fd(socket.as_fd(), &frame, fd)?,
-        None => 0,
+pub fn send(socket: &UnixStream, value: &impl Wire, fd: Option<BorrowedFd>) -> io::Result<()> {
+    send_with(socket, value, fd.as_slice())
+}
+
+pub fn send_with(mut socket: &UnixStream, value: &impl Wire, fds: &[BorrowedFd]) -> io::Result<()> {
+    let frame = wire::encode(&wire::encode(value));
+    let sent = match fds {
+        [] => 0,
+        _ => sys::socket::send_with_fds(socket.as_fd(), &frame, fds)?,
     };
     socket.write_all(&frame[sent..])
 }

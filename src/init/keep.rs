@@ -13,9 +13,8 @@ use std::process::{Command, ExitStatus, Stdio};
 
 use crate::call::wire::keep::{EXITED, GO, GO_DUPLEX, NOT_STARTED, READY};
 use crate::sys::event::{Poll, Signals};
-use crate::sys::{SIGCHLD, WNOHANG, process};
+use crate::sys::{SIGCHLD, SIGKILL, WNOHANG, process};
 
-const SIGKILL: i32 = 9;
 /// SIGHUP, SIGINT and SIGTERM.
 const ENDING_SIGNALS: [i32; 3] = [1, 2, 15];
 

@@ -2,6 +2,7 @@
 //!
 //! The other files here are a program of their own, rooted at `main.rs`.
 
+pub mod accounts;
 pub mod wire;
 
 use std::fs;

@@ -3,7 +3,7 @@
 //! It has one thread, so that it counts once against a pids limit and can fork safely.
 
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::net::UnixStream;
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
@@ -11,8 +11,9 @@ use crate::bridge::Bridges;
 use crate::pump::Pty;
 use crate::sys::event::{Poll, Signals};
 use crate::sys::{self, SIGCHLD, SIGCONT, SIGTERM};
-use crate::wire::{CONTROL_FD, InitEvent, InitRequest};
-use crate::{child, frames};
+use crate::users::{self, Users};
+use crate::wire::{CONTROL_FD, Ids, InitEvent, InitRequest};
+use crate::{child, frames, reaper, sudo};
 
 /// HUP, INT, QUIT, USR1, USR2 and TERM, which go on to the worker.
 const FORWARDED: [i32; 6] = [1, 2, 3, 10, 12, 15];
@@ -25,6 +26,15 @@ struct Process {
     status: Option<i32>,
 }
 
+impl Process {
+    fn signal(&self, signal: i32) {
+        match self.id {
+            WORKER => sys::process::signal_group(self.pid, signal),
+            _ => reaper::forward(self.pid, signal),
+        }
+    }
+}
+
 struct Init {
     control: UnixStream,
     processes: Vec<Process>,
@@ -35,6 +45,8 @@ struct Init {
     is_overdue: bool,
     bridges: Bridges,
     confinement: child::Confinement,
+    /// Where `sudo` asks, in a sandbox that has users.
+    sudo: Option<UnixListener>,
 }
 
 /// Runs PID 1. With `id`, it starts as uid 0 under gVisor and first becomes that user.
@@ -54,6 +66,7 @@ pub fn run(startup: sys::process::Startup, id: Option<&str>) -> io::Result<()> {
         is_overdue: false,
         bridges: Bridges::default(),
         confinement: child::Confinement::default(),
+        sudo: None,
     };
     loop {
         let mut poll = Poll::default();
@@ -62,11 +75,15 @@ pub fn run(startup: sys::process::Startup, id: Option<&str>) -> io::Result<()> {
             pty.watch(&mut poll);
         }
         init.bridges.watch(&mut poll);
+        let sudo = init.sudo.as_ref().map(|listener| poll.read(listener.as_fd()));
         let next = init.terminate_at.or(init.kill_at);
         poll.wait(next.map(|at| at.saturating_duration_since(Instant::now())))?;
         if poll.ready(requests) {
             let Some((request, fds)) = frames::receive(&init.control)? else { return Ok(()) };
             init.obey(request, fds)?;
+        }
+        if sudo.is_some_and(|slot| poll.ready(slot)) {
+            init.serve_sudo();
         }
         if poll.ready(signalled) {
             match signals.next()? {
@@ -88,11 +105,8 @@ pub fn run(startup: sys::process::Startup, id: Option<&str>) -> io::Result<()> {
 }
 
 fn become_mapped(id: &str) -> io::Result<()> {
-    sys::process::unshare(sys::CLONE_NEWUSER)?;
-    // gVisor has no such file, and needs none.
-    let _ = fs::write("/proc/self/setgroups", "deny");
-    fs::write("/proc/self/uid_map", format!("{id} 0 1"))?;
-    fs::write("/proc/self/gid_map", format!("{id} 0 1"))?;
+    let id = id.parse().map_err(io::Error::other)?;
+    users::enter_new(&Ids { uid: id, gid: id })?;
     sys::confine::drop_capabilities()
 }
 
@@ -112,7 +126,7 @@ fn signal_all(signal: i32) -> u32 {
 impl Init {
     fn obey(&mut self, request: InitRequest, mut fds: Vec<OwnedFd>) -> io::Result<()> {
         match request {
-            InitRequest::Spawn { id, observed, terminal, rlimits } => {
+            InitRequest::Spawn { id, observed, terminal, rlimits, user } => {
                 // Too few descriptors means that init had no room for them; the gate socket's
                 // closing tells the supervisor.
                 let Ok([gate, stdin, stdout, stderr]) = <[OwnedFd; 4]>::try_from(fds) else {
@@ -123,7 +137,12 @@ impl Init {
                     &gate,
                     [stdin, stdout, stderr],
                     terminal,
-                    &child::Setup { rlimits: &rlimits, observed, confinement: &self.confinement },
+                    &child::Setup {
+                        rlimits: &rlimits,
+                        observed,
+                        user: user.as_deref(),
+                        confinement: &self.confinement,
+                    },
                 ) {
                     Ok((pid, pty)) => {
                         self.alone = false;
@@ -143,7 +162,15 @@ impl Init {
             }
             InitRequest::Confine { filter } => {
                 sys::confine::install_filter(&filter)?;
-                self.confinement = child::Confinement { by_init: true, ruleset: fds.pop() };
+                (self.confinement.by_init, self.confinement.ruleset) = (true, fds.pop());
+            }
+            InitRequest::Users { main, filters, rlimits } => {
+                // A namespace's processes count against the limit of the one that made it.
+                for limit in rlimits {
+                    sys::process::lower_rlimit(limit.resource, limit.value)?;
+                }
+                self.confinement.users = Some(Users::new(main, filters)?);
+                self.sudo = Some(sudo::listen()?);
             }
             InitRequest::Accept { address } => {
                 drop(fds.try_into().map(|pipes| self.bridges.accept_on(address, pipes)))
@@ -164,7 +191,7 @@ impl Init {
                 let has_terminal =
                     |process: &&Process| process.pty.is_some() && process.status.is_none();
                 for process in self.processes.iter().filter(has_terminal).filter(|_| !is_allowed) {
-                    sys::process::signal_group(process.pid, SIGCONT);
+                    process.signal(SIGCONT);
                 }
             }
             InitRequest::Deadline { terminate_ms, kill_ms } => {
@@ -183,6 +210,15 @@ impl Init {
         Ok(())
     }
 
+    /// Hands a caller of `sudo` to a child, since the caller may never say what it wants.
+    fn serve_sudo(&mut self) {
+        let client = self.sudo.as_ref().and_then(|listener| listener.accept().ok());
+        if let Some(((client, _), users)) = client.zip(self.confinement.users.as_ref()) {
+            let _ = sys::process::spawn(|child| sudo::serve(child, &client, users).is_err().into());
+            self.alone = false;
+        }
+    }
+
     fn terminate_all(&mut self) {
         self.is_overdue = self.running(WORKER).is_some();
         for signal in [SIGTERM, SIGCONT] {
@@ -198,7 +234,7 @@ impl Init {
 
     fn signal(&self, id: u32, signal: i32) {
         if let Some(process) = self.running(id) {
-            sys::process::signal_group(process.pid, signal);
+            process.signal(signal);
         }
     }
 
@@ -215,7 +251,7 @@ impl Init {
                 process.status = Some(status);
             } else if process.pty.is_some() && !self.is_pause_allowed {
                 // It suspended itself on Ctrl-Z, and has no shell above it to say `fg`.
-                sys::process::signal_group(pid, SIGCONT);
+                process.signal(SIGCONT);
             }
         }
     }

@@ -15,6 +15,10 @@ pub const MAX_FDS: usize = 4;
 /// The size limit of a request, which is above the kernel's for arguments and environment.
 pub const MAX_REQUEST_SIZE: usize = 16 << 20;
 pub const MAX_EVENT_SIZE: usize = 1 << 20;
+/// The command that init carries out itself, to read and write files.
+pub const FILE_COMMAND: &str = "immure:file";
+/// The variables that init sets for a named user, where the program's environment lacks them.
+pub const USER_VARIABLES: [&str; 3] = ["HOME", "USER", "LOGNAME"];
 
 pub trait Wire: Sized {
     fn put(&self, out: &mut Vec<u8>);
@@ -212,6 +216,44 @@ record! {
     }
 }
 
+record! {
+    struct Ids {
+        uid: u32,
+        gid: u32,
+    }
+}
+
+record! {
+    /// From `sudo` inside to init. Carries standard input, output and error.
+    struct SudoRequest {
+        user: OsString,
+        umask: u32,
+        program: Program,
+    }
+}
+
+record! {
+    /// What [`FILE_COMMAND`] prints about one file.
+    struct FileEntry {
+        name: OsString,
+        mode: u32,
+        size: u64,
+        modified_ms: u64,
+        target: Option<PathBuf>,
+    }
+}
+
+message! {
+    /// Why a process did not become its program.
+    enum StartFailure {
+        0 => Directory { errno: i32 },
+        1 => Program { errno: i32 },
+        2 => UnknownUser,
+        /// The sandbox has only the worker's user.
+        3 => OneUser,
+    }
+}
+
 message! {
     /// One step of the launcher, which prepares private namespaces and then becomes the engine.
     enum Step {
@@ -252,9 +294,10 @@ message! {
     /// From the supervisor to PID 1.
     enum InitRequest {
         /// Forks a process that waits on its gate socket for a [`Program`]. Carries that socket,
-        /// then standard input, output and error. An `observed` process lets the host read it.
-        0 => Spawn { id: u32, observed: bool, terminal: Option<Terminal>, rlimits: Vec<Rlimit> },
-        /// Signals the process group of `id`.
+        /// then standard input, output and error. An `observed` process lets the host read it, and
+        /// any other has a subreaper above it.
+        0 => Spawn { id: u32, observed: bool, terminal: Option<Terminal>, rlimits: Vec<Rlimit>, user: Option<OsString> },
+        /// Signals the process group of `id`. SIGKILL ends all that a further command has started.
         1 => Signal { id: u32, signal: i32 },
         2 => Resize { id: u32, window: Window },
         /// Asks for a new TCP socket of the worker's network namespace.
@@ -274,6 +317,8 @@ message! {
         9 => Deadline { terminate_ms: Option<u64>, kill_ms: u64 },
         /// Says whether the supervisor may be pausing the processes, which init must then not undo.
         10 => AllowPause { is_allowed: bool },
+        /// Has every later process run as `main` or as a user that is named, under these `filters`.
+        11 => Users { main: Ids, filters: Vec<Vec<u8>>, rlimits: Vec<Rlimit> },
     }
 }
 
@@ -293,5 +338,7 @@ message! {
         5 => SpawnFailed { errno: i32 },
         6 => Signalled { count: u32 },
         7 => Echo,
+        /// On a gate socket: the process is ending without having run its program.
+        8 => NotRun { failure: StartFailure },
     }
 }

@@ -27,6 +27,10 @@ impl Environment {
         self.0.insert(name.to_owned(), Value { text: text.into(), private: true });
     }
 
+    pub fn unset(&mut self, name: &str) {
+        self.0.remove(name);
+    }
+
     /// Puts `word` first in a list of options, before any of the user's.
     pub fn prepend_word(&mut self, name: &str, word: String) {
         match self.0.get_mut(name) {

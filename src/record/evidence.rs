@@ -79,8 +79,26 @@ pub struct Evidence {
     /// For a worker that failed: each limit or denial that it seems to have met, with the remedy.
     #[serde(default)]
     pub hints: Vec<String>,
+    /// What the caller attached to it, to find it by.
+    #[serde(default)]
+    pub labels: BTreeMap<String, String>,
+    /// The commands that were started beside the worker, file operations included.
+    #[serde(default)]
+    pub execs: Vec<Exec>,
     pub resumed_from: Option<String>,
     pub resumed_by: Option<String>,
+}
+
+/// One command that was started in a live sandbox.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Exec {
+    /// Its words, up to 1 KiB in all. A word that was cut ends in `...`.
+    pub command: Vec<String>,
+    pub user: Option<String>,
+    pub started: Timestamp,
+    /// Absent, like the outcome, while it runs and if the supervisor died meanwhile.
+    pub ended: Option<Timestamp>,
+    pub outcome: Option<AttemptOutcome>,
 }
 
 /// A port inside that is shown on the host's loopback.

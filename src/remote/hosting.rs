@@ -71,6 +71,7 @@ pub fn prepare(request: &RemoteRequest, store: &Store) -> Result<Prepared> {
         spec,
         store: store.clone(),
         name: None,
+        labels: Default::default(),
         copy: WorkspaceCopy::default(),
         resumed: None,
         forked: None,

@@ -20,7 +20,7 @@ use crate::sandbox::{Command, WindowSize};
 pub const GREETING: &str = "immure-link ";
 /// The protocol version, which must be equal on both hosts. Raise its last part with any change
 /// here.
-pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/3");
+pub const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "/4");
 pub const WORKER: u32 = 0;
 
 /// All that the other host is told of an attempt.

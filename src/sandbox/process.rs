@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
@@ -29,6 +30,12 @@ pub struct Command {
     pub cwd: Option<PathBuf>,
     /// The size of its private terminal, and whether standard error goes there too.
     pub terminal: Option<(WindowSize, bool)>,
+    /// `USER[:GROUP]` of the sandbox, in place of the worker's.
+    #[serde(default)]
+    pub user: Option<String>,
+    /// After this long, the command and all that it started are killed.
+    #[serde(default)]
+    pub timeout: Option<Duration>,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -50,7 +57,7 @@ pub struct Process {
     pub outcome: BoxFuture<Result<AttemptOutcome>>,
 }
 
-/// The first process of a sandbox. The attempt ends when it does.
+/// The first process of a sandbox. The attempt ends when it does, or without a command when init does.
 pub struct Worker {
     pub control: Arc<dyn ProcessControl>,
     pub end: BoxFuture<Stop>,

@@ -26,6 +26,12 @@ pub enum Variant {
     StandardDebug,
     NoSetuidDebug,
     LandlockDebug,
+    /// For an init that gives its children user namespaces. They stack one of the above on it.
+    Nesting,
+    /// For the podman that builds an image. It stacks the deny-list on each step.
+    Builder,
+    /// Denies nothing. It answers the calls that change owners and ids with success.
+    Pretend,
 }
 
 impl Variant {
@@ -40,7 +46,7 @@ impl Variant {
     }
 
     pub fn allows_tracing(self) -> bool {
-        self == self.debugging(true)
+        matches!(self, Self::StandardDebug | Self::NoSetuidDebug | Self::LandlockDebug)
     }
 }
 
@@ -54,7 +60,7 @@ pub struct Rule {
     pub calls: &'static [Call],
     /// A call is denied when all the tests of any one case hold.
     pub cases: &'static [&'static [Test]],
-    variants: [bool; 6],
+    variants: [bool; 9],
 }
 
 #[derive(Debug)]
@@ -86,6 +92,9 @@ pub fn program(variant: Variant) -> &'static [u8] {
         Variant::StandardDebug => compiled!("/standard_debug."),
         Variant::NoSetuidDebug => compiled!("/no_setuid_debug."),
         Variant::LandlockDebug => compiled!("/landlock_debug."),
+        Variant::Nesting => compiled!("/nesting."),
+        Variant::Builder => compiled!("/builder."),
+        Variant::Pretend => compiled!("/pretend."),
     }
 }
 

@@ -119,12 +119,7 @@ fn run_inside(
     transfer: impl FnOnce(PipeWriter, PipeReader) -> io::Result<()>,
 ) -> Result<()> {
     let shell = ["sh".into(), "-ec".into(), format!("{EXPAND_HOME}{script}").into(), "cp".into()];
-    let command = Command {
-        argv: shell.into_iter().chain(args).collect(),
-        env: Vec::new(),
-        cwd: None,
-        terminal: None,
-    };
+    let command = Command { argv: shell.into_iter().chain(args).collect(), ..Command::default() };
     runtime::block_on(async {
         let (process, pipes) = attempt.exec(command).await?;
         let stderr = std::thread::spawn(move || {

@@ -4,6 +4,7 @@
 pub mod attempts;
 #[cfg(feature = "cli")]
 pub mod copy;
+pub mod files;
 pub mod gc;
 pub mod grants;
 mod location;

@@ -32,7 +32,17 @@ const AGENT_CHECKPOINT_INTERVAL: Duration = Duration::from_mins(5);
 
 /// Plans an attempt and checks its tools. `notify` gets slow steps as they begin, and warnings.
 pub fn prepare(request: RunRequest, notify: &dyn Fn(String)) -> Result<Prepared> {
-    let (run, backend, mut notes) = plan(request, notify)?;
+    let (is_idle, (run, backend, mut notes)) = (request.is_idle, plan(request, notify)?);
+    let continues =
+        run.resumed.as_ref().map(|one| &one.attempt).or(run.forked.as_ref().map(|one| &one.0));
+    let was_idle =
+        || continues.is_some_and(|one| one.evidence().is_ok_and(|was| was.command.is_empty()));
+    if run.spec.command.is_empty() && run.spec.policy.agent.is_none() && !is_idle && !was_idle() {
+        return Err(ErrorKind::InvalidInput
+            .error("there is nothing to run")
+            .remedy("give a command after `--`, or name an agent with --agent"));
+    }
+
     notes.extend_from_slice(backend.notes());
     Prepared::new(run, backend).inspect(|_| notes.into_iter().for_each(notify))
 }
@@ -46,6 +56,12 @@ pub fn plan(
     let (host, store) = (Host::read(&context)?, Store::open(&context)?);
     lockdown::refuse_if_on(&store)?;
     request.name.as_deref().map(index::check_name).transpose()?;
+    index::check_labels(&request.labels)?;
+    if request.is_idle && (!request.command.is_empty() || request.flags.agent.is_some()) {
+        return Err(ErrorKind::InvalidInput
+            .error("a sandbox is created without a command or an agent")
+            .remedy("run commands in it with `immure exec`, or use `immure run --detach`"));
+    }
     let hidden_by_flags = request::read_hide_flags(&mut request)?;
     let resumed = request.resume.take().map(Resumed::claim).transpose()?;
     let fork = request.fork.take().map(ForkOrigin::open).transpose()?;
@@ -60,7 +76,9 @@ pub fn plan(
         }
     };
     let evidence = earlier.map(AttemptDir::evidence).transpose()?;
-    if let Some(earlier) = evidence.as_ref().filter(|_| request.command.is_empty()) {
+    if let Some(earlier) =
+        evidence.as_ref().filter(|_| request.command.is_empty() && !request.is_idle)
+    {
         request.command =
             resume::default_command(earlier, &policy.policy, fork.is_some(), &context)?;
     }
@@ -154,6 +172,8 @@ pub fn plan(
     }
 
     notes.extend(warnings);
+    let mut labels = evidence.map(|earlier| earlier.labels).unwrap_or_default();
+    labels.append(&mut request.labels);
     let RunRequest { name, command, waived, interactive, ask, remove, flags, .. } = request;
     let spec = SandboxSpec {
         paths,
@@ -183,6 +203,7 @@ pub fn plan(
         spec,
         store,
         name,
+        labels,
         policy,
         copy,
         resumed,

@@ -1,6 +1,6 @@
 //! What a front end asks for when it starts an attempt, and the policy that results.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::PathBuf;
 
@@ -16,7 +16,11 @@ pub struct RunRequest {
     pub context: Context,
     pub cwd: PathBuf,
     pub name: Option<String>,
+    /// Added to those of the attempt that is resumed or forked.
+    pub labels: BTreeMap<String, String>,
     pub command: Vec<OsString>,
+    /// Run no command and no agent. The sandbox lives until it is stopped.
+    pub is_idle: bool,
     /// What the command line asks for, which wins over every file.
     pub flags: Policy,
     pub policy_file: Option<PathBuf>,
@@ -70,7 +74,10 @@ pub fn load(request: &RunRequest, checkout: &Checkout) -> Result<Loaded> {
         loaded.policy = request.flags.clone();
     }
     // A file's agent is only a default: `run -- cargo test` runs cargo.
-    if request.no_agent || (request.flags.agent.is_none() && !request.command.is_empty()) {
+    if request.no_agent
+        || request.is_idle
+        || (request.flags.agent.is_none() && !request.command.is_empty())
+    {
         loaded.policy.agent = None;
     }
     Ok(loaded)

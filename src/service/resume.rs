@@ -58,7 +58,7 @@ pub fn policy(earlier: &AttemptDir, request: &RunRequest) -> Result<(Checkout, R
         resolved.policy.overlay(flags);
         resolved.policy.validate()?;
     }
-    if request.no_agent {
+    if request.no_agent || request.is_idle {
         resolved.policy.agent = None;
     }
     if let Some(key) = changed_key(&copied, &resolved.policy.filesystem)

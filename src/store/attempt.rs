@@ -11,6 +11,7 @@ use jiff::Timestamp;
 use rustix::fs::CWD;
 use serde::de::DeserializeOwned;
 
+use super::execs;
 use super::root::{DONE, HOMES, LIVE, Marker, Store, WORKSPACES};
 use crate::base::dirs::{self, StagedFile};
 use crate::base::{ErrorKind, Result, ResultExt};
@@ -229,7 +230,11 @@ impl AttemptDir {
     }
 
     pub fn evidence(&self) -> Result<Evidence> {
-        self.read(|evidence: &mut Evidence| (evidence.version, &mut evidence.state))
+        // The log is removed only once the record has its commands.
+        let logged = execs::read(&self.dir());
+        let evidence =
+            self.read(|evidence: &mut Evidence| (evidence.version, &mut evidence.state))?;
+        Ok(Evidence { execs: logged.unwrap_or(evidence.execs), ..evidence })
     }
 
     /// Reads the evidence as `T`, which may be a part of it; `head` finds its version and state.

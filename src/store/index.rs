@@ -1,5 +1,6 @@
 //! Creates attempts, and finds one by its name or id.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::Path;
 
@@ -14,6 +15,8 @@ use crate::workspace;
 
 pub const LAST: &str = "last";
 const MAX_NAME: usize = 64;
+const MAX_LABELS: usize = 64;
+const MAX_LABEL: usize = 1024;
 
 /// What a command will do with the attempt that it names.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -41,7 +44,35 @@ pub fn check_name(name: &str) -> Result<()> {
          starting with a letter or a digit, and not `{LAST}`"
         )))
 }
+
+pub fn check_labels(labels: &BTreeMap<String, String>) -> Result<()> {
+    let is_plain = |(key, value): (&String, &String)| {
+        !key.is_empty() && !key.contains('=') && key.len() + value.len() <= MAX_LABEL
+    };
+    if labels.len() <= MAX_LABELS && labels.iter().all(is_plain) {
+        return Ok(());
+    }
+    Err(ErrorKind::InvalidInput.error("the labels are not valid").remedy(format!(
+        "give up to {MAX_LABELS}, each with a key that has no `=`, and of up to {MAX_LABEL} bytes"
+    )))
+}
+
+/// Matches the attempts that have a label: `KEY` with any value, or `KEY=VALUE`.
+pub fn has_labels(labels: &BTreeMap<String, String>, selectors: &[String]) -> bool {
+    selectors.iter().all(|selector| match selector.split_once('=') {
+        Some((key, value)) => labels.get(key).is_some_and(|found| found == value),
+        None => labels.contains_key(selector),
+    })
+}
+
 impl Store {
+    /// The attempts that match every one of the `selectors`, oldest first.
+    pub fn labelled(&self, selectors: &[String]) -> Result<Vec<AttemptDir>> {
+        let mut all = self.all()?;
+        all.retain(|one| one.evidence().is_ok_and(|found| has_labels(&found.labels, selectors)));
+        Ok(all)
+    }
+
     /// Records a new attempt, and returns the lock that says its supervisor lives.
     pub fn create(
         &self,

@@ -2,6 +2,7 @@
 
 pub mod attempt;
 mod ballast;
+pub mod execs;
 pub mod index;
 pub mod lockdown;
 pub mod logs;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::attempt::{AttemptDir, SOCKET, discard};
+use super::execs;
 use crate::base::{Error, Result};
 use crate::record::{Evidence, State};
 use crate::sandbox::files::SCRATCH;
@@ -51,6 +52,7 @@ impl AttemptDir {
         let is_settled = evidence.state == State::Settled;
         // What cannot be freed now is left for `rm`, and must not cost the record.
         let freed = if is_settled { self.trim(evidence, home_is_untouched) } else { Ok(()) };
+        execs::read(&self.dir()).into_iter().for_each(|logged| evidence.execs = logged);
         evidence.size = Some(self.disk_usage());
         self.store().free_ballast_if_full();
         if let Err(error) = self.write(evidence) {
@@ -59,6 +61,7 @@ impl AttemptDir {
                 error.remedy(format!("make room, then run `immure reconcile {}`", self.label()))
             );
         }
+        let _ = std::fs::remove_file(self.dir().join(execs::EXECS));
         if is_settled { self.list_as_settled().and(freed) } else { freed }
     }
 

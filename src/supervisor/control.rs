@@ -23,12 +23,14 @@ use crate::base::{Error, ErrorKind, Result, ResultExt, Span, runtime};
 use crate::init::wire::MAX_REQUEST_SIZE;
 use crate::policy::Publish;
 use crate::record::evidence::Published;
-use crate::record::{AttemptOutcome, Evidence};
+use crate::record::{AttemptOutcome, Evidence, OutcomeKind, REFUSED_STATUS};
 use crate::relay::control::{RelayReply, RelayRequest};
 use crate::sandbox::{Command, Input, Process, ProcessControl, Stop};
 use crate::store::attempt::SOCKET;
 use crate::workspace::Checkpoint;
 
+/// How long a killed command is waited for. Its terminal may hold output that nobody reads.
+const KILL_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long those who wait get to take their answer once the attempt has ended.
 const LAST_REPLY_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -201,7 +203,7 @@ async fn publish(ports: &[Publish], shared: &SharedState) -> Result<Vec<Publishe
 }
 
 async fn exec(
-    command: Command,
+    mut command: Command,
     fds: Vec<OwnedFd>,
     channel: &Channel,
     shared: &SharedState,
@@ -210,14 +212,31 @@ async fn exec(
     let stdio = fds.try_into().map_err(|_| {
         ErrorKind::LimitExceeded.error("the supervisor has no room for more descriptors")
     })?;
-    let Process { control, outcome } = session.sandbox.spawn(command, stdio).await?;
-    tokio::select! {
-        outcome = outcome => outcome.map(ControlReply::Exited),
-        () = pass_input(channel, &*control) => {
-            control.send(Input::Signal(libc::SIGKILL)).await;
-            Err(ErrorKind::Interrupted.error("the client left"))
-        }
-    }
+    let (timeout, open) =
+        (command.timeout.take(), shared.execs.start(&command.argv, command.user.clone())?);
+    let outcome =
+        async { follow(session.sandbox.spawn(command, stdio).await?, timeout, channel).await };
+    let outcome = outcome.await;
+    let refused = |error| AttemptOutcome::new(OutcomeKind::Refused, REFUSED_STATUS, Some(error));
+    shared.execs.end(open, outcome.clone().unwrap_or_else(refused));
+    outcome.map(ControlReply::Exited)
+}
+
+/// Waits for a command. If its time is over or its client leaves, it is killed with all that it
+/// started.
+async fn follow(
+    Process { control, mut outcome }: Process,
+    timeout: Option<Duration>,
+    channel: &Channel,
+) -> Result<AttemptOutcome> {
+    let killed_as = tokio::select! {
+        outcome = &mut outcome => return outcome,
+        () = pass_input(channel, &*control) => AttemptOutcome::cancelled(libc::SIGKILL),
+        Some(()) = async { tokio::time::sleep(timeout?).await.into() } => AttemptOutcome::deadline(),
+    };
+    control.send(Input::Signal(libc::SIGKILL)).await;
+    let _ = tokio::time::timeout(KILL_TIMEOUT, outcome).await;
+    Ok(killed_as)
 }
 
 /// Forwards a client's signals and resizes to a process, until the client leaves.

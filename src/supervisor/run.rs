@@ -28,6 +28,7 @@ pub struct RunContext {
     pub spec: SandboxSpec,
     pub store: Store,
     pub name: Option<String>,
+    pub labels: BTreeMap<String, String>,
     pub policy: ResolvedPolicy,
     pub copy: WorkspaceCopy,
     pub resumed: Option<Resumed>,
@@ -139,6 +140,8 @@ impl RunContext {
             debug: self.spec.policy.debug == Some(true),
             published: Vec::new(),
             hints: Vec::new(),
+            labels: self.labels.clone(),
+            execs: Vec::new(),
             resumed_from: self.resumed.as_ref().map(|resumed| resumed.attempt.id().to_owned()),
             resumed_by: None,
         })

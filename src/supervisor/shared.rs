@@ -12,11 +12,13 @@ use super::publish::PublishRequest;
 use crate::record::Evidence;
 use crate::relay::Relay;
 use crate::sandbox::{ProcessControl, Sandbox, Stopper};
+use crate::store::execs::ExecLog;
 
 pub struct SharedState {
     pub relay: Relay,
     pub stopper: Stopper,
     pub checkpoints: Checkpoints,
+    pub execs: ExecLog,
     pub phase: watch::Sender<Phase>,
     /// The attached readers of standard output and of standard error.
     pub viewers: [Arc<Viewers>; 2],

@@ -27,6 +27,7 @@ use crate::relay::{self, Inside, Relay};
 use crate::sandbox::{
     Backend, ProcessRegistry, RelayEnv, Sandbox, Setup, Stopper, WindowSize, Worker, WorkspaceCopy,
 };
+use crate::store::execs::ExecLog;
 use crate::store::lockdown;
 use crate::workspace;
 use crate::workspace::Checkpointer;
@@ -85,11 +86,6 @@ pub struct Prepared {
 
 impl Prepared {
     pub fn new(run: RunContext, mut backend: Box<dyn Backend>) -> Result<Self> {
-        if run.spec.command.is_empty() && run.spec.policy.agent.is_none() {
-            return Err(ErrorKind::InvalidInput
-                .error("there is nothing to run")
-                .remedy("give a command after `--`, or name an agent with --agent"));
-        }
         backend.check_tools().map(|()| Self { run, backend })
     }
 
@@ -126,6 +122,7 @@ impl Prepared {
         let shared = Arc::new(SharedState {
             relay,
             checkpoints: Checkpoints::new(checkpointer),
+            execs: ExecLog::in_directory(&paths.dir),
             stopper: io.stopper.clone(),
             phase: watch::Sender::new(Phase::Starting),
             viewers: Default::default(),

@@ -45,8 +45,8 @@ class Tree:
         self.code, self.uses = {}, {}
         for file in sorted(src.rglob("*.rs")):
             module = tuple(part for part in file.relative_to(src).with_suffix("").parts if part != "mod")
-            # All of init but these two files is a program of its own.
-            is_program = module[0] == "init" and module not in [("init",), ("init", "wire")]
+            # All of init but these three files is a program of its own.
+            is_program = module[0] == "init" and module not in [("init",), ("init", "accounts"), ("init", "wire")]
             if "tests" in module or is_program or module in [("main",), ("lib",)]:
                 continue
             code = NOT_CODE.sub("", file.read_text().split("#[cfg(test)]\nmod tests {")[0])

@@ -34,6 +34,7 @@ unsafe extern "C" {
 pub struct Poll(Vec<Watched>);
 
 /// One descriptor's place in a [`Poll`].
+#[derive(Clone, Copy)]
 pub struct Slot(usize);
 
 impl Poll {

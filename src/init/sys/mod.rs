@@ -22,9 +22,12 @@ pub const CLONE_NEWNS: c_int = 0x2_0000;
 pub const CLONE_NEWUSER: c_int = 0x1000_0000;
 pub const CLONE_NEWPID: c_int = 0x2000_0000;
 pub const EINVAL: c_int = 22;
+pub const ENOENT: c_int = 2;
 pub const ENOEXEC: c_int = 8;
 pub const SIGCHLD: c_int = 17;
 pub const SIGCONT: c_int = 18;
+pub const SIGKILL: c_int = 9;
+pub const SIGSTOP: c_int = 19;
 pub const SIGTERM: c_int = 15;
 pub const WNOHANG: c_int = 1;
 pub const WUNTRACED: c_int = 2;
@@ -36,6 +39,7 @@ unsafe extern "C" {
     fn prctl(option: c_int, ...) -> c_int;
     fn fcntl(fd: c_int, command: c_int, ...) -> c_int;
     safe fn socket(family: c_int, kind: c_int, protocol: c_int) -> c_int;
+    safe fn setns(namespace: c_int, kind: c_int) -> c_int;
     fn setsockopt(
         socket: c_int,
         level: c_int,

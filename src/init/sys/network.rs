@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsRawFd, BorrowedFd};
 
-use super::{CLONE_NEWUSER, O_CLOEXEC, check, ioctl, own, setsockopt, socket};
+use super::{CLONE_NEWUSER, O_CLOEXEC, check, ioctl, own, setns, setsockopt, socket};
 
 const CLONE_NEWNET: c_int = 0x4000_0000;
 const NS_GET_USERNS: c_ulong = 0xb701;
@@ -16,10 +16,6 @@ const SO_REUSEADDR: (c_int, c_int) = (1, 2);
 const IP_TRANSPARENT: (c_int, c_int) = (0, 19);
 /// Where the negated errno is in an acknowledgement.
 const ERRNO_OFFSET: usize = 16;
-
-unsafe extern "C" {
-    safe fn setns(namespace: c_int, kind: c_int) -> c_int;
-}
 
 /// Enters the network namespace `network`, with every capability over it.
 ///

@@ -7,7 +7,7 @@ use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::ptr;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::{SIGCHLD, c_string, check, fcntl, own, prctl, syscall};
+use super::{CLONE_NEWUSER, SIGCHLD, c_string, check, fcntl, own, prctl, setns, syscall};
 
 const SYS_CLONE: c_long = if cfg!(target_arch = "x86_64") { 56 } else { 220 };
 const SYS_CLOSE_RANGE: c_long = 436;
@@ -57,6 +57,10 @@ pub fn set_umask(mask: u32) -> u32 {
 
 pub fn unshare(namespaces: c_int) -> io::Result<()> {
     check(c_unshare(namespaces)).map(drop)
+}
+
+pub fn join_users(namespace: BorrowedFd) -> io::Result<()> {
+    check(setns(namespace.as_raw_fd(), CLONE_NEWUSER)).map(drop)
 }
 
 /// Signals a process group, which may be gone already.
@@ -166,18 +170,24 @@ pub fn spawn(body: impl Fn(&ForkedChild) -> i32) -> io::Result<i32> {
 }
 
 impl ForkedChild {
-    /// Makes `stdio` descriptors 0 to 2, and closes all others but `kept`.
-    pub fn keep_only(&self, stdio: &[OwnedFd; 3], kept: BorrowedFd) -> io::Result<()> {
+    /// Makes `stdio` descriptors 0 to 2.
+    pub fn set_stdio(&self, stdio: &[OwnedFd; 3]) -> io::Result<()> {
         for (number, fd) in (0..).zip(stdio) {
             // SAFETY: descriptors 0 to 2 have no owner in Rust, and stay open.
             check(unsafe { dup2(fd.as_raw_fd(), number) })?;
         }
-        for fd in 3..kept.as_raw_fd() {
+        Ok(())
+    }
+
+    /// Closes every descriptor above 2 that is not `kept`.
+    pub fn close_all_but(&self, kept: &[BorrowedFd]) -> io::Result<()> {
+        let last = kept.iter().map(AsRawFd::as_raw_fd).max().unwrap_or(2);
+        for fd in (3..last).filter(|fd| kept.iter().all(|kept| kept.as_raw_fd() != *fd)) {
             // SAFETY: this child exits without returning to the owners of these.
             unsafe { close(fd) };
         }
         // SAFETY: as above.
-        unsafe { close_from(kept.as_raw_fd() + 1) }
+        unsafe { close_from(last + 1) }
     }
 }
 

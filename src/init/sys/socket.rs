@@ -65,9 +65,9 @@ pub fn reset_on_close(socket: BorrowedFd) {
     unsafe { setsockopt(socket.as_raw_fd(), SOL_SOCKET, SO_LINGER, [1, 0].as_ptr(), 8) };
 }
 
-pub fn send_with_fd(socket: BorrowedFd, bytes: &[u8], fd: BorrowedFd) -> io::Result<usize> {
-    let length = HEADER + size_of::<c_int>();
-    let fds = [fd.as_raw_fd(); MAX_FDS];
+pub fn send_with_fds(socket: BorrowedFd, bytes: &[u8], given: &[BorrowedFd]) -> io::Result<usize> {
+    let length = HEADER + size_of::<c_int>() * given.len().min(MAX_FDS);
+    let fds = std::array::from_fn(|at| given.get(at).map_or(-1, AsRawFd::as_raw_fd));
     let mut rights = Rights { length, level: SOL_SOCKET, kind: SCM_RIGHTS, fds };
     let mut buffer = Buffer(bytes.as_ptr().cast_mut(), bytes.len());
     let message = Message::new(&mut buffer, &mut rights, length.next_multiple_of(8));

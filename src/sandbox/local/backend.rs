@@ -159,7 +159,7 @@ impl Backend for LocalBackend {
             let ports = PortForwarder::new(plan, &init, &setup.ports, network, resolver).await;
             let ports = ports.context("cannot listen on the host's loopback")?;
             container.confine(plan, &init, &ports.host_ports()).await?;
-            let worker = init.spawn(stdio, setup.terminal).await?;
+            let worker = init.spawn(stdio, setup.terminal, None).await?;
             let Verdict { observed, reported, init_sha256, passed } =
                 container.gate(plan, &self.tools, &worker);
             (setup.evidence.observed, setup.evidence.reported) = (observed, reported);

@@ -102,7 +102,7 @@ impl Confinement {
             let init_client = container.ready(&plan).await?;
             container.confine(&plan, &init_client, &[]).await?;
             let gated =
-                init_client.spawn([input.into(), output.into(), errors.into()], None).await?;
+                init_client.spawn([input.into(), output.into(), errors.into()], None, None).await?;
             let passed = container.gate(&plan, &tools, &gated).passed?;
             let program =
                 Program { argv: job.argv.clone(), env: plan.env.entries(), cwd: job.cwd.clone() };

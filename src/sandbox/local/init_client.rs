@@ -11,14 +11,15 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use tokio::net::TcpSocket;
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 
 use super::bridge::Bridge;
 use super::gate::Passed;
 use crate::base::frames::Frames;
 use crate::base::{Error, ErrorKind, Result, ResultExt, lock};
 use crate::init::wire::{
-    self, InitEvent, InitRequest, Inside, MAX_EVENT_SIZE, Program, Rlimit, Terminal, Window,
+    self, Ids, InitEvent, InitRequest, Inside, MAX_EVENT_SIZE, Program, Rlimit, StartFailure,
+    Terminal, Window,
 };
 use crate::plan::Plan;
 use crate::relay::Echo;
@@ -32,6 +33,7 @@ pub struct InitClient {
     frames: Arc<Frames>,
     /// Those who wait for init's events. `None` once the connection has ended.
     waiting: Mutex<Option<Waiting>>,
+    closed: watch::Sender<bool>,
     rlimits: Vec<Rlimit>,
     /// The ids that stand in for root, which must own a pipe to reopen it as `/dev/stdout`.
     stand_in: Option<u32>,
@@ -60,7 +62,6 @@ pub struct Gated {
     /// Its pid on the host, as the kernel gave it.
     pub pid: Option<i32>,
     pub inside: Option<Inside>,
-    gate: Frames,
     process: InitProcess,
 }
 
@@ -68,11 +69,26 @@ pub struct InitProcess {
     pub id: u32,
     /// Its exit. It fails if the connection to init ends first.
     pub exit: oneshot::Receiver<Exit>,
+    gate: Frames,
+}
+
+impl InitProcess {
+    /// Why the process did not become its program. Call it once the process has ended.
+    pub async fn start_failure(&self) -> Option<StartFailure> {
+        match wire::decode(&self.gate.receive().await.ok()??.bytes)? {
+            InitEvent::NotRun { failure } => Some(failure),
+            _ => None,
+        }
+    }
 }
 
 impl Gated {
     pub async fn release(self, _: &Passed, program: &Program) -> Result<InitProcess> {
-        self.gate.send(&wire::encode(program), &[]).await.context("the process left the gate")?;
+        self.process
+            .gate
+            .send(&wire::encode(program), &[])
+            .await
+            .context("the process left the gate")?;
         Ok(self.process)
     }
 }
@@ -83,6 +99,7 @@ impl InitClient {
         let client = Arc::new(Self {
             frames,
             waiting: Mutex::new(Some(Waiting::default())),
+            closed: watch::Sender::new(false),
             rlimits: rlimits
                 .map(|limit| Rlimit { resource: limit.resource, value: limit.value })
                 .collect(),
@@ -120,6 +137,12 @@ impl InitClient {
             tokio::task::yield_now().await;
         }
         *self.waiting() = None;
+        self.closed.send_replace(true);
+    }
+
+    /// Resolves once the connection to init has ended.
+    pub async fn closed(&self) {
+        let _ = self.closed.subscribe().wait_for(|is_closed| *is_closed).await;
     }
 
     /// Starts a process that waits at its gate. The first is the worker, which the gate observes.
@@ -127,6 +150,7 @@ impl InitClient {
         &self,
         stdio: [OwnedFd; 3],
         terminal: Option<(WindowSize, bool)>,
+        user: Option<&str>,
     ) -> Result<Gated> {
         let terminal =
             terminal.map(|(size, takes_stderr)| Terminal { window: window(size), takes_stderr });
@@ -150,8 +174,13 @@ impl InitClient {
                 .context("cannot hand over a pipe")?;
         }
         let (gate, theirs) = Frames::pair(MAX_EVENT_SIZE).context("cannot make a gate")?;
-        let request =
-            InitRequest::Spawn { id, observed: id == 0, terminal, rlimits: self.rlimits.clone() };
+        let request = InitRequest::Spawn {
+            id,
+            observed: id == 0,
+            terminal,
+            rlimits: self.rlimits.clone(),
+            user: user.map(Into::into),
+        };
         let fds = [&theirs, &stdio[0], &stdio[1], &stdio[2]].map(AsFd::as_fd);
         self.frames.send(&wire::encode(&request), &fds).await.map_err(|_| gone())?;
         drop((theirs, stdio));
@@ -159,7 +188,7 @@ impl InitClient {
         let frame = gate.receive().await.ok().flatten().ok_or_else(gone)?;
         match wire::decode(&frame.bytes) {
             Some(InitEvent::Ready { inside }) => {
-                Ok(Gated { pid: frame.sender, inside, gate, process: InitProcess { id, exit } })
+                Ok(Gated { pid: frame.sender, inside, process: InitProcess { id, exit, gate } })
             }
             Some(InitEvent::SpawnFailed { errno }) => Err(ErrorKind::LimitExceeded
                 .error("cannot start a process inside")
@@ -207,6 +236,12 @@ impl InitClient {
             .send(&wire::encode(&InitRequest::Confine { filter: filter.into() }), &fds)
             .await
             .map_err(|_| gone())
+    }
+
+    /// Has init run its children as `main`, or as the user that each names, under `filters`.
+    pub async fn enable_users(&self, main: Ids, filters: Vec<Vec<u8>>) -> Result<()> {
+        let request = InitRequest::Users { main, filters, rlimits: self.rlimits.clone() };
+        self.frames.send(&wire::encode(&request), &[]).await.map_err(|_| gone())
     }
 
     async fn ask(&self, request: InitRequest) -> io::Result<(InitEvent, Option<OwnedFd>)> {

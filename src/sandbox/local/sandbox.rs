@@ -15,11 +15,12 @@ use super::init_client::{Gated, InitClient, InitProcess};
 use super::pause::Paused;
 use super::ports::PortForwarder;
 use super::process_set::ProcessSet;
+use crate::base::text::shell_word;
 use crate::base::{Error, ErrorKind, Result, Span};
-use crate::init::wire::Program;
+use crate::init::wire::{Program, StartFailure, USER_VARIABLES};
 use crate::plan::Isolation;
 use crate::plan::{Environment, Plan};
-use crate::record::AttemptOutcome;
+use crate::record::{AttemptOutcome, OutcomeKind};
 use crate::relay::{Bind, WorkerNetwork};
 use crate::relay::{Bridged, Listener};
 use crate::sandbox::backend::Sandbox;
@@ -49,7 +50,7 @@ impl LocalSandbox {
         Self { init, ports, passed, cwd, processes, isolation, env: OnceLock::new() }
     }
 
-    /// Has the process that passed the gate run `argv`.
+    /// Has the process that passed the gate run `argv`. With none it exits, and the sandbox lives on.
     pub async fn release(&self, worker: Gated, argv: Vec<OsString>, plan: &Plan) -> Result<Worker> {
         if let Some(Span(timeout)) = plan.limits.timeout {
             self.init
@@ -58,9 +59,14 @@ impl LocalSandbox {
         }
         let env = self.env.get_or_init(|| plan.env.clone()).entries();
         let program = Program { argv, env, cwd: self.cwd.clone() };
-        let InitProcess { id, exit } = worker.release(&self.passed, &program).await?;
+        let InitProcess { id, exit, .. } = worker.release(&self.passed, &program).await?;
+        let idle = program.argv.is_empty().then(|| self.init.clone());
         let end = async {
-            match exit.await {
+            let exit = match idle {
+                Some(init) => Err(init.closed().await),
+                None => exit.await.map_err(drop),
+            };
+            match exit {
                 Ok(exit) if exit.is_overdue => {
                     Stop { outcome: AttemptOutcome::deadline(), grace: None }
                 }
@@ -80,14 +86,27 @@ impl Sandbox for LocalSandbox {
     async fn spawn(&self, command: Command, stdio: [OwnedFd; 3]) -> Result<Process> {
         let not_yet = || ErrorKind::WrongState.error("the worker has not started");
         let mut env = self.env.get().ok_or_else(not_yet)?.clone();
+        if command.user.is_some() {
+            USER_VARIABLES.iter().for_each(|name| env.unset(name));
+        }
         command.env.iter().for_each(|(name, value)| env.set_private(name, value));
         let cwd = self.cwd.join(command.cwd.unwrap_or_default());
         let program = Program { argv: command.argv, env: env.entries(), cwd };
-        let gated = self.init.spawn(stdio, command.terminal).await?;
-        let InitProcess { id, exit } = gated.release(&self.passed, &program).await?;
-        // If init ends first, the kernel has killed the process with it.
-        let outcome = async {
-            Ok(AttemptOutcome::of_process(exit.await.map_or(libc::SIGKILL, |exit| exit.status)))
+        let gated = self.init.spawn(stdio, command.terminal, command.user.as_deref()).await?;
+        let mut process = gated.release(&self.passed, &program).await?;
+        let id = process.id;
+        let outcome = async move {
+            // If init ends first, the kernel has killed the process with it.
+            let status = (&mut process.exit).await.map_or(libc::SIGKILL, |exit| exit.status);
+            let outcome = AttemptOutcome::of_process(status);
+            let failure = match outcome.code {
+                Some(125..=127) => process.start_failure().await,
+                _ => None,
+            };
+            Ok(failure.map_or(outcome.clone(), |failure| {
+                let reason = explain(failure, &program, &command.user.unwrap_or_default());
+                AttemptOutcome::new(OutcomeKind::Refused, outcome.status, Some(reason))
+            }))
         };
         Ok(Process { control: Arc::new((self.init.clone(), id)), outcome: Box::pin(outcome) })
     }
@@ -102,6 +121,30 @@ impl Sandbox for LocalSandbox {
 
     async fn catch_up(&self) {
         self.ports.catch_up().await;
+    }
+}
+
+fn explain(failure: StartFailure, program: &Program, user: &str) -> Error {
+    let (name, user) = (program.argv.first().map(shell_word).unwrap_or_default(), shell_word(user));
+    let with_errno = |what: String, errno| {
+        let kind =
+            if errno == libc::ENOENT { ErrorKind::NotFound } else { ErrorKind::InvalidInput };
+        kind.error(what).because(io::Error::from_raw_os_error(errno))
+    };
+    match failure {
+        StartFailure::Directory { errno } => {
+            with_errno(format!("cannot enter {}", shell_word(&program.cwd)), errno)
+                .remedy("name a directory that exists inside")
+        }
+        StartFailure::Program { errno } => with_errno(format!("cannot run {name}"), errno)
+            .remedy("check its name, its mode and its interpreter"),
+        StartFailure::UnknownUser => ErrorKind::NotFound
+            .error(format!("the sandbox has no user {user}"))
+            .remedy("name one from its /etc/passwd, or give a number"),
+        StartFailure::OneUser => ErrorKind::Unsupported
+            .error(format!("cannot run a command as {user}"))
+            .because("the sandbox has only the worker's user")
+            .remedy("start it with --image and --user"),
     }
 }
 

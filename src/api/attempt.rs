@@ -2,27 +2,21 @@
 
 use std::ffi::OsString;
 use std::fmt;
-use std::io::PipeReader;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use tokio::io::AsyncReadExt;
-use tokio::net::unix::pipe::Receiver;
-
+use super::exec::{Exec, Executed, Process};
+use super::files::SandboxPath;
 use super::grant::Grant;
-use super::offload::{self, SupervisorThread};
+use super::offload;
 use super::policy;
 use super::records::{Evidence, GrantStatus, Question, Receipt};
 use super::review::{self, Applied, Diff};
-use crate::base::{Context, Error, ErrorKind, Result, ResultExt, runtime};
+use crate::base::{Context, Error, ErrorKind, Result, runtime};
 use crate::relay::control::{ApprovalScope, RelayReply, RelayRequest};
-use crate::sandbox::Command;
+use crate::service::hosted::SupervisorThread;
 use crate::service::{attempts, grants};
 use crate::store::AttemptDir;
-
-const KEPT_OUTPUT: u64 = 16 << 20;
-/// A command's children may hold its output open after it has ended.
-const OUTPUT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A confined worker, and afterwards what it left.
 ///
@@ -49,20 +43,6 @@ pub enum Approval {
     Attempt,
 }
 
-/// The result of [`Attempt::exec`].
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Executed {
-    /// As a shell gives it: 128 + n for a signal, and 127 for a command that was not found.
-    pub status: u8,
-    /// The first 16 MiB of standard output.
-    pub stdout: Vec<u8>,
-    /// The first 16 MiB of standard error.
-    pub stderr: Vec<u8>,
-    /// Whether either had more.
-    pub truncated: bool,
-}
-
 impl Attempt {
     pub(super) fn new(attempt: AttemptDir, supervisor: SupervisorThread) -> Self {
         Self { attempt, _supervisor: supervisor }
@@ -78,16 +58,37 @@ impl Attempt {
         &self,
         command: impl IntoIterator<Item = impl Into<OsString>>,
     ) -> Result<Executed> {
-        let argv: Vec<OsString> = command.into_iter().map(Into::into).collect();
-        if argv.is_empty() {
-            return Err(ErrorKind::InvalidInput
-                .error("there is nothing to run")
-                .remedy("give a command"));
-        }
-        self.cancellable(async |attempt| {
-            exec(&attempt, Command { argv, ..Command::default() }).await
-        })
-        .await
+        self.run(Exec::new(command)).await
+    }
+
+    /// Runs a command to its end. Dropping the future kills it, with all that it has started.
+    pub async fn run(&self, exec: Exec) -> Result<Executed> {
+        self.spawn(exec).await?.wait().await
+    }
+
+    /// Starts a command, to signal, to resize or to wait for later.
+    pub async fn spawn(&self, exec: Exec) -> Result<Process> {
+        exec.spawn(self.attempt.clone()).await
+    }
+
+    /// A file or a directory inside. A relative path starts at the worker's directory.
+    pub fn path(&self, path: impl Into<PathBuf>) -> SandboxPath {
+        SandboxPath::new(self.attempt.clone(), path.into())
+    }
+
+    /// Shows a port inside on the host's loopback, and gives the free port that it got there.
+    pub async fn publish(&self, port: u16) -> Result<u16> {
+        let wanted = format!("0:{port}")
+            .parse()
+            .map_err(|why: String| ErrorKind::InvalidInput.error(why))?;
+        let shown =
+            self.cancellable(async move |attempt| attempt.publish(vec![wanted]).await).await?;
+        shown.first().map(|one| one.port).ok_or_else(|| Error::new("no port was published"))
+    }
+
+    /// Records the running attempt's files, and gives the checkpoint's number.
+    pub async fn checkpoint(&self) -> Result<u32> {
+        Ok(self.cancellable(async |attempt| attempt.checkpoint().await).await?.number)
     }
 
     /// Gives the running worker more authority.
@@ -159,7 +160,12 @@ impl Attempt {
 
     /// What the worker has changed. The attempt may still be running.
     pub async fn diff(&self) -> Result<Diff> {
-        self.blocking(review::diff).await
+        self.blocking(|attempt| review::diff(attempt, None)).await
+    }
+
+    /// What the worker had changed at a [checkpoint](Self::checkpoint).
+    pub async fn diff_at(&self, checkpoint: u32) -> Result<Diff> {
+        self.blocking(move |attempt| review::diff(attempt, Some(checkpoint))).await
     }
 
     /// Takes the settled attempt's changes into the checkout, merged with edits made meanwhile.
@@ -168,7 +174,13 @@ impl Attempt {
     /// changes nothing. What host tools would run unasked, such as git hooks, is
     /// [held back](Applied::held_back).
     pub async fn apply(&self) -> Result<Applied> {
-        self.blocking(|attempt| review::apply(attempt, None)).await
+        self.blocking(|attempt| review::apply(attempt, None, None)).await
+    }
+
+    /// As [`apply`](Self::apply), for a [checkpoint](Self::checkpoint). The attempt may still be
+    /// running.
+    pub async fn apply_at(&self, checkpoint: u32) -> Result<Applied> {
+        self.blocking(move |attempt| review::apply(attempt, Some(checkpoint), None)).await
     }
 
     /// As [`apply`](Self::apply), for the changes at or below `paths`, which start at the top of
@@ -178,7 +190,7 @@ impl Attempt {
         paths: impl IntoIterator<Item = impl Into<PathBuf>>,
     ) -> Result<Applied> {
         let paths: Vec<PathBuf> = paths.into_iter().map(Into::into).collect();
-        self.blocking(move |attempt| review::apply(attempt, Some(&paths))).await
+        self.blocking(move |attempt| review::apply(attempt, None, Some(&paths))).await
     }
 
     /// Ends the attempt, and removes its record, its logs and any changes that were not applied.
@@ -224,33 +236,4 @@ impl fmt::Debug for Attempt {
 
 fn only(mut grants: Vec<crate::record::grant::GrantStatus>) -> Result<GrantStatus> {
     grants.pop().map(GrantStatus::of).ok_or_else(|| Error::new("the relay answered with no grant"))
-}
-
-async fn exec(attempt: &AttemptDir, command: Command) -> Result<Executed> {
-    let (process, pipes) = attempt.exec(command).await?;
-    drop(pipes.stdin);
-    let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
-    let outcome = {
-        let mut reading = std::pin::pin!(async {
-            tokio::try_join!(collect(pipes.stdout, &mut stdout), collect(pipes.stderr, &mut stderr))
-        });
-        let mut ending = std::pin::pin!(process.outcome());
-        tokio::select! {
-            read = &mut reading => read.context("cannot read the command's output").and(Ok(ending.await?))?,
-            outcome = &mut ending => {
-                let _ = tokio::time::timeout(OUTPUT_TIMEOUT, reading).await;
-                outcome?
-            }
-        }
-    };
-    let truncated = stdout.len().max(stderr.len()) as u64 > KEPT_OUTPUT;
-    [&mut stdout, &mut stderr].into_iter().for_each(|kept| kept.truncate(KEPT_OUTPUT as usize));
-    Ok(Executed { status: outcome.status, stdout, stderr, truncated })
-}
-
-/// Keeps one byte too many, which shows that there was more.
-async fn collect(pipe: PipeReader, kept: &mut Vec<u8>) -> std::io::Result<()> {
-    let mut pipe = Receiver::from_owned_fd(pipe.into())?;
-    (&mut pipe).take(KEPT_OUTPUT + 1).read_to_end(kept).await?;
-    tokio::io::copy(&mut pipe, &mut tokio::io::sink()).await.map(drop)
 }

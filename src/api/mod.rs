@@ -2,6 +2,8 @@
 #![warn(missing_docs)]
 
 mod attempt;
+mod exec;
+mod files;
 mod grant;
 mod names;
 mod offload;
@@ -11,9 +13,13 @@ mod review;
 mod run;
 mod streams;
 
-pub use self::attempt::{Approval, Attempt, Executed};
+pub use self::attempt::{Approval, Attempt};
+pub use self::exec::{Exec, Executed, Process};
+pub use self::files::{FileInfo, SandboxPath};
 pub use self::grant::{Credential, Grant};
-pub use self::names::{Answer, Axis, Ending, Engine, GrantState, Outcome, Refusal, State};
+pub use self::names::{
+    Answer, Axis, Ending, Engine, FileKind, GrantState, Outcome, Refusal, State,
+};
 pub use self::policy::Policy;
 pub use self::records::{Event, Evidence, GrantStatus, Question, Receipt};
 pub use self::review::{Applied, Change, Diff};

@@ -2,6 +2,7 @@
 
 use crate::policy;
 use crate::record::{evidence, grant, receipt};
+use crate::service::files;
 
 /// A public twin of an inner enum, without the traits of other crates that the inner one has.
 macro_rules! twin {
@@ -147,5 +148,19 @@ twin! {
         Denied,
         /// The time ran out, or the attempt ended.
         Unanswered,
+    }
+}
+
+twin! {
+    /// The type of a file.
+    FileKind of files::FileKind {
+        /// A regular file.
+        File,
+        /// A directory.
+        Directory,
+        /// A symbolic link.
+        Symlink,
+        /// A device, a FIFO or a socket.
+        Other,
     }
 }

@@ -1,12 +1,8 @@
 //! Work on threads of immure's own, so that a caller's executor is neither needed nor blocked.
 
-use std::thread::JoinHandle;
-use std::time::Duration;
-
 use tokio::sync::oneshot;
 
 use crate::base::{Error, ErrorKind, Result, ResultExt, runtime};
-use crate::sandbox::{Stop, Stopper};
 
 /// Runs `work` to its end, even if the caller stops waiting.
 pub async fn blocking<T: Send + 'static>(
@@ -23,7 +19,7 @@ pub async fn cancellable<T: Send + 'static>(
         let result = runtime::block_on(async {
             tokio::select! {
                 result = work() => result,
-                () = done.closed() => Err(ErrorKind::Interrupted.error("the caller left")),
+                () = done.closed() => Err(cancelled()),
             }
         });
         let _ = done.send(result);
@@ -44,18 +40,13 @@ pub fn spawn(work: impl FnOnce() + Send + 'static) -> Result<std::thread::JoinHa
 }
 
 pub async fn answer<T>(result: oneshot::Receiver<Result<T>>) -> Result<T> {
-    result.await.unwrap_or_else(|_| Err(Error::new("a thread of immure's panicked")))
+    result.await.unwrap_or_else(|_| Err(panicked()))
 }
 
-/// The thread that supervises an attempt. Dropping this settles the attempt.
-pub(super) struct SupervisorThread {
-    pub(super) stopper: Stopper,
-    pub(super) thread: Option<JoinHandle<()>>,
+pub fn panicked() -> Error {
+    Error::new("a thread of immure's panicked")
 }
 
-impl Drop for SupervisorThread {
-    fn drop(&mut self) {
-        self.stopper.stop(Stop { grace: Some(Duration::ZERO), ..Stop::by_signal(libc::SIGKILL) });
-        let _ = self.thread.take().map(JoinHandle::join);
-    }
+pub fn cancelled() -> Error {
+    ErrorKind::Interrupted.error("the caller left")
 }

@@ -2,14 +2,10 @@
 
 use std::path::PathBuf;
 
-use crate::base::text::count;
-use crate::base::{ErrorKind, Result};
-use crate::service::review::SettledWork;
+use crate::base::Result;
+use crate::service::changes::{self, ChangedPath};
 use crate::store::AttemptDir;
-use crate::workspace::{ApplyRequest, RelPath};
-
-/// A worker decides how much it changes, and must not decide how much memory its harness takes.
-const MAX_PATCHES: usize = 256 << 20;
+use crate::workspace::ApplyRequest;
 
 /// What a worker changed, against the state at its start.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -52,48 +48,17 @@ pub struct Applied {
     pub held_back: Vec<PathBuf>,
 }
 
-pub(super) fn diff(attempt: &AttemptDir) -> Result<Diff> {
-    let Some(workspace) = crate::service::review::open(attempt, None)? else {
-        return Ok(Diff::default());
-    };
-    let (review, mut room) = (workspace.review(&[])?, Some(MAX_PATCHES));
-    let changes = review.changes().map(|change| {
-        let patch =
-            room.map(|_| review.patch(change, true)).filter(|patch| patch.omitted.is_none());
-        room = room
-            .and_then(|room| room.checked_sub(patch.as_ref().map_or(0, |patch| patch.text.len())));
-        Change {
-            path: change.path.as_path().into(),
-            patch: room.and(patch).map(|patch| patch.text),
-            held_back: change.held().map(|held| held.reason),
-        }
-    });
-    let changes = changes.collect();
-    workspace.check_not_removed().map(|()| Diff { changes })
+pub(super) fn diff(attempt: &AttemptDir, checkpoint: Option<u32>) -> Result<Diff> {
+    let change = |ChangedPath { path, patch, held_back, .. }| Change { path, patch, held_back };
+    Ok(Diff { changes: changes::diff(attempt, checkpoint)?.into_iter().map(change).collect() })
 }
 
-pub(super) fn apply(attempt: &AttemptDir, named: Option<&[PathBuf]>) -> Result<Applied> {
-    // To the workspace no paths mean all, but a harness whose filter matched nothing means none.
-    let Some(work) = SettledWork::open(attempt, None)?.filter(|_| named != Some(&[])) else {
-        return Ok(Applied::default());
-    };
-    let paths = crate::service::review::resolve(
-        &work.workspace,
-        &RelPath::default(),
-        named.unwrap_or_default(),
-    )?;
-    let applied = work.apply(&ApplyRequest { paths, ..ApplyRequest::default() }, &|| Ok(()))?;
-    if !applied.conflicts.is_empty() {
-        let lines: Vec<_> =
-            applied.conflicts.iter().map(|one| format!("{}: {}", one.path, one.reason)).collect();
-        return Err(ErrorKind::Conflict
-            .error(format!("nothing was applied: {}", count(lines.len(), "conflict")))
-            .because(lines[..lines.len().min(20)].join("\n"))
-            .remedy(format!(
-                "apply other paths, or `immure apply {} --conflict-markers`",
-                attempt.id()
-            )));
-    }
+pub(super) fn apply(
+    attempt: &AttemptDir,
+    checkpoint: Option<u32>,
+    named: Option<&[PathBuf]>,
+) -> Result<Applied> {
+    let applied = changes::apply(attempt, checkpoint, named, ApplyRequest::default())?;
     Ok(Applied {
         changed: applied.effects.iter().map(|effect| effect.path.as_path().into()).collect(),
         held_back: applied.held.iter().map(|held| held.path.as_path().into()).collect(),

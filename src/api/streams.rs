@@ -1,10 +1,8 @@
 //! The worker's input and output, and the attempt's events, over channels that any executor can poll.
 
-use std::io::{self, PipeWriter, Write};
+use std::io::{self, Write};
 use std::sync::{Arc, Mutex};
 
-use tokio::io::AsyncWriteExt;
-use tokio::net::unix::pipe;
 use tokio::sync::mpsc::{self, Receiver, Sender};
 
 use super::records::Event;
@@ -34,10 +32,11 @@ impl Chunk {
     }
 }
 
-/// The worker's output, as it comes. From [`Run::output`](crate::Run::output).
+/// The output of the worker or of a command, as it comes. From [`Run::output`](crate::Run::output)
+/// or [`Exec::output`](crate::Exec::output).
 ///
-/// A reader that falls behind holds up the worker, and nothing else. Once this is dropped, the
-/// output goes only to the logs.
+/// A reader that falls behind holds up that process, and nothing else. Once this is dropped, the
+/// worker's output goes only to the logs, and a command's nowhere.
 #[derive(Debug)]
 pub struct Output(Receiver<Chunk>);
 
@@ -51,6 +50,15 @@ impl Output {
     pub async fn next(&mut self) -> Option<Chunk> {
         self.0.recv().await
     }
+}
+
+/// Stores one end of a channel, and gives the other.
+pub(super) fn keep<Ours, Theirs>(
+    place: &mut Option<Ours>,
+    (ours, theirs): (Ours, Theirs),
+) -> Theirs {
+    *place = Some(ours);
+    theirs
 }
 
 pub(super) fn sinks(output: Option<Sender<Chunk>>) -> [Option<Sink>; 2] {
@@ -70,8 +78,8 @@ impl Write for Chunks {
     }
 }
 
-/// The worker's standard input, which ends when this is dropped. From
-/// [`Run::input`](crate::Run::input).
+/// The standard input of the worker or of a command, which ends when this is dropped. From
+/// [`Run::input`](crate::Run::input) or [`Exec::input`](crate::Exec::input).
 #[derive(Debug)]
 pub struct Input(Sender<Vec<u8>>);
 
@@ -90,14 +98,6 @@ impl Input {
         }
         Ok(())
     }
-}
-
-pub(super) async fn feed(mut input: Receiver<Vec<u8>>, stdin: PipeWriter) -> io::Result<()> {
-    let mut stdin = pipe::Sender::from_owned_fd(stdin.into())?;
-    while let Some(chunk) = input.recv().await {
-        stdin.write_all(&chunk).await?;
-    }
-    Ok(())
 }
 
 /// An attempt's events, in order. From [`Run::events`](crate::Run::events).

@@ -150,13 +150,17 @@ impl Serialize for Budget {
     }
 }
 
-struct NumberOrText<T>(&'static str, std::marker::PhantomData<T>);
+struct NumberOrText<T> {
+    expected: &'static str,
+    takes_fractions: bool,
+    unit: std::marker::PhantomData<T>,
+}
 
 impl<T: FromStr<Err = String>> de::Visitor<'_> for NumberOrText<T> {
     type Value = T;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.0)
+        f.write_str(self.expected)
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
@@ -170,13 +174,24 @@ impl<T: FromStr<Err = String>> de::Visitor<'_> for NumberOrText<T> {
     fn visit_i64<E: de::Error>(self, number: i64) -> Result<T, E> {
         self.visit_str(&number.to_string())
     }
+
+    fn visit_f64<E: de::Error>(self, number: f64) -> Result<T, E> {
+        match self.takes_fractions {
+            true => self.visit_str(&number.to_string()),
+            false => Err(E::invalid_type(de::Unexpected::Float(number), &self)),
+        }
+    }
 }
 
 macro_rules! number_or_text {
-    ($unit:ident, $expected:literal) => {
+    ($unit:ident, $number:literal, $expected:literal) => {
         impl<'de> Deserialize<'de> for $unit {
             fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                deserializer.deserialize_any(NumberOrText($expected, std::marker::PhantomData))
+                deserializer.deserialize_any(NumberOrText {
+                    expected: $expected,
+                    takes_fractions: $number == "number",
+                    unit: std::marker::PhantomData,
+                })
             }
         }
 
@@ -186,15 +201,15 @@ macro_rules! number_or_text {
             }
 
             fn json_schema(_: &mut SchemaGenerator) -> Schema {
-                json_schema!({ "type": ["string", "integer"], "description": $expected })
+                json_schema!({ "type": ["string", $number], "description": $expected })
             }
         }
     };
 }
 
-number_or_text!(Budget, "tokens such as \"2M\", or money such as \"5usd\"");
-number_or_text!(Size, "a size such as \"4GiB\", or a number of bytes");
-number_or_text!(Span, "a length of time such as \"2h\", or a number of seconds");
+number_or_text!(Budget, "integer", "tokens such as \"2M\", or money such as \"5usd\"");
+number_or_text!(Size, "integer", "a size such as \"4GiB\", or a number of bytes");
+number_or_text!(Span, "number", "a length of time such as \"2h\", or a number of seconds");
 
 #[cfg(test)]
 mod tests {

@@ -83,18 +83,23 @@ impl Console {
 /// Pipes that are being copied to the caller's streams.
 pub struct Shown {
     finish: PipeWriter,
-    threads: Vec<thread::JoinHandle<io::Result<()>>>,
+    threads: Vec<thread::JoinHandle<io::Result<Option<PipeReader>>>>,
 }
 
 impl Shown {
-    /// Shows what the pipes hold by now. Whatever else keeps them open is not waited for.
-    pub fn finish(self) {
+    /// Shows what the pipes hold by now. Whatever else keeps them open is not waited for. Returns
+    /// those that were not read to their end.
+    pub fn finish(self) -> Vec<PipeReader> {
         drop(self.finish);
-        self.threads.into_iter().for_each(|thread| drop(thread.join()));
+        self.threads.into_iter().filter_map(|thread| thread.join().ok()?.ok()?).collect()
     }
 }
 
-fn copy(mut pipe: PipeReader, mut sink: Sink, finishing: &PipeReader) -> io::Result<()> {
+fn copy(
+    mut pipe: PipeReader,
+    mut sink: Sink,
+    finishing: &PipeReader,
+) -> io::Result<Option<PipeReader>> {
     let mut chunk = vec![0; CHUNK];
     loop {
         let mut watched =
@@ -102,10 +107,10 @@ fn copy(mut pipe: PipeReader, mut sink: Sink, finishing: &PipeReader) -> io::Res
         rustix::io::retry_on_intr(|| poll(&mut watched, None))?;
         if !watched[1].revents().is_empty() {
             let held = rustix::io::ioctl_fionread(&pipe)?;
-            return io::copy(&mut pipe.take(held), &mut sink).map(drop);
+            return io::copy(&mut (&pipe).take(held), &mut sink).map(|_| Some(pipe));
         }
         match pipe.read(&mut chunk)? {
-            0 => return Ok(()),
+            0 => return Ok(None),
             read => sink.write_all(&chunk[..read])?,
         }
     }

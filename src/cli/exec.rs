@@ -78,7 +78,7 @@ pub fn run(args: Args) -> Result<u8> {
             never = console::follow_window(has_terminal, resize) => match never {},
             never = passed_on => match never {},
         };
-        shown.finish();
+        attempt.discard_output(shown.finish().into_iter().map(Into::into)).await;
         match outcome.reason {
             // Init has reported a program that it could not run.
             Some(reason) if outcome.status == REFUSED_STATUS => Err(reason),

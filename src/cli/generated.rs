@@ -40,6 +40,8 @@ pub enum Format {
     Evidence,
     /// A line of `run --events`
     Events,
+    /// The methods of `immure rpc`
+    Rpc,
 }
 
 pub fn run(command: Command, mut cli: clap::Command) -> Result<u8> {
@@ -68,6 +70,7 @@ fn schema(format: Format) -> String {
         }
         Format::Evidence => written().into_root_schema_for::<Evidence>(),
         Format::Events => written().into_root_schema_for::<Event>(),
+        Format::Rpc => crate::rpc::schema(),
     };
     format!("{:#}\n", schema.as_value())
 }

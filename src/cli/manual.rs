@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-const PAGES: [(&str, &str); 15] = [
+const PAGES: [(&str, &str); 16] = [
     ("setup", include_str!("../../SETUP.md")),
     ("glossary", include_str!("../../docs/glossary.md")),
     ("commands", include_str!("../../docs/commands.md")),
@@ -17,6 +17,7 @@ const PAGES: [(&str, &str); 15] = [
     ("engines", include_str!("../../docs/engines.md")),
     ("security", include_str!("../../docs/security.md")),
     ("embedding", include_str!("../../docs/embedding.md")),
+    ("rpc", include_str!("../../docs/rpc.md")),
     ("performance", include_str!("../../docs/performance.md")),
 ];
 

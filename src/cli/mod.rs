@@ -12,6 +12,7 @@ mod doctor;
 mod events;
 mod evidence;
 mod exec;
+mod file;
 mod gc;
 mod generated;
 mod inspect;
@@ -74,6 +75,8 @@ enum Command {
     Shell(exec::ShellArgs),
     /// Copy a file or a directory into an attempt, or out of it
     Cp(cp::Args),
+    /// Read, write, list or remove a file in a live attempt
+    File(file::Args),
     /// Record a live attempt's workspace and home, and print the checkpoint's number
     Checkpoint(checkpoint::Args),
     /// List an attempt's checkpoints
@@ -153,6 +156,7 @@ fn dispatch(command: Command) -> Result<u8> {
         Command::Exec(args) => exec::run(args),
         Command::Shell(args) => exec::shell(args),
         Command::Cp(args) => cp::run(args),
+        Command::File(args) => file::run(args),
         Command::Checkpoint(args) => checkpoint::take(args),
         Command::Checkpoints(args) => checkpoint::list(args),
         Command::Attach(args) => attach::run(args),

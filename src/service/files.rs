@@ -4,7 +4,7 @@
 //! image's, works on every engine and host, and is in the evidence.
 
 use std::ffi::OsString;
-use std::io;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
@@ -70,6 +70,10 @@ impl SandboxPath<'_> {
     /// Starts to write the file, and makes its missing parents. [`Transfer::write`] takes its bytes,
     /// and [`Transfer::finish`] ends it.
     pub async fn write(&self, append: bool, mode: Option<u32>) -> Result<Transfer> {
+        if let Some(mode) = mode.filter(|mode| *mode > 0o7777) {
+            let error = ErrorKind::InvalidInput.error(format!("{mode:o} is not a file's mode"));
+            return Err(error.remedy("give permission bits, up to 7777 in octal"));
+        }
         let mode = mode.map(|mode| format!("{mode:o}").into());
         self.start("write", append.then(|| "append".into()).into_iter().chain(mode)).await
     }
@@ -105,13 +109,21 @@ impl SandboxPath<'_> {
         verb: &str,
         options: impl IntoIterator<Item = OsString>,
     ) -> Result<Transfer> {
+        let what = format!("cannot {verb} {}", shell_word(self.path));
         let argv = [FILE_COMMAND.into(), verb.into(), self.path.into()].into_iter().chain(options);
         let command =
             Command { argv: argv.collect(), user: self.user.clone(), ..Command::default() };
+        if command.argv.iter().any(|word| word.as_encoded_bytes().contains(&0)) {
+            let error = ErrorKind::InvalidInput.error(what).because("a path holds a NUL byte");
+            return Err(error.with_errno(libc::EINVAL));
+        }
+        if command.argv.iter().any(|word| word.len() >= libc::PATH_MAX as usize) {
+            let error = ErrorKind::InvalidInput.error(format!("cannot {verb} a file"));
+            return Err(error.because("its path is too long").with_errno(libc::ENAMETOOLONG));
+        }
         let (process, pipes) = self.attempt.exec(command).await?;
         let input = pipes.stdin.map(|pipe| Sender::from_owned_fd(pipe.into())).transpose();
         let output = Receiver::from_owned_fd(pipes.stdout.into()).context("cannot use a pipe")?;
-        let what = format!("cannot {verb} {}", shell_word(self.path));
         Ok(Transfer { process, input: input.context("cannot use a pipe")?, output, what })
     }
 }
@@ -137,6 +149,31 @@ impl Transfer {
         }
     }
 
+    /// Writes all that `source` holds, and ends the file. It blocks while it reads.
+    pub async fn write_all_of(mut self, mut source: impl Read) -> Result<()> {
+        let mut chunk = vec![0; CHUNK];
+        loop {
+            match source.read(&mut chunk) {
+                Ok(0) => return self.finish().await,
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                read => self.write(&chunk[..read.with_context(|| self.what.clone())?]).await?,
+            }
+        }
+    }
+
+    /// Reads the rest, unless that is over `limit`.
+    pub async fn read_to_end(mut self, limit: Size) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        while let Some(chunk) = self.next().await? {
+            if (bytes.len() + chunk.len()) as u64 > limit.0 {
+                let error = ErrorKind::LimitExceeded.error(self.what).with_errno(libc::EFBIG);
+                return Err(error.because(format!("it is over {limit}")).remedy("stream it"));
+            }
+            bytes.extend(chunk);
+        }
+        Ok(bytes)
+    }
+
     /// Ends the input, and waits for the result. Call it once.
     pub async fn finish(&mut self) -> Result<()> {
         self.input = None;
@@ -157,15 +194,11 @@ impl Transfer {
         Err(kind.error(&self.what).because(io::Error::from_raw_os_error(errno)).with_errno(errno))
     }
 
-    async fn entries(mut self) -> Result<Vec<FileInfo>> {
-        let mut bytes = Vec::new();
-        while let Some(chunk) = self.next().await? {
-            bytes.extend(chunk);
-            if bytes.len() as u64 > MAX_LISTING.0 {
-                let error = ErrorKind::LimitExceeded.error(self.what);
-                return Err(error.because(format!("its listing is over {MAX_LISTING}")));
-            }
-        }
+    async fn entries(self) -> Result<Vec<FileInfo>> {
+        let bytes = self.read_to_end(MAX_LISTING).await.map_err(|error| match error.errno() {
+            Some(libc::EFBIG) => error.remedy("list it with a command, such as `find`"),
+            _ => error,
+        })?;
         let mut rest = &bytes[..];
         Ok(std::iter::from_fn(|| FileEntry::take(&mut rest)).map(FileInfo::from).collect())
     }

@@ -2,11 +2,14 @@
 //! A single request to a supervisor is a method in `supervisor/client.rs`.
 
 pub mod attempts;
+pub mod changes;
 #[cfg(feature = "cli")]
 pub mod copy;
+pub mod exec;
 pub mod files;
 pub mod gc;
 pub mod grants;
+pub mod hosted;
 mod location;
 pub mod prepare;
 pub mod request;

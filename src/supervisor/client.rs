@@ -4,6 +4,7 @@ use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use tokio::net::UnixStream;
 use tokio::time::{Instant, sleep};
 
@@ -64,7 +65,7 @@ impl AttemptDir {
             };
             match connect.await {
                 Ok(socket) => {
-                    let channel = Channel::new(socket);
+                    let channel = Channel::to_supervisor(socket);
                     return Ok(channel.send(request, fds).await.ok().map(|()| channel));
                 }
                 Err(_) if !self.is_live() => return Ok(None),
@@ -197,6 +198,20 @@ impl AttemptDir {
         let channel =
             self.ask(&ControlRequest::Exec(command), &fds).await?.ok_or_else(|| self.not_live())?;
         Ok((ProcessHandle(channel), Pipes { stdin: Some(stdin), stdout, stderr }))
+    }
+
+    /// Hands the supervisor those output pipes of an ended command that something still writes to.
+    /// A server that it left in the background would otherwise die of SIGPIPE.
+    pub async fn discard_output(&self, pipes: impl IntoIterator<Item = OwnedFd>) {
+        let has_writer = |pipe: &OwnedFd| {
+            let mut watched = [PollFd::new(pipe, PollFlags::empty())];
+            poll(&mut watched, Some(&Timespec::default())) == Ok(0)
+        };
+        let pipes: Vec<_> = pipes.into_iter().filter(has_writer).collect();
+        let fds: Vec<_> = pipes.iter().map(AsFd::as_fd).collect();
+        if !fds.is_empty() {
+            let _ = self.ask(&ControlRequest::Discard, &fds).await;
+        }
     }
 
     pub async fn attach(&self) -> Result<(ProcessHandle, Pipes)> {

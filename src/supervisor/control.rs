@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tokio::net::unix::pipe;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
@@ -50,6 +51,8 @@ pub enum ControlRequest {
     Refresh,
     Checkpoint,
     Publish(Vec<Publish>),
+    /// Carries pipes to read to their end, for processes that a command left in the background.
+    Discard,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -63,13 +66,19 @@ pub enum ControlReply {
     Refreshed,
     Checkpoint(Option<Checkpoint>),
     Published(Vec<Published>),
+    Discarding,
 }
 
 /// JSON in frames.
 pub struct Channel(Frames);
 
 impl Channel {
-    pub fn new(socket: UnixStream) -> Self {
+    /// The client's end. A reply may hold the evidence, which grows with each command.
+    pub fn to_supervisor(socket: UnixStream) -> Self {
+        Self(Frames::new(socket, u32::MAX as usize))
+    }
+
+    fn to_client(socket: UnixStream) -> Self {
         Self(Frames::new(socket, MAX_REQUEST_SIZE))
     }
 
@@ -105,7 +114,7 @@ pub async fn serve(listener: UnixListener, shared: Arc<SharedState>) {
             biased;
             (socket, _) = runtime::accept(|| listener.accept()) => {
                 if socket.peer_cred().is_ok_and(|peer| peer.uid() == me) {
-                    clients.spawn(answer(Channel::new(socket), shared.clone()));
+                    clients.spawn(answer(Channel::to_client(socket), shared.clone()));
                 }
             }
             Some(_) = clients.join_next() => {}
@@ -168,6 +177,15 @@ async fn obey(
             publish(&ports, shared).await.map(ControlReply::Published)
         }
         ControlRequest::Exec(command) => exec(command, fds, channel, shared).await,
+        ControlRequest::Discard => {
+            for pipe in fds {
+                let mut pipe = pipe::Receiver::from_owned_fd(pipe).context("cannot use a pipe")?;
+                tokio::spawn(
+                    async move { tokio::io::copy(&mut pipe, &mut tokio::io::sink()).await },
+                );
+            }
+            Ok(ControlReply::Discarding)
+        }
         ControlRequest::Attach => {
             let session = session(shared).await?;
             for (viewers, pipe) in shared.viewers.iter().zip(fds) {

@@ -129,7 +129,7 @@ fn explain(failure: StartFailure, program: &Program, user: &str) -> Error {
     let with_errno = |what: String, errno| {
         let kind =
             if errno == libc::ENOENT { ErrorKind::NotFound } else { ErrorKind::InvalidInput };
-        kind.error(what).because(io::Error::from_raw_os_error(errno))
+        kind.error(what).because(io::Error::from_raw_os_error(errno)).with_errno(errno)
     };
     match failure {
         StartFailure::Directory { errno } => {

@@ -1,14 +1,13 @@
 """The blocking form, in which each method runs the coroutine of the async one to its end."""
 
-import builtins
 import functools
-from collections.abc import AsyncGenerator, Callable, Coroutine, Generator, Mapping
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from typing import Any, Concatenate, ParamSpec, Self, TypeAlias, TypeVar, Unpack
 
 from ._client import Client
 from ._options import Options
 from ._processes import AsyncProcess
-from ._records import Chunk, Info
+from ._records import Chunk
 from ._sandbox import AsyncSandbox
 from ._waiting import iterate, run
 
@@ -35,6 +34,14 @@ def _iterating(method: Method[P, AsyncGenerator[T, None]]) -> Method[P, Generato
 
 def _starting(method: Method[P, Coroutine[Any, Any, AsyncProcess]]) -> Method[P, "Process"]:
     return _adapt(method, lambda work: Process(run(work)))
+
+
+def _static(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
+    @functools.wraps(function, assigned=("__name__", "__doc__"))
+    def adapted(*args: P.args, **kwargs: P.kwargs) -> T:
+        return run(function(*args, **kwargs))
+
+    return adapted
 
 
 class Process:
@@ -95,16 +102,6 @@ class Sandbox:
         """Finds a sandbox by its id or name, whoever started it."""
         return cls._of(run(AsyncSandbox.open(sandbox, client=client)))
 
-    @staticmethod
-    def list(
-        *,
-        labels: Mapping[str, str | None] | None = None,
-        all: bool = False,
-        client: Client | None = None,
-    ) -> builtins.list[Info]:
-        """Describes the live sandboxes, or `all`, that have `labels`. `None` is any value."""
-        return run(AsyncSandbox.list(labels=labels, all=all, client=client))
-
     def fork(self, checkpoint: int | None = None, **options: Unpack[Options]) -> Self:
         """Starts a sandbox on a copy of this one's files. Processes are not copied."""
         return self._of(run(self.aio.fork(checkpoint, **options)))
@@ -113,6 +110,9 @@ class Sandbox:
     def id(self) -> str:
         """The attempt's id, which the command line takes too."""
         return self.aio.id
+
+    list = staticmethod(_static(AsyncSandbox.list))
+    gc = staticmethod(_static(AsyncSandbox.gc))
 
     info = _blocking(AsyncSandbox.info)
     evidence = _blocking(AsyncSandbox.evidence)

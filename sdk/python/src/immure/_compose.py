@@ -7,9 +7,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from ._connection import warn_once
 from ._errors import Error, error
 from ._options import Options
-from ._tasks import PUBLIC, warn_once
+from ._tasks import PUBLIC
 
 _HONOURED = """build command cpus deploy entrypoint environment healthcheck image mem_limit
 network_mode networks pids_limit ports read_only user working_dir"""

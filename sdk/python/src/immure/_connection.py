@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import functools
 import itertools
 import json
 import logging
@@ -24,6 +25,12 @@ VERSION = 1
 LAST_WORDS = 4096
 
 log = logging.getLogger("immure")
+
+
+@functools.lru_cache(maxsize=1024)
+def warn_once(text: str) -> None:
+    """Logs a warning, but not again for each of a hundred sandboxes."""
+    log.warning("immure: %s", "\n".join(map(escape, text.split("\n"))))
 
 
 class Connection:
@@ -141,7 +148,7 @@ class Connection:
     def _deliver(self, message: Mapping[str, Any]) -> None:
         if "id" not in message:
             if message["method"] == "note":
-                log.warning("%s", "\n".join(map(escape, message["params"]["text"].split("\n"))))
+                warn_once(message["params"]["text"])
         elif "error" in message:
             failure = decode_error(message["error"]["data"])
             self._pending.pop(message["id"]).set_exception(failure)

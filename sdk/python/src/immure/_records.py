@@ -188,6 +188,18 @@ class Fetched:
     held_back: list[str]
 
 
+@dataclass(frozen=True)
+class Freed:
+    """What `gc` has done."""
+
+    removed: list[str]
+    kept: dict[str, str]
+    """Why each of the others was kept, by its id."""
+    images: bool
+    bytes: int
+    errors: list[Error]
+
+
 def record(kind: type[T], data: Mapping[str, Any], **replaced: Any) -> T:
     """Makes a record from the protocol's form, whose later versions may have more fields."""
     names = (field.name for field in fields(kind))  # type: ignore[arg-type]

@@ -9,10 +9,11 @@ from typing import Any, Self, Unpack
 from ._authority import Authority
 from ._client import Client, connect
 from ._connection import Connection
+from ._errors import decode_error
 from ._files import Files
 from ._options import Duration, Keep, Options, create_params
 from ._processes import Commands
-from ._records import Closed, Info, Logs, info, record
+from ._records import Closed, Freed, Info, Logs, info, record
 from ._review import Review
 
 
@@ -56,6 +57,20 @@ class AsyncSandbox(Commands, Files, Authority, Review):
         pairs = (labels or {}).items()
         wanted = [key if value is None else f"{key}={value}" for key, value in pairs]
         return [info(one) for one in await connect(client).call("list", labels=wanted, all=all)]
+
+    @staticmethod
+    async def gc(
+        *,
+        older_than: Duration | None = None,
+        force: bool = False,
+        images: bool = False,
+        dry_run: bool = False,
+        client: Client | None = None,
+    ) -> Freed:
+        """Removes the ended sandboxes that hold no work, as `immure gc` does."""
+        how = {"older_than": older_than, "force": force, "images": images, "dry_run": dry_run}
+        freed = await connect(client).call("gc", **how)
+        return record(Freed, freed, errors=[decode_error(one) for one in freed["errors"]])
 
     async def fork(self, checkpoint: int | None = None, **options: Unpack[Options]) -> Self:
         """Starts a sandbox on a copy of this one's files. Processes are not copied."""

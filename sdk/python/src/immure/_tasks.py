@@ -1,11 +1,10 @@
 """Starts the sandbox of a harness's task, with the task's network and no more."""
 
-import functools
 import ipaddress
 import os
 from collections.abc import Iterable, Sequence
 
-from ._connection import log
+from ._connection import warn_once
 from ._errors import Error, error
 from ._options import Options
 from ._sandbox import AsyncSandbox
@@ -73,11 +72,6 @@ def check_user(user: str | None) -> None:
     """Warns of a task that may count on file permissions between users."""
     if user not in (None, "root", "0"):
         warn_once(f"users inside are only names: {user} can read and write root's files")
-
-
-@functools.cache
-def warn_once(text: str) -> None:
-    log.warning("immure: %s", text)
 
 
 async def _build(options: Options) -> None:

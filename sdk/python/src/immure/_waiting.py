@@ -34,12 +34,13 @@ def run(work: Coroutine[Any, Any, T]) -> T:
     token = _is_blocking.set(True)
     try:
         work.send(None)
+        while True:
+            what = "a blocking call got an async source"
+            work.throw(error("invalid_input", what, remedy="use AsyncSandbox"))
     except StopIteration as done:
         return cast("T", done.value)
     finally:
         _is_blocking.reset(token)
-    work.close()
-    raise error("invalid_input", "a blocking call got an async source", remedy="use AsyncSandbox")
 
 
 def iterate(items: AsyncGenerator[T, None]) -> Generator[T, None, None]:

@@ -24,6 +24,7 @@ from harbor.models.task.config import NetworkMode, NetworkPolicy
 from harbor.models.trial.config import ResourceMode
 
 from . import _tasks
+from ._connection import warn_once
 from ._errors import error, escape
 from ._options import Options
 from ._sandbox import AsyncSandbox
@@ -205,6 +206,6 @@ class Environment(BaseEnvironment):
 
 def _rules(policy: NetworkPolicy) -> list[str]:
     if policy.network_mode == NetworkMode.PUBLIC:
-        _tasks.warn_once("the task's network_mode is public, so it reaches any public host")
+        warn_once("the task's network_mode is public, so it reaches any public host")
         return [_tasks.PUBLIC]
     return _tasks.rules(policy.allowed_hosts)

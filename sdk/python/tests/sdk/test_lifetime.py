@@ -57,6 +57,15 @@ def test_a_stopped_sandbox_keeps_its_files(box):
     assert [one.path for one in box.diff()] == ["a"]
 
 
+def test_gc_removes_what_was_kept_without_work(checkout):
+    box = immure.Sandbox(checkout=checkout, keep="all")
+    assert box.close().kept
+    assert box.id in immure.Sandbox.gc(dry_run=True).removed
+    assert box.id in attempts()
+    assert immure.Sandbox.gc().errors == []
+    assert box.id not in attempts()
+
+
 def test_a_bad_option_is_refused_with_its_cause_and_remedy(checkout):
     with pytest.raises(TypeError, match="imgae"):
         immure.Sandbox(imgae="task.tar")
@@ -69,9 +78,8 @@ def test_a_bad_option_is_refused_with_its_cause_and_remedy(checkout):
 def test_a_server_that_cannot_start_says_why(tmp_path):
     with pytest.raises(immure.Error, match="IMMURE_EXECUTABLE"):
         immure.Client(executable=tmp_path / "absent")
-    (tmp_path / "file").touch()
-    with pytest.raises(ConnectionError, match="file"):
-        immure.Client(env={**os.environ, "IMMURE_HOME": str(tmp_path / "file")})
+    with pytest.raises(ConnectionError, match="cause: ls: cannot access 'rpc'"):
+        immure.Client(executable="ls")
 
 
 async def test_many_sandboxes_share_one_server_and_end_with_their_client(checkout):
@@ -160,7 +168,7 @@ def test_the_client_and_the_schema_have_the_same_methods_and_fields():
     assert called == schema["methods"].keys()
     written = schema["$defs"]["written"]["$defs"]
     renamed = {"Grant": "GrantStatus", "Checkpoint": "CheckpointInfo", "Info": "Description"}
-    same = "Applied Branched Change Closed Fetched FileInfo Logs Question Undone"
+    same = "Applied Branched Change Closed Fetched FileInfo Freed Logs Question Undone"
     for ours, theirs in (renamed | {name: name for name in same.split()}).items():
         names = {field.name for field in fields(getattr(immure, ours))}
         assert names - {"ports"} <= written[theirs]["properties"].keys(), ours

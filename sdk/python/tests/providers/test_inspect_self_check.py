@@ -1,0 +1,20 @@
+"""Inspect's own checks of a provider."""
+
+import pytest
+from inspect_ai.util import SandboxUserUnsupportedError
+from inspect_ai.util._sandbox.self_check import *  # noqa: F403
+
+from immure.inspect import Environment
+
+# They want one user's files kept from another, and all users inside share one uid.
+NEED_TWO_UIDS = {"test_read_file_as_user", "test_write_file_as_user"}
+
+
+@pytest.fixture
+async def sandbox_env(request, debian):
+    if request.node.originalname in NEED_TWO_UIDS:
+        refused = pytest.mark.xfail(raises=SandboxUserUnsupportedError, reason="one uid")
+        request.node.add_marker(refused)
+    environments = await Environment.sample_init("self_check", debian, {})
+    yield environments["default"]
+    await Environment.sample_cleanup("self_check", debian, environments, False)

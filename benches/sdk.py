@@ -141,6 +141,7 @@ def podman(own: Path, image: str) -> Iterator[Callable[[], float]]:
     env = {
         "PATH": os.environ["PATH"],
         "HOME": str(own),
+        "PODMAN_IGNORE_CGROUPSV1_WARNING": "1",
         "XDG_RUNTIME_DIR": f"{own}/run",
         "CONTAINERS_CONF": f"{own}/containers.conf",
         "CONTAINERS_STORAGE_CONF": f"{own}/storage.conf",
@@ -267,7 +268,7 @@ def main() -> None:
     print("| work | immure | against | that takes | ratio (95%) | target | verdict |")
     print("|---" * 7 + "|")
     for rows in [kinds[name] for name in options.rows or kinds]:
-        with tempfile.TemporaryDirectory(dir="/var/tmp") as own, immure.Client() as client:
+        with tempfile.TemporaryDirectory() as own, immure.Client() as client:
             for row in rows(client, Path(own), options.image, options.quick):
                 print("|", " | ".join(row), "|", flush=True)
 

@@ -14,7 +14,7 @@ pub struct Args {
     /// Also drop work that was not applied
     #[arg(long, short)]
     force: bool,
-    /// Also remove unpacked images, if no attempt is live
+    /// Also remove the images that no kept attempt lies on, if no attempt is live
     #[arg(long)]
     images: bool,
     /// Say what would be removed, and remove nothing

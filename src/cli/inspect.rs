@@ -75,6 +75,24 @@ fn sections(evidence: &Evidence) -> Vec<(&'static str, Vec<String>)> {
         ("engine", [evidence.engine.to_string()].into_iter().chain(tools).collect()),
         ("image", evidence.image.iter().cloned().collect()),
         (
+            "root",
+            Vec::from_iter(
+                evidence.writable_root.then(|| "writable, in a layer of its own".into()),
+            ),
+        ),
+        (
+            "user",
+            evidence
+                .user
+                .iter()
+                .map(|user| format!("{} ({}:{})", user.name, user.uid, user.gid))
+                .collect(),
+        ),
+        (
+            "workspace",
+            evidence.workspace_from.iter().map(|path| format!("the image's {path}")).collect(),
+        ),
+        (
             "observed",
             axes(Assurance::Observed)
                 .chain(evidence.observed.iter().flat_map(observations))

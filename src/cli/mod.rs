@@ -15,6 +15,7 @@ mod exec;
 mod file;
 mod gc;
 mod generated;
+mod images;
 mod inspect;
 mod lockdown;
 mod logs;
@@ -97,6 +98,8 @@ enum Command {
     Review(review::Command),
     #[command(flatten)]
     Authority(authority::Command),
+    #[command(flatten)]
+    Images(images::Command),
     /// Settle attempts whose supervisor died
     Reconcile(reconcile::Args),
     /// Remove attempts, unless they hold unapplied work
@@ -173,6 +176,7 @@ fn dispatch(command: Command) -> Result<u8> {
         Command::Serve => run::serve(),
         Command::Rpc => rpc::run(),
         Command::Spec(args) => spec::run(*args),
+        Command::Images(command) => images::run(command),
         Command::Review(command) => review::run(command),
         Command::Authority(command) => authority::run(command),
         Command::Evidence(command) => evidence::run(command),

@@ -12,7 +12,7 @@ use crate::base::{Budget, Context, Result, Size, Span};
 use crate::policy::Publish;
 use crate::policy::grant::PortGrant;
 use crate::policy::{
-    Axis, Caches, EngineKind, Env, Filesystem, GrantSpec, LimitMode, Limits, Policy,
+    Axis, Build, Caches, EngineKind, Env, Filesystem, GrantSpec, LimitMode, Limits, Policy,
 };
 use crate::service::request::RunRequest;
 
@@ -30,15 +30,36 @@ pub struct Options {
     /// Accept the policy only if it has this hash, without `immure trust`
     #[arg(long, value_name = "HEX")]
     policy_sha256: Option<String>,
-    /// What confines the worker [default: crun, or podman with --image]
+    /// What confines the worker [default: crun]
     #[arg(long)]
     engine: Option<EngineKind>,
-    /// Run in an image, by name or from an archive, in place of the host's /usr
-    #[arg(long, value_name = "NAME|FILE")]
-    image: Option<String>,
     /// Accept an engine that lacks an axis: filesystem, network, process, privileges, syscalls or all
     #[arg(long, value_name = "AXIS", value_delimiter = ',', value_parser = axes)]
     without: Vec<BTreeSet<Axis>>,
+
+    /// Run in an image in place of the host's /usr: a name, an archive or a Dockerfile
+    #[arg(long, value_name = "NAME|FILE", help_heading = IMAGE)]
+    image: Option<String>,
+    /// Run in the image of the checkout's devcontainer.json
+    #[arg(long, help_heading = IMAGE)]
+    devcontainer: bool,
+    /// Be this user of the image, such as root, with no capability; @image is the image's own
+    #[arg(long, value_name = "USER[:GROUP]", help_heading = IMAGE)]
+    user: Option<String>,
+    /// Let the worker write all over the image, to a layer of its own
+    #[arg(long, help_heading = IMAGE)]
+    writable_root: bool,
+    /// Make this directory of the image the workspace, in place of the checkout
+    #[arg(long, value_name = "DIR", help_heading = IMAGE)]
+    workspace_from: Option<String>,
+    #[command(flatten)]
+    build: BuildFlags,
+    /// Give the worker no copy of a checkout; in an image it starts in WORKDIR
+    #[arg(long, conflicts_with = "workspace_from")]
+    no_checkout: bool,
+    /// The directory inside to start in
+    #[arg(long, value_name = "DIR")]
+    workdir: Option<String>,
 
     /// Let the worker read PATH
     #[arg(long, value_name = "PATH", help_heading = ACCESS)]
@@ -96,7 +117,7 @@ pub struct Options {
     /// Processors' worth of time, such as 1.5
     #[arg(long, value_name = "N", help_heading = LIMITS)]
     cpus: Option<f64>,
-    /// How much the worker may write to its workspace and home; polled
+    /// How much the worker may write to its workspace, home and root; polled
     #[arg(long, value_name = "SIZE", help_heading = LIMITS)]
     disk: Option<Size>,
     /// End the attempt after this long, such as 2h, with status 124
@@ -114,7 +135,29 @@ pub struct Options {
     command: Vec<OsString>,
 }
 
+#[derive(clap::Args)]
+#[group(skip)]
+struct BuildFlags {
+    /// Give a Dockerfile's ARG a value
+    #[arg(long, value_name = "NAME=VALUE", value_parser = assignment, help_heading = IMAGE)]
+    build_arg: Vec<(String, String)>,
+    /// What a Dockerfile's COPY reads [default: the checkout]
+    #[arg(long, value_name = "DIR", help_heading = IMAGE)]
+    build_context: Option<PathBuf>,
+    /// The stage of a Dockerfile to build
+    #[arg(long, value_name = "STAGE", help_heading = IMAGE)]
+    build_target: Option<String>,
+    /// Build the Dockerfile and run the setup commands again, though nothing has changed
+    #[arg(long, help_heading = IMAGE)]
+    rebuild: bool,
+}
+
+const IMAGE: &str = "Image";
 const LIMITS: &str = "Limits";
+
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("write NAME=VALUE")
+}
 
 fn axes(name: &str) -> Result<BTreeSet<Axis>, String> {
     match name {
@@ -151,6 +194,17 @@ impl Options {
         let flags = Policy {
             engine: self.engine,
             image: self.image,
+            user: self.user,
+            writable_root: self.writable_root.then_some(true),
+            workdir: self.workdir,
+            checkout: self.no_checkout.then_some(false),
+            workspace_from: self.workspace_from,
+            devcontainer: self.devcontainer.then_some(true),
+            build: Build {
+                context: self.build.build_context,
+                args: self.build.build_arg.into_iter().collect(),
+                target: self.build.build_target,
+            },
             agent: self.agent,
             publish: self.publish,
             debug: self.debug.then_some(true),
@@ -193,6 +247,7 @@ impl Options {
             cwd: target::current_dir()?,
             command: self.command,
             no_agent: self.no_agent,
+            rebuild: self.build.rebuild,
             flags,
             policy_file: self.policy,
             policy_sha256: self.policy_sha256,

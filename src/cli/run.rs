@@ -158,6 +158,7 @@ fn supervise(how: RunOptions, kind: RunRequest, owner: Option<i32>) -> Result<u8
         resume,
         fork,
         progress: (!how.quiet).then(|| Arc::new(output::say) as Progress),
+        interrupt: Some(stop_on_signals),
         ..how.options.into_request()?
     };
     let tell = |line: String| {
@@ -253,7 +254,7 @@ fn stop_with_owner(stopper: &Stopper, pid: i32) -> Result<()> {
 }
 
 /// Stops the attempt on a fatal signal. A second signal skips the grace period.
-fn stop_on_signals(stopper: &Stopper) -> io::Result<()> {
+pub fn stop_on_signals(stopper: &Stopper) -> io::Result<()> {
     for number in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT] {
         // Under `nohup`, a hang-up stays ignored.
         if number == libc::SIGHUP && sys::signals::set_ignored(number, true) {

@@ -32,6 +32,9 @@ pub fn say(
             (changes(evidence), Some(format!("immure reconcile {label}")))
         }
         _ if removed => ("nothing kept (--rm)".into(), None),
+        Some(_) if evidence.workspace_from.is_some() => {
+            (changes(evidence), Some(format!("immure diff {label}")))
+        }
         Some(made) if made.files > 0 => {
             (changes(evidence), Some(format!("immure diff {label}, then immure apply {label}")))
         }

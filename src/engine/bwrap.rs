@@ -28,8 +28,9 @@ impl Engine for Bwrap {
             &[],
         );
         add(&format!("--uid {INNER_ID} --gid {INNER_ID} --hostname {HOSTNAME}"), &[]);
+        let bind = if plan.rootfs.upper.is_some() { "--bind" } else { "--ro-bind" };
         add(
-            "--as-pid-1 --cap-drop ALL --clearenv --chdir / --ro-bind",
+            &format!("--as-pid-1 --cap-drop ALL --clearenv --chdir / {bind}"),
             &[stage::ROOT.as_ref(), "/".as_ref()],
         );
         for (index, mount) in plan.mounts.iter().enumerate() {

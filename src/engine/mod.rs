@@ -20,7 +20,7 @@ use crate::base::{ErrorKind, Result};
 use crate::plan::{Capabilities, Isolation};
 use crate::policy::{Axis, EngineKind, LimitMode, Policy};
 
-/// The engine of a run that names none and has no image.
+/// The engine of a run that names none.
 pub const DEFAULT: EngineKind = EngineKind::Crun;
 
 macro_rules! define_lookup {
@@ -38,13 +38,11 @@ pub fn capabilities(kind: EngineKind) -> Capabilities {
 
 /// Picks the engine for `policy`, and refuses one that cannot give what is asked.
 pub fn choose(policy: &Policy, waived: &BTreeSet<Axis>) -> Result<EngineKind> {
-    let fits = |kind: &EngineKind| policy.image.is_none() || capabilities(*kind).runs_images;
-    let usual = [DEFAULT].iter().chain(EngineKind::ALL).copied().find(fits).unwrap_or(DEFAULT);
-    let kind = policy.engine.unwrap_or(usual);
-    if !fits(&kind) {
+    let kind = policy.engine.unwrap_or(DEFAULT);
+    if policy.image.is_some() && !capabilities(kind).runs_images() {
         return Err(ErrorKind::Unsupported
             .error(format!("the {kind} engine cannot run an image"))
-            .remedy(format!("use `--engine {usual}`, or leave the image out")));
+            .remedy(format!("use `--engine {DEFAULT}`, or leave the image out")));
     }
     require_axes(kind, waived)?;
     refuse_unsupported(kind, policy).map(|()| kind)

@@ -13,7 +13,7 @@ use crate::host;
 use crate::host::layout::PROCESSORS;
 use crate::init::wire::{Program, Step};
 use crate::plan::{
-    Capabilities, HOSTNAME, INIT, INNER_ID, Mount, MountKind, Plan, User, oci, stage,
+    Capabilities, HOSTNAME, INIT, INNER_ID, Mount, MountKind, Plan, RootEntry, User, oci, stage,
 };
 use crate::record::Tool;
 
@@ -33,7 +33,6 @@ impl Engine for Podman {
                 "/etc/hostname",
             ],
             starts_heavy: true,
-            runs_images: true,
             ..Capabilities::OCI
         }
     }
@@ -41,7 +40,7 @@ impl Engine for Podman {
     fn steps(&self, plan: &Plan, tools: &Tools) -> Result<Vec<Step>> {
         let mut steps = tools.staged(plan);
         // podman wants a profile before it loads any filter; crun then takes the compiled one.
-        let profile = serde_json::to_vec(&crate::seccomp::oci(plan.seccomp));
+        let profile = serde_json::to_vec(&crate::seccomp::oci(plan.init_filter()));
         let bytes = profile.context("cannot encode the seccomp profile")?;
         steps.push(Step::File { path: format!("{OWN}/seccomp.json").into(), bytes });
         steps.extend(
@@ -52,19 +51,21 @@ impl Engine for Podman {
         let options = "newinstance,ptmxmode=0666,mode=0620,max=256".into();
         steps.push(Step::Devpts { path: format!("{OWN}/pts").into(), options });
         steps.push(Step::Guard);
-        steps.extend(command(tools, &plan.user, &format!("{OWN}/store"), flags(plan), Vec::new())?);
+        let store = Storage { path: &format!("{OWN}/store"), is_layered: false, read_only: None };
+        steps.extend(command(tools, &plan.user, &store, flags(plan), Vec::new())?);
         Ok(steps)
     }
 }
 
 fn flags(plan: &Plan) -> Vec<String> {
     let fixed = "run --detach --network=none --cap-drop=all --security-opt=no-new-privileges \
-        --security-opt=label=disable --read-only --read-only-tmpfs=false --cgroups=disabled \
+        --security-opt=label=disable --read-only-tmpfs=false --cgroups=disabled \
         --cgroupns=private --pid=private --ipc=private --uts=private --unsetenv-all \
         --http-proxy=false --no-hosts --passwd=false --log-driver=none --systemd=false \
         --sdnotify=ignore --preserve-fds=1 --workdir=/";
     let mut flags: Vec<String> = fixed.split_whitespace().map(Into::into).collect();
     flags.extend([
+        format!("--read-only={}", plan.rootfs.upper.is_none()),
         format!("--umask={:04o}", plan.umask),
         format!("--hostname={HOSTNAME}"),
         format!("--uidmap={INNER_ID}:0:1"),
@@ -101,56 +102,87 @@ fn mount((index, mount): (usize, &Mount)) -> Option<String> {
     Some(format!("--mount={options},{target}"))
 }
 
+/// Where podman keeps images.
+pub struct Storage<'a> {
+    pub path: &'a str,
+    /// Whether layers are kept apart, which takes a file system that can hold an overlay.
+    pub is_layered: bool,
+    /// A further store, whose images it only reads.
+    pub read_only: Option<&'a str>,
+}
+
 /// The steps that configure podman on `store`, and then become `podman ARGS`.
 pub fn command(
     tools: &Tools,
     user: &User,
-    store: &str,
+    store: &Storage,
     args: Vec<String>,
     mut env: Vec<OsString>,
 ) -> Result<Vec<Step>> {
+    let Settings { files, variables } = settings(tools, (user.uid, user.gid), store, [OWN, OWN])?;
+    env.extend(variables.iter().map(|(name, value)| format!("{name}={value}").into()));
     let podman = tools.path(Tool::Podman)?;
+    let argv = [podman.into()].into_iter().chain(args.into_iter().map(Into::into)).collect();
+    let exec = Step::Exec { program: Program { argv, env, cwd: OWN.into() } };
+    Ok(files.iter().map(|entry| entry.step("/")).chain([exec]).collect())
+}
+
+/// All that podman is told, in place of the user's and the system's configuration.
+#[derive(Clone)]
+pub struct Settings {
+    pub files: Vec<RootEntry>,
+    pub variables: Vec<(&'static str, String)>,
+}
+
+/// The settings of a podman that is uid 0 of a namespace, and has `ids` outside it. Its files are in
+/// `own`, and it writes to `run`.
+pub fn settings(
+    tools: &Tools,
+    ids: (u32, u32),
+    store: &Storage,
+    [own, run]: [&str; 2],
+) -> Result<Settings> {
     let quoted = |path: &Path| toml::Value::from(path.to_string_lossy().as_ref()).to_string();
     let (conmon, crun) = (quoted(tools.path(Tool::Conmon)?), quoted(tools.path(Tool::Crun)?));
     let containers = format!(
         "[containers]\ndefault_sysctls = []\nkeyring = false\n\
-         [network]\nnetwork_config_dir = '{OWN}/net'\n\
-         [engine]\nconmon_path = [{conmon}]\nhelper_binaries_dir = ['{OWN}/helpers']\nhooks_dir = ['{OWN}/none']\n\
+         [network]\nnetwork_config_dir = '{run}/net'\n\
+         [engine]\nconmon_path = [{conmon}]\nhelper_binaries_dir = ['{own}/helpers']\nhooks_dir = ['{own}/none']\n\
          runtime = 'crun'\ncgroup_manager = 'cgroupfs'\nevents_logger = 'none'\nlock_type = 'file'\n\
-         tmp_dir = '{OWN}/tmp'\nimage_copy_tmp_dir = 'storage'\n\
+         tmp_dir = '{run}/tmp'\nstatic_dir = '{run}/state'\nimage_copy_tmp_dir = 'storage'\n\
          [engine.runtimes]\ncrun = [{crun}]\n"
     );
+    let Storage { path, is_layered, read_only } = store;
+    let (driver, others) =
+        (if *is_layered { "overlay" } else { "vfs" }, Vec::from_iter(read_only.iter().copied()));
     let storage = format!(
-        "[storage]\ndriver = 'vfs'\ngraphroot = '{store}'\nrunroot = '{OWN}/run'\n\
-         [storage.options.vfs]\nignore_chown_errors = 'true'\n"
+        "[storage]\ndriver = '{driver}'\ngraphroot = '{path}'\nrunroot = '{run}/run'\n\
+         [storage.options]\nadditionalimagestores = {others:?}\n\
+         [storage.options.{driver}]\nignore_chown_errors = 'true'\n"
     );
-    let settings = [
-        "PATH=/usr/bin:/bin".into(),
-        format!("HOME={OWN}"),
-        format!("XDG_RUNTIME_DIR={OWN}"),
-        format!("CONTAINERS_CONF={OWN}/containers.conf"),
-        format!("CONTAINERS_STORAGE_CONF={OWN}/storage.conf"),
-        "PODMAN_IGNORE_CGROUPSV1_WARNING=1".into(),
+    let variables = vec![
+        ("PATH", "/usr/bin:/bin".into()),
+        ("HOME", own.into()),
+        ("XDG_RUNTIME_DIR", run.into()),
+        ("CONTAINERS_CONF", format!("{own}/containers.conf")),
+        ("CONTAINERS_STORAGE_CONF", format!("{own}/storage.conf")),
+        ("PODMAN_IGNORE_CGROUPSV1_WARNING", "1".into()),
         // These tell podman that it is in its rootless namespace already.
-        "_CONTAINERS_USERNS_CONFIGURED=done".into(),
-        format!("_CONTAINERS_ROOTLESS_UID={}", user.uid),
-        format!("_CONTAINERS_ROOTLESS_GID={}", user.gid),
+        ("_CONTAINERS_USERNS_CONFIGURED", "done".into()),
+        ("_CONTAINERS_ROOTLESS_UID", ids.0.to_string()),
+        ("_CONTAINERS_ROOTLESS_GID", ids.1.to_string()),
     ];
-    env.extend(settings.map(OsString::from));
-    let argv = [podman.into()].into_iter().chain(args.into_iter().map(Into::into)).collect();
-    let file = |name: &str, text: String| Step::File {
-        path: format!("{OWN}/{name}").into(),
-        bytes: text.into(),
-    };
+    let file =
+        |name: &str, text: String| RootEntry::File { path: format!("{own}/{name}").into(), text };
     let never_run = host::system_program("false").unwrap_or_default();
-    Ok(vec![
-        Step::Directory { path: format!("{OWN}/none").into() },
-        // podman insists on finding its network helper, which `--network=none` never runs.
-        Step::Link { path: format!("{OWN}/helpers/netavark").into(), target: never_run },
+    let files = vec![
+        RootEntry::Directory { path: format!("{own}/none").into() },
+        // podman insists on finding its network helper, which it never needs here.
+        RootEntry::Link { path: format!("{own}/helpers/netavark").into(), target: never_run },
         file("containers.conf", containers),
         file("storage.conf", storage),
         // Without one of its own, podman mounts what the host's mounts.conf lists.
         file(".config/containers/mounts.conf", String::new()),
-        Step::Exec { program: Program { argv, env, cwd: OWN.into() } },
-    ])
+    ];
+    Ok(Settings { files, variables })
 }

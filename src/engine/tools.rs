@@ -34,12 +34,18 @@ impl Tools {
             .ok_or_else(|| ErrorKind::NotFound.error(format!("{tool} is not pinned")))
     }
 
+    /// The directories that hold the tools and their own libraries.
+    pub fn homes(&self) -> impl Iterator<Item = &Path> {
+        self.pinned.iter().map(|Pinned { path, .. }| match path.starts_with(&self.toolroot) {
+            true => &self.toolroot,
+            false => path.parent().unwrap_or(path),
+        })
+    }
+
     /// Starts a stage that keeps the tools at their own paths, which their libraries have built in.
     pub fn stage(&self, user: &User) -> Stage {
         let mut kept: Vec<Kept> = Vec::new();
-        for Pinned { path, .. } in &self.pinned {
-            let beside = path.parent().unwrap_or(path);
-            let home = if path.starts_with(&self.toolroot) { &self.toolroot } else { beside };
+        for home in self.homes() {
             let behind =
                 closed_ancestor(home).filter(|_| user.stands_in && !home.starts_with("/run"));
             // One that is read-only spares crun a second start, and one that is hidden must be kept.

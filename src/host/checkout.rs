@@ -13,7 +13,30 @@ pub struct Checkout {
     pub is_git: bool,
 }
 
+/// Stands in for the checkout of an attempt that has none.
+const NOWHERE: &str = "/nonexistent";
+
 impl Checkout {
+    /// A plain directory, whatever holds it.
+    pub fn at(root: impl Into<PathBuf>) -> Self {
+        let root = root.into();
+        Self { cwd: root.clone(), root, is_git: false }
+    }
+
+    pub fn nowhere() -> Self {
+        Self::at(NOWHERE)
+    }
+
+    /// The checkout of `cwd`, for an attempt that needs none. A directory that holds the home or
+    /// immure's state can be no checkout.
+    pub fn near(cwd: &Path, context: &Context) -> Result<Self> {
+        let found = Self::discover(cwd, context)?;
+        let own = [context.home().map(Path::to_owned), context.state_dir()];
+        let holds =
+            own.iter().flatten().any(|own| super::paths::resolve(own).starts_with(&found.root));
+        Ok(if holds { Self::nowhere() } else { found })
+    }
+
     pub fn discover(cwd: &Path, context: &Context) -> Result<Self> {
         let unknown = || format!("cannot find the directory {}", cwd.display());
         let cwd = cwd.canonicalize().with_context(unknown).map_err(|error| {

@@ -9,6 +9,7 @@ use crate::init::wire::Step;
 
 pub const TRUST: &str = "/run/immure/policy.json";
 pub const LOGINS: &str = "/run/immure/auth.json";
+pub const ACCEPT_ALL: &str = r#"{"default":[{"type":"insecureAcceptAnything"}]}"#;
 /// In podman's own home, the one place that every build of it reads.
 const REGISTRIES: &str = "/run/immure/podman/.config/containers/registries.conf";
 
@@ -19,7 +20,6 @@ pub fn host_settings(context: &Context) -> Result<Vec<Step>> {
     let variable = |name| context.variable(name).map(PathBuf::from);
     let own = |name: &str| Some(home.join(".config/containers").join(name));
     let system = |name: &str| Some(Path::new("/etc/containers").join(name));
-    let accept = r#"{"default":[{"type":"insecureAcceptAnything"}]}"#;
     let logins = [
         variable("REGISTRY_AUTH_FILE"),
         variable("XDG_RUNTIME_DIR").map(|dir| dir.join("containers/auth.json")),
@@ -30,7 +30,7 @@ pub fn host_settings(context: &Context) -> Result<Vec<Step>> {
         [variable("CONTAINERS_REGISTRIES_CONF"), own("registries.conf"), system("registries.conf")];
     let trust = first_of(&[own("policy.json"), system("policy.json")])?;
     let mut files: Vec<(PathBuf, _)> = vec![
-        (TRUST.into(), trust.unwrap_or_else(|| accept.into())),
+        (TRUST.into(), trust.unwrap_or_else(|| ACCEPT_ALL.into())),
         (LOGINS.into(), first_of(&logins)?.unwrap_or_else(|| "{}".into())),
     ];
     // Without a file, podman would search the public registries that its own package lists.
@@ -75,4 +75,20 @@ fn first_of(paths: &[Option<PathBuf>]) -> Result<Option<Vec<u8>>> {
     let read =
         |path: &PathBuf| fs::read(path).with_context(|| format!("cannot read {}", path.display()));
     paths.iter().flatten().find(|path| path.exists()).map(read).transpose()
+}
+
+/// Whether the user's or the system's settings name `registry`, to be searched or by its location.
+pub fn names_registry(context: &Context, registry: &str) -> Result<bool> {
+    let names = |file: toml::Table| {
+        let list = |key: &str| file.get(key).and_then(toml::Value::as_array).into_iter().flatten();
+        let located = list("registry")
+            .flat_map(|entry| [entry.get("location"), entry.get("prefix")])
+            .flatten();
+        let mut all =
+            list("unqualified-search-registries").chain(located).filter_map(toml::Value::as_str);
+        all.any(|place| place.split('/').next() == Some(registry))
+    };
+    Ok(host_settings(context)?.iter().any(|step| {
+        matches!(step, Step::File { path, bytes } if path.to_string_lossy().starts_with(REGISTRIES) && toml::from_slice(bytes).is_ok_and(names))
+    }))
 }

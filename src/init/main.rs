@@ -4,6 +4,7 @@
 //! - `keep`, on the host: hold one of the relay's host commands.
 //! - `pid1`: the first process of a confinement.
 //! - `hold`: the parent of init where there is no PID namespace.
+//! - `nest`: the start of a confined build.
 //! - anything else: the `immure` command inside, or by that name `sudo`.
 //!
 //! It is static so that no loader or preload of an image runs before the gate.
@@ -17,6 +18,7 @@ mod frames;
 mod hold;
 mod keep;
 mod launch;
+mod nest;
 mod pid1;
 mod pump;
 mod reaper;
@@ -39,6 +41,7 @@ fn main() {
         Some("launch") => launch::run(startup),
         Some("keep") => keep::run(&args[1..]),
         Some("hold") => hold::run(startup),
+        Some("nest") => nest::run(&args[1..]),
         Some("pid1") => pid1::run(startup, args.get(1).and_then(|id| id.to_str())),
         _ => std::process::exit(call::main(args)),
     };

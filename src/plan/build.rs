@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::capabilities::{Capabilities, Isolation};
 use super::environment::Environment;
-use super::model::{ETC_COPY, Etc};
+use super::model::{ETC_COPY, Etc, ImageRoot, Scratch};
 use super::model::{INIT, Mount, MountKind, Plan, Role, RootFs, User};
 use super::root;
 use crate::base::{ErrorKind, Result, text};
@@ -32,8 +32,7 @@ pub struct Inputs<'a> {
     pub engine: EngineKind,
     pub capabilities: Capabilities,
     pub waived: BTreeSet<Axis>,
-    /// An unpacked image, with its variables.
-    pub image: Option<(&'a Path, &'a [String])>,
+    pub image: Option<&'a ImageRoot>,
     /// Absent with an image.
     pub etc: Option<&'a Etc>,
     /// Whether the worker's processes may trace each other.
@@ -43,17 +42,27 @@ pub struct Inputs<'a> {
     pub toolchains: &'a Toolchains,
     /// The directory on the host that is the worker's home.
     pub home: Option<&'a Path>,
+    /// Where that is inside.
+    pub home_at: &'a Path,
     pub limits: Limits,
     pub cwd: &'a Path,
     pub env: &'a Env,
     pub host_env: &'a BTreeMap<OsString, OsString>,
 }
 
-pub fn build(inputs: Inputs) -> Result<Plan> {
-    let Inputs { host, image, .. } = inputs;
+/// Where the home of a worker is that is no user of an image.
+pub fn default_home(host: &Host) -> &Path {
     let usable = host.home.parent().is_some() && !host.layout.holds(&host.home);
-    let home = if usable { host.home.as_path() } else { Path::new("/home/worker") };
-    let shell = if image.is_some() { Path::new("/bin/sh") } else { &host.layout.shell };
+    if usable { &host.home } else { Path::new("/home/worker") }
+}
+
+pub fn build(inputs: Inputs) -> Result<Plan> {
+    let Inputs { host, image, home_at: home, .. } = inputs;
+    let shell = match image {
+        Some(image) if image.present.contains(Path::new(root::BASH)) => Path::new(root::BASH),
+        Some(_) => Path::new("/bin/sh"),
+        None => &host.layout.shell,
+    };
     let mounts = mounts(&inputs, home)?;
     // What root's worker writes belongs to root on disk, so it must not be able to set uid bits
     // anywhere that another user can reach.
@@ -65,16 +74,21 @@ pub fn build(inputs: Inputs) -> Result<Plan> {
         umask: host.umask,
         hard_limits: host.hard_limits.clone(),
         user: User::of(host),
+        inner_user: image.and_then(|image| image.user.clone()),
         rootfs: RootFs {
-            image: image.map(|(root, _)| root.to_owned()),
-            entries: root::entries(
+            image: image.and_then(|image| image.layers.first().cloned()),
+            layers: image.map(|image| image.layers.clone()).unwrap_or_default(),
+            upper: image.and_then(|image| image.upper.clone()),
+            entries: root::entries(&root::RootInputs {
                 host,
                 home,
                 shell,
-                inputs.etc,
-                inputs.capabilities.isolation != Isolation::OwnKernel,
-                &mounts,
-            ),
+                etc: inputs.etc,
+                image,
+                capabilities: inputs.capabilities,
+                cwd: inputs.cwd,
+                mounts: &mounts,
+            }),
         },
         mounts,
         seccomp: if writes_as_root { Variant::NoSetuid } else { Variant::Standard }
@@ -105,7 +119,18 @@ fn mounts(inputs: &Inputs, home: &Path) -> Result<Vec<Mount>> {
         all.extend(system.map(|(target, source)| Mount::bind(Role::System, source, target, false)));
     }
     all.extend(system_settings(inputs));
-    all.extend(inputs.home.map(|source| Mount::bind(Role::Home, source, home, true)));
+    all.extend(
+        inputs.image.filter(|image| image.upper.is_none()).map(|_| private("/var/tmp", tmpfs())),
+    );
+    all.extend(inputs.home.map(
+        |source| match inputs.image.and_then(|image| image.home_work.clone()) {
+            Some(work) => {
+                let kind = MountKind::OverRoot { scratch: Scratch { upper: source.into(), work } };
+                Mount { target: home.into(), role: Role::Home, kind }
+            }
+            None => Mount::bind(Role::Home, source, home, true),
+        },
+    ));
     all.extend(inputs.mounts.iter().cloned());
     all.extend(beside_checkout(inputs, &all));
 
@@ -179,8 +204,8 @@ fn environment(inputs: &Inputs, home: &Path, shell: &Path) -> Result<Environment
         .any(|mount| [".nvm", "nvm"].iter().any(|name| mount.target.ends_with(name)))
         || inputs
             .image
-            .is_some_and(|(_, set)| set.iter().any(|entry| entry.starts_with("NVM_DIR=")));
-    if !has_nvm {
+            .is_some_and(|image| image.env.iter().any(|entry| entry.starts_with("NVM_DIR=")));
+    if !has_nvm && inputs.image.is_none_or(|image| image.upper.is_none()) {
         env.set(NPM_PREFIX, home.join(USER_PREFIX));
     }
     // The leak check traces the program as it exits, and fails it if that is denied. A project that
@@ -191,14 +216,16 @@ fn environment(inputs: &Inputs, home: &Path, shell: &Path) -> Result<Environment
     {
         env.set(name, "detect_leaks=0");
     }
-    let of_image = inputs.image.iter().flat_map(|(_, entries)| entries.iter());
+    let of_image = inputs.image.iter().flat_map(|image| &image.env);
     of_image
         .filter_map(|entry| entry.split_once('='))
         .for_each(|(name, value)| env.set(name, value));
     env.set("HOME", home);
     env.set("PWD", inputs.cwd);
-    env.set("USER", &inputs.host.user.name);
-    env.set("LOGNAME", &inputs.host.user.name);
+    let user = inputs.image.and_then(|image| image.user.as_ref());
+    let name = user.map_or(&inputs.host.user.name, |user| &user.name);
+    env.set("USER", name);
+    env.set("LOGNAME", name);
     // First, so that the `immure` inside wins over the host's own in a toolchain.
     let own = Path::new(INIT).parent().unwrap_or(Path::new("/")).as_os_str();
     env.set("PATH", [own, env.get("PATH").unwrap_or_default()].join(":".as_ref()));

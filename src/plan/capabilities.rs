@@ -28,7 +28,6 @@ pub struct Capabilities {
     pub init_installs_filter: bool,
     /// Whether it needs more threads and memory to start than a small limit allows.
     pub starts_heavy: bool,
-    pub runs_images: bool,
 }
 
 impl Capabilities {
@@ -41,11 +40,14 @@ impl Capabilities {
         own_mounts: &[],
         init_installs_filter: false,
         starts_heavy: false,
-        runs_images: false,
     };
 
     pub fn confines(&self, axis: Axis) -> bool {
         self.axes.contains(&axis)
+    }
+
+    pub fn runs_images(&self) -> bool {
+        self.isolation != Isolation::Shared
     }
 
     /// The axes that the user must waive to use this engine.

@@ -2,6 +2,7 @@
 
 use super::capabilities::Isolation;
 use super::model::{Plan, Role};
+use crate::seccomp::Variant;
 
 impl Plan {
     pub fn gaps(&self) -> Vec<String> {
@@ -21,6 +22,12 @@ impl Plan {
                 "a socket or FIFO placed in a system, toolchain or agent directory can be reached"
                     .into(),
             );
+        }
+        if self.inner_user.is_some() {
+            gaps.push("users inside are names for one uid, and no boundary".into());
+        }
+        if self.seccomp == Variant::Builder {
+            gaps.push("the gate saw podman, which may make namespaces; each step adds the whole deny-list".into());
         }
         if self.seccomp.allows_tracing() {
             gaps.push("--debug: the worker's processes can trace each other, and read each other's memory".into());

@@ -11,17 +11,17 @@ pub mod in_place;
 mod limits;
 mod model;
 pub mod oci;
-mod root;
+pub mod root;
 pub mod sources;
 pub mod stage;
 #[cfg(test)]
 mod tests;
 
-pub use self::build::{Inputs, build};
+pub use self::build::{Inputs, build, default_home};
 pub use self::capabilities::{Capabilities, Isolation};
 pub use self::environment::Environment;
 pub use self::model::{
-    ETC_COPY, Etc, HOSTNAME, INIT, INNER_ID, Mount, MountKind, Plan, RESOLVER, Role, RootEntry,
-    User,
+    ETC_COPY, Etc, HOSTNAME, INIT, INNER_ID, ImageRoot, Mount, MountKind, Plan, RESOLVER, Role,
+    RootEntry, Scratch, User,
 };
 pub use self::sources::Sources;

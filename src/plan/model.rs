@@ -11,9 +11,10 @@ use super::environment::Environment;
 use crate::host::Host;
 use crate::policy::{Axis, EngineKind};
 use crate::record::Limits;
+use crate::record::evidence::InnerUser;
 use crate::seccomp::Variant;
 
-/// The worker's uid and gid inside.
+/// The uid and gid of init inside, and of a worker that is no user of an image.
 pub const INNER_ID: u32 = 1000;
 
 pub use crate::policy::grant::HOSTNAME;
@@ -37,6 +38,23 @@ pub struct Etc {
     pub originals: Vec<PathBuf>,
 }
 
+/// What a plan needs to know of an image.
+#[derive(Debug, Clone, Default)]
+pub struct ImageRoot {
+    /// Topmost first.
+    pub layers: Vec<PathBuf>,
+    pub env: Vec<String>,
+    pub upper: Option<Scratch>,
+    /// Who the worker is, if that was chosen.
+    pub user: Option<InnerUser>,
+    /// The text of its `/etc/passwd` and `/etc/group`.
+    pub accounts: [String; 2],
+    /// Those of the paths that the plan asks about which it has.
+    pub present: BTreeSet<PathBuf>,
+    /// The work directory of an overlay for the home, if the image has files there.
+    pub home_work: Option<PathBuf>,
+}
+
 #[derive(Debug, Clone, Serialize)]
 pub struct Plan {
     pub version: u32,
@@ -50,6 +68,8 @@ pub struct Plan {
     pub hard_limits: BTreeMap<u32, u64>,
     pub waived: BTreeSet<Axis>,
     pub user: User,
+    /// Who the worker is inside, if the sandbox has users.
+    pub inner_user: Option<InnerUser>,
     #[serde(flatten)]
     pub rootfs: RootFs,
     /// Parents before their children.
@@ -131,9 +151,13 @@ pub enum MountKind {
         lower: PathBuf,
         scratch: Option<Scratch>,
     },
+    /// A writable overlay on what the root has at the mount point.
+    OverRoot {
+        scratch: Scratch,
+    },
 }
 
-/// The writable half of an overlay: two directories of one parent.
+/// The writable half of an overlay: two directories of one file system.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct Scratch {
     pub upper: PathBuf,
@@ -170,6 +194,7 @@ impl Mount {
             MountKind::Cgroup | MountKind::Mask => false,
             MountKind::Bind { writable, .. } => *writable,
             MountKind::Overlay { scratch, .. } => scratch.is_some(),
+            MountKind::OverRoot { .. } => true,
         }
     }
 
@@ -183,12 +208,28 @@ impl Mount {
             MountKind::Bind { source, .. } | MountKind::Overlay { lower: source, .. } => {
                 Some(source)
             }
+            MountKind::OverRoot { scratch } => Some(&scratch.upper),
             _ => None,
         }
     }
 }
 
 impl Plan {
+    /// The worker's uid and gid inside.
+    pub fn inner_ids(&self) -> (u32, u32) {
+        self.inner_user.as_ref().map_or((INNER_ID, INNER_ID), |user| (user.uid, user.gid))
+    }
+
+    /// The filter that init runs under, and that its children inherit.
+    pub fn init_filter(&self) -> Variant {
+        if self.inner_user.is_some() { Variant::Nesting } else { self.seccomp }
+    }
+
+    /// The filters that each of init's children adds.
+    pub fn stacked_filters(&self) -> Vec<Variant> {
+        self.inner_user.iter().flat_map(|_| [self.seccomp, Variant::Pretend]).collect()
+    }
+
     /// The mount in which the mount point `target` lies; `None` for the root.
     pub fn parent_of(&self, target: &Path) -> Option<&Mount> {
         parent_of(&self.mounts, target)
@@ -200,11 +241,15 @@ pub fn parent_of<'a>(mounts: &'a [Mount], target: &Path) -> Option<&'a Mount> {
         .max_by_key(|other| other.target.as_os_str().len())
 }
 
-/// The root file system: generated entries, over an image if there is one. It is read-only.
+/// The root file system: generated entries, over an image if there is one.
 #[derive(Debug, Clone, Serialize)]
 pub struct RootFs {
-    /// The directory of the unpacked image.
+    /// The directory of the image's topmost layer.
     pub image: Option<PathBuf>,
+    /// The directories of all its layers, topmost first.
+    pub layers: Vec<PathBuf>,
+    /// Takes what the worker writes. Without it the root is read-only.
+    pub upper: Option<Scratch>,
     #[serde(rename = "root")]
     pub entries: Vec<RootEntry>,
 }

@@ -27,7 +27,7 @@ const READ_ONLY: [&str; 2] = ["/proc/sys", "/proc/sysrq-trigger"];
 pub const SECCOMP_ANNOTATION: &str = "run.oci.seccomp_bpf_data";
 
 pub fn compiled_filter(plan: &Plan) -> String {
-    base64::engine::general_purpose::STANDARD.encode(seccomp::program(plan.seccomp))
+    base64::engine::general_purpose::STANDARD.encode(seccomp::program(plan.init_filter()))
 }
 
 /// Writes the OCI spec of `plan`. The spec runs in the launcher's user namespace, whose uid 0 is
@@ -50,11 +50,13 @@ pub fn spec(plan: &Plan) -> Result<Spec> {
         .map(|limit| json!({ "type": limit.name, "soft": limit.value, "hard": limit.value }))
         .collect();
     let mapping = json!([{ "containerID": INNER_ID, "hostID": 0, "size": 1 }]);
+    // The kernel gives a step no /proc of its own if a part of this one is covered.
+    let covers_proc = plan.seccomp != seccomp::Variant::Builder;
     let namespaces = ["user", "pid", "network", "ipc", "uts", "mount", "cgroup"];
     let mut spec: Spec = serde_json::from_value(json!({
         "ociVersion": "1.0.2",
         "hostname": HOSTNAME,
-        "root": { "path": stage::ROOT, "readonly": true },
+        "root": { "path": stage::ROOT, "readonly": plan.rootfs.upper.is_none() },
         "process": {
             "terminal": false,
             "user": { "uid": INNER_ID, "gid": INNER_ID, "umask": plan.umask },
@@ -74,13 +76,13 @@ pub fn spec(plan: &Plan) -> Result<Spec> {
             "gidMappings": mapping,
             "namespaces": namespaces.map(|kind| json!({ "type": kind })),
             "rootfsPropagation": "private",
-            "maskedPaths": MASKED,
-            "readonlyPaths": READ_ONLY,
+            "maskedPaths": if covers_proc { &MASKED[..] } else { &[] },
+            "readonlyPaths": if covers_proc { &READ_ONLY[..] } else { &[] },
         },
     }))
     .context("cannot make the OCI spec")?;
     if let Some(linux) = spec.linux_mut() {
-        linux.set_seccomp(Some(seccomp::oci(plan.seccomp)));
+        linux.set_seccomp(Some(seccomp::oci(plan.init_filter())));
     }
     Ok(spec)
 }

@@ -67,7 +67,7 @@ impl<'a> Sources<'a> {
         Ok(Self { host, checkout, forbidden, scratch, mounts })
     }
 
-    pub fn add_workspace(&mut self, workspace: &Mounts) -> Result<()> {
+    pub fn add_workspace(&mut self, workspace: &Mounts, copied_from: Option<&Path>) -> Result<()> {
         self.mounts.push(Mount::bind(Role::Workspace, &workspace.tree, &workspace.target, true));
         for cache in &workspace.caches {
             let scratch = Some(Scratch { upper: cache.upper.clone(), work: cache.work.clone() });
@@ -75,8 +75,11 @@ impl<'a> Sources<'a> {
             self.mounts.push(Mount { target: cache.target.clone(), role: Role::Cache, kind });
         }
         for store in &workspace.borrowed {
-            self.forbidden
-                .check(&store.source, || format!("the git store {}", store.source.display()))?;
+            // A workspace from an image borrows from immure's own copy of that directory.
+            if !copied_from.is_some_and(|own| store.source.starts_with(own)) {
+                self.forbidden
+                    .check(&store.source, || format!("the git store {}", store.source.display()))?;
+            }
             let kind = MountKind::Overlay { lower: store.source.clone(), scratch: None };
             self.mounts.push(Mount { target: store.target.clone(), role: Role::GitObjects, kind });
         }
@@ -223,7 +226,7 @@ impl<'a> Sources<'a> {
 }
 
 /// Whether the file system of `dir`, which need not exist yet, can hold the writable half of an overlay.
-fn can_hold_overlay(dir: &Path) -> bool {
+pub fn can_hold_overlay(dir: &Path) -> bool {
     use libc::{
         BTRFS_SUPER_MAGIC, EXT4_SUPER_MAGIC, F2FS_SUPER_MAGIC, TMPFS_MAGIC, XFS_SUPER_MAGIC,
     };

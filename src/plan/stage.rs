@@ -12,12 +12,31 @@ use crate::init::wire::{Idmap, Step};
 pub const ROOT: &str = "/run/immure/root";
 pub const EMPTY_DIRECTORY: &str = "/run/immure/empty";
 const EMPTY_FILE: &str = "/run/immure/mask";
+const GENERATED: &str = "/run/immure/generated";
+
+fn in_root(root: &str, path: &Path) -> PathBuf {
+    Path::new(root).join(path.strip_prefix("/").unwrap_or(path))
+}
 
 /// Where the engine finds the source of the plan's mount number `index`.
 pub fn source(index: usize, mount: &Mount) -> PathBuf {
     match mount.kind {
         MountKind::Mask => EMPTY_FILE.into(),
         _ => format!("/run/immure/source/{index}").into(),
+    }
+}
+
+impl RootEntry {
+    /// The step that makes this entry below `root`.
+    pub fn step(&self, root: &str) -> Step {
+        match self.clone() {
+            Self::Directory { path } => Step::Directory { path: in_root(root, &path) },
+            Self::File { path, text } => {
+                Step::File { path: in_root(root, &path), bytes: text.into() }
+            }
+            Self::Settings { path, bytes } => Step::File { path: in_root(root, &path), bytes },
+            Self::Link { path, target } => Step::Link { path: in_root(root, &path), target },
+        }
     }
 }
 
@@ -81,6 +100,15 @@ impl Stage {
                 MountKind::Overlay { lower, scratch } => {
                     self.add_overlay(lower, scratch.as_ref(), at)
                 }
+                MountKind::OverRoot { scratch } => {
+                    // The generated root has a directory there, so the path leads through no link.
+                    let lower = format!("{at}.lower", at = at.display());
+                    self.mounts.push(Step::Link {
+                        path: (&lower).into(),
+                        target: in_root(ROOT, &mount.target),
+                    });
+                    self.add_writable_overlay(&lower, scratch, at);
+                }
                 MountKind::Cgroup => {
                     self.pins.push(Step::PinOwnCgroup);
                     self.mounts.push(Step::Attach { path: at });
@@ -91,49 +119,55 @@ impl Stage {
     }
 
     fn add_root(&mut self, plan: &Plan) {
-        let top =
-            Path::new(if plan.rootfs.image.is_some() { "/run/immure/generated" } else { ROOT });
-        let under = |path: &Path| top.join(path.strip_prefix("/").unwrap_or(path));
-        self.mounts.extend(plan.rootfs.entries.iter().map(|entry| match entry {
-            RootEntry::Directory { path } => Step::Directory { path: under(path) },
-            RootEntry::File { path, text } => {
-                Step::File { path: under(path), bytes: text.clone().into() }
-            }
-            RootEntry::Settings { path, bytes } => {
-                Step::File { path: under(path), bytes: bytes.clone() }
-            }
-            RootEntry::Link { path, target } => {
-                Step::Link { path: under(path), target: target.clone() }
-            }
-        }));
-        if let Some(image) = &plan.rootfs.image {
-            // A generated directory hides a link of the image's, so no mount point leads through one.
-            self.pin(image, "/run/immure/image".into(), Access::Read);
-            self.mounts.push(Step::Directory { path: "/run/immure/work".into() });
-            let options = "lowerdir=/run/immure/image,upperdir=/run/immure/generated,\
-                           workdir=/run/immure/work,userxattr";
-            self.mounts.push(Step::Overlay { path: ROOT.into(), options: options.into() });
+        let top = if plan.rootfs.layers.is_empty() { ROOT } else { GENERATED };
+        self.mounts.extend(plan.rootfs.entries.iter().map(|entry| entry.step(top)));
+        if plan.rootfs.layers.is_empty() {
+            return;
         }
+        // Short names, since all the options must fit in a page.
+        let lowers: Vec<_> =
+            (0..plan.rootfs.layers.len()).map(|at| format!("/run/immure/l/{at}")).collect();
+        for (layer, at) in plan.rootfs.layers.iter().zip(&lowers) {
+            self.pin(layer, at.into(), Access::Read);
+        }
+        // A generated directory hides a link of the image's, so no mount point leads through one.
+        let lowers = lowers.join(":");
+        if let Some(upper) = &plan.rootfs.upper {
+            return self.add_writable_overlay(&format!("{GENERATED}:{lowers}"), upper, ROOT.into());
+        }
+        self.mounts.push(Step::Directory { path: "/run/immure/work".into() });
+        let options =
+            format!("lowerdir={lowers},upperdir={GENERATED},workdir=/run/immure/work,userxattr");
+        self.mounts.push(Step::Overlay { path: ROOT.into(), options: options.into() });
     }
 
     fn add_overlay(&mut self, lower: &Path, scratch: Option<&Scratch>, path: PathBuf) {
-        let at = path.display();
-        self.pin(lower, format!("{at}.lower").into(), Access::Read);
-        let options = match scratch {
-            None => format!("lowerdir={at}.lower:{EMPTY_DIRECTORY}"),
-            Some(Scratch { upper, work }) => {
-                let parent =
-                    upper.ancestors().find(|parent| work.starts_with(parent)).unwrap_or(upper);
-                self.pin(parent, format!("{at}.scratch").into(), Access::Write);
-                let [upper, work] =
-                    [upper, work].map(|half| half.strip_prefix(parent).unwrap_or(half).display());
-                // Without `volatile`, unmounting syncs the whole disk for data that is thrown away.
-                format!(
-                    "lowerdir={at}.lower,upperdir={at}.scratch/{upper},workdir={at}.scratch/{work},\
-                     userxattr,volatile"
-                )
+        let at = format!("{}.lower", path.display());
+        self.pin(lower, (&at).into(), Access::Read);
+        match scratch {
+            Some(scratch) => self.add_writable_overlay(&at, scratch, path),
+            None => {
+                let options = format!("lowerdir={at}:{EMPTY_DIRECTORY}").into();
+                self.mounts.push(Step::Overlay { path, options });
             }
-        };
+        }
+    }
+
+    fn add_writable_overlay(
+        &mut self,
+        lowers: &str,
+        Scratch { upper, work }: &Scratch,
+        path: PathBuf,
+    ) {
+        let at = format!("{}.scratch", path.display());
+        let parent = upper.ancestors().find(|parent| work.starts_with(parent)).unwrap_or(upper);
+        self.pin(parent, (&at).into(), Access::Write);
+        let [upper, work] =
+            [upper, work].map(|half| half.strip_prefix(parent).unwrap_or(half).display());
+        // Without `volatile`, unmounting syncs the whole disk.
+        let options = format!(
+            "lowerdir={lowers},upperdir={at}/{upper},workdir={at}/{work},userxattr,volatile"
+        );
         self.mounts.push(Step::Overlay { path, options: options.into() });
     }
 

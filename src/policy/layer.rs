@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::grant::{GrantKind, GrantSpec, MODEL_GRANT};
-use super::model::{Env, Filesystem, Limits, Policy};
+use super::model::{Build, Env, Filesystem, Limits, Policy, is_dockerfile};
 use crate::base::{Context, ErrorKind, Result};
 
 /// Expands `~` and starts a relative path at `base`. Links and `..` are left for the kernel.
@@ -18,8 +18,9 @@ pub fn absolute(path: &Path, base: &Path, context: &Context) -> Result<PathBuf> 
     Ok(base.join(path).components().collect())
 }
 
-fn is_archive(image: &str) -> bool {
-    ["/", "./", "../", "~/"].iter().any(|start| image.starts_with(start))
+fn is_path(image: &str) -> bool {
+    is_dockerfile(image.as_ref())
+        || ["/", "./", "../", "~/"].iter().any(|start| image.starts_with(start))
         || [".tar", ".tar.gz", ".tgz"].iter().any(|end| image.ends_with(end))
 }
 
@@ -56,10 +57,16 @@ impl Policy {
     /// Makes every path absolute.
     pub fn anchor(&mut self, base: &Path, context: &Context) -> Result<()> {
         let Filesystem { read, write, scratch, .. } = &mut self.filesystem;
-        for path in read.iter_mut().chain(write).chain(scratch).chain(&mut self.relay.ca) {
+        for path in read
+            .iter_mut()
+            .chain(write)
+            .chain(scratch)
+            .chain(&mut self.relay.ca)
+            .chain(&mut self.build.context)
+        {
             *path = absolute(path, base, context)?;
         }
-        if let Some(image) = self.image.as_mut().filter(|image| is_archive(image)) {
+        if let Some(image) = self.image.as_mut().filter(|image| is_path(image)) {
             *image = (absolute(Path::new(image), base, context)?.into_os_string().into_string())
                 .map_err(|_| ErrorKind::InvalidInput.error("the path of the image is not UTF-8"))?;
         }
@@ -73,6 +80,15 @@ impl Policy {
             version: _,
             engine,
             image,
+            user,
+            writable_root,
+            workdir,
+            checkout,
+            workspace_from,
+            workspace_at,
+            devcontainer,
+            setup,
+            build: Build { context, args, target },
             agent,
             publish,
             debug,
@@ -85,7 +101,25 @@ impl Policy {
             relay,
         } = upper;
         replace(&mut self.engine, engine);
+        // What the lower policy says of its own image does not describe another.
+        if self.image.is_some()
+            && (image.is_some() || devcontainer == Some(true))
+            && image != self.image
+        {
+            (self.image, self.build) = Default::default();
+        }
         replace(&mut self.image, image);
+        replace(&mut self.user, user);
+        replace(&mut self.writable_root, writable_root);
+        replace(&mut self.workdir, workdir);
+        replace(&mut self.checkout, checkout);
+        replace(&mut self.workspace_from, workspace_from);
+        replace(&mut self.workspace_at, workspace_at);
+        replace(&mut self.devcontainer, devcontainer);
+        self.setup.extend(setup);
+        replace(&mut self.build.context, context);
+        self.build.args.extend(args);
+        replace(&mut self.build.target, target);
         replace(&mut self.agent, agent);
         append(&mut self.publish, publish);
         replace(&mut self.debug, debug);

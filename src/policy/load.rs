@@ -55,6 +55,7 @@ pub fn load(
 
     let file = match file {
         Some(path) => Some(SettingsFile::read(&super::absolute(path, cwd, context)?, checkout)?),
+        None if !flags.has_checkout() => None,
         None => SettingsFile::read_if_present(&checkout.join(FILE_NAME), checkout)?,
     };
     match (&file, sha256) {

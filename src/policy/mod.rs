@@ -22,5 +22,7 @@ pub use self::engine::{Axis, EngineKind};
 pub use self::grant::{GrantSpec, RelaySettings};
 pub use self::layer::absolute;
 pub use self::load::{Loaded, PolicyFile, Sources, load};
-pub use self::model::{Caches, Env, FILE_NAME, Filesystem, LimitMode, Limits, Policy};
+pub use self::model::{
+    Build, Caches, Env, FILE_NAME, Filesystem, IMAGE_USER, LimitMode, Limits, Policy,
+};
 pub use self::publish::Publish;

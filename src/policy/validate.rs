@@ -44,7 +44,13 @@ impl Policy {
     }
 
     pub(crate) fn check(&self) -> Result<(), InvalidValue> {
-        for (key, name) in [("image", &self.image), ("agent", &self.agent)] {
+        for (key, name) in [
+            ("image", &self.image),
+            ("agent", &self.agent),
+            ("user", &self.user),
+            ("workdir", &self.workdir),
+            ("build.target", &self.build.target),
+        ] {
             let Some(name) = name else { continue };
             require(
                 !name.is_empty() && !name.starts_with('-') && !name.contains(char::is_control),
@@ -52,6 +58,38 @@ impl Policy {
                 &format!("`{name}` names no {key}"),
                 "give a name that is not empty and does not begin with `-`",
             )?;
+        }
+        for (key, path) in
+            [("workspace_from", &self.workspace_from), ("workspace_at", &self.workspace_at)]
+        {
+            let Some(path) = path else { continue };
+            let names: Vec<_> = path.split('/').filter(|name| !name.is_empty()).collect();
+            require(
+                path.starts_with('/')
+                    && names
+                        .first()
+                        .is_some_and(|top| !["proc", "sys", "dev", "etc", "immure"].contains(top))
+                    && !names
+                        .iter()
+                        .any(|name| [".", ".."].contains(name) || name.contains(char::is_control)),
+                key,
+                &format!("`{path}` cannot be the workspace"),
+                "give an absolute path without `..`, such as /testbed, and not a system directory",
+            )?;
+        }
+        bounded("setup", self.setup.len())?;
+        bounded("build.args", self.build.args.len())?;
+        let mut texts = self.setup.iter().chain(self.build.args.values());
+        require(
+            !texts.any(|text| text.contains('\0')),
+            "setup",
+            "a command or an ARG has a NUL in it",
+            "remove it",
+        )?;
+        for name in self.build.args.keys() {
+            let (key, what) =
+                (format!("build.args.{name}"), format!("`{name}` is not the name of an ARG"));
+            require(is_variable_name(name), &key, &what, "write NAME=VALUE")?;
         }
         bounded("publish", self.publish.len())?;
         self.filesystem.check()?;

@@ -41,6 +41,15 @@ pub struct Evidence {
     pub tools: Vec<Pinned>,
     /// The id of the image.
     pub image: Option<String>,
+    /// Who the worker was inside, if that was chosen. The gate has compared its ids.
+    #[serde(default)]
+    pub user: Option<InnerUser>,
+    /// Whether the worker could write to a layer over its image. The gate has compared that.
+    #[serde(default)]
+    pub writable_root: bool,
+    /// The directory of the image that was the workspace, in place of a copy of the checkout.
+    #[serde(default)]
+    pub workspace_from: Option<String>,
     pub policy_files: Vec<PolicyFile>,
     pub limits: Limits,
     pub supervisor: Option<Identity>,
@@ -87,6 +96,14 @@ pub struct Evidence {
     pub execs: Vec<Exec>,
     pub resumed_from: Option<String>,
     pub resumed_by: Option<String>,
+}
+
+/// A user inside a sandbox. On the host it has the same uid as any other worker.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct InnerUser {
+    pub name: String,
+    pub uid: u32,
+    pub gid: u32,
 }
 
 /// One command that was started in a live sandbox.

@@ -47,13 +47,7 @@ impl Location for Remote {
         engine::DEFAULT
     }
 
-    fn plan(
-        &self,
-        spec: &SandboxSpec,
-        here: &Host,
-        _: Sources,
-        _: &dyn Fn(String),
-    ) -> Result<Box<dyn Backend>> {
+    fn plan(&self, spec: &SandboxSpec, here: &Host, _: Sources) -> Result<Box<dyn Backend>> {
         ssh::check_host(&self.host)?;
         let (policy, root) = (&spec.policy, &spec.checkout.root);
         let choose = |name: &String| preset::choose(name, root, policy, &self.context);

@@ -17,7 +17,7 @@ use super::link::{self, Link, Stream};
 use super::protocol::{HEARTBEAT, RemoteRequest, Started, StreamRequest, Tree, WORKER};
 use super::ssh::connect;
 use super::transfer::{self, SILENCE_TIMEOUT};
-use crate::base::{Context, Error, ErrorKind, Result, ResultExt, Span, lock};
+use crate::base::{Context, Error, ErrorKind, Result, ResultExt, Span, dirs, lock};
 use crate::record::{AttemptOutcome, Evidence, Settlement};
 use crate::relay::{Bind, WorkerNetwork};
 use crate::relay::{Bridged, Echo, Listener};
@@ -102,6 +102,7 @@ impl RemoteSandbox {
         match tree {
             Tree::Workspace => self.paths.workspace.join("tree"),
             Tree::Home => self.paths.home.clone(),
+            Tree::Root => self.paths.root.clone(),
         }
     }
 
@@ -113,9 +114,10 @@ impl RemoteSandbox {
         self.link.ask(&StreamRequest::Prepare(request.into())).await.map(|((), _)| ())
     }
 
-    /// Sends the workspace and the home, and returns once the worker waits at the gate.
+    /// Sends the workspace, the home and any root layer, and returns once the worker waits at the gate.
     pub async fn start(&self) -> Result<Stream> {
-        for tree in [Tree::Workspace, Tree::Home] {
+        let root = self.paths.root.exists().then_some(Tree::Root);
+        for tree in [Tree::Workspace, Tree::Home].into_iter().chain(root) {
             let mut stream =
                 self.link.open(&StreamRequest::Put(self.paths.id.clone(), tree)).await?;
             let sent = transfer::send_tree(self.place_of(tree), &mut stream).await;
@@ -196,6 +198,10 @@ impl RemoteSandbox {
         if started.is_some() || (theirs.is_none() && evidence.observed.is_some()) {
             self.fetch(Tree::Workspace).await.context("cannot bring the workspace back")?;
             self.fetch(Tree::Home).await.context("cannot bring the home back")?;
+            if evidence.writable_root {
+                dirs::create_private(&self.paths.root)?;
+                self.fetch(Tree::Root).await.context("cannot bring the root layer back")?;
+            }
         }
         if let Some(theirs) = theirs.filter(|_| evidence.observed.is_none()) {
             evidence.learn(theirs);
@@ -232,7 +238,7 @@ impl Evidence {
     pub fn learn(&mut self, theirs: Evidence) {
         (self.tools, self.image, self.limits) = (theirs.tools, theirs.image, theirs.limits);
         (self.axes, self.observed, self.reported) = (theirs.axes, theirs.observed, theirs.reported);
-        self.init_sha256 = theirs.init_sha256;
+        (self.init_sha256, self.user) = (theirs.init_sha256, theirs.user);
         self.gaps.splice(..0, theirs.gaps);
         self.command = theirs.command;
         self.gaps.push(

@@ -11,11 +11,13 @@ use super::protocol::{RemoteRequest, Tree};
 use crate::base::{ErrorKind, Result};
 use crate::engine;
 use crate::host::{Checkout, Host};
+use crate::image::{Image, Images};
 use crate::plan::Sources;
 use crate::policy::{Loaded, Policy};
 use crate::sandbox::backend::Location;
 use crate::sandbox::files::SCRATCH;
 use crate::sandbox::local::backend::Local;
+use crate::sandbox::spec::Purpose;
 use crate::sandbox::{AttemptPaths, RelayEnv, Sandbox, SandboxSpec, WorkspaceCopy};
 use crate::store::{ResolvedPolicy, Store, lockdown};
 use crate::supervisor::checkpoints;
@@ -35,6 +37,7 @@ pub fn place_of(store: &Store, id: &str, tree: Tree) -> Result<PathBuf> {
     let name = match tree {
         Tree::Workspace => "tree",
         Tree::Home => "home",
+        Tree::Root => "root",
     };
     Ok(directory(store, id)?.join(name))
 }
@@ -46,10 +49,20 @@ pub fn prepare(request: &RemoteRequest, store: &Store) -> Result<Prepared> {
     let engine = engine::choose(&request.policy, &request.waived)?;
     let (tree, home) = (place_of(store, id, Tree::Workspace)?, place_of(store, id, Tree::Home)?);
     // This is only where the worker sees its workspace. Nothing is there on this host.
-    let root = PathBuf::from("/workspace").join(&request.project);
+    let usual = PathBuf::from("/workspace").join(&request.project);
+    let root = request.policy.workspace_at.as_ref().map_or(usual.clone(), PathBuf::from);
     let target = if Local.placement(engine) == Placement::InPlace { &tree } else { &root }.clone();
+    let image = request.policy.image.as_deref().map(|name| Images::open(&host)?.get(name, &drop));
+    let open = |image: Image| image.open(&request.policy, None);
     let spec = SandboxSpec {
-        paths: AttemptPaths { workspace: tree.clone(), home, ..store.paths(id, id) },
+        image: image.transpose()?.map(open).transpose()?,
+        purpose: Purpose::Work,
+        paths: AttemptPaths {
+            workspace: tree.clone(),
+            home,
+            root: place_of(store, id, Tree::Root)?,
+            ..store.paths(id, id)
+        },
         checkout: Checkout { cwd: root.join(&request.within), root: root.clone(), is_git: false },
         // The client publishes ports on its own host.
         policy: Policy { publish: Vec::new(), ..request.policy.clone() },
@@ -63,8 +76,8 @@ pub fn prepare(request: &RemoteRequest, store: &Store) -> Result<Prepared> {
         authorities: request.authorities.clone(),
         mcp_servers: request.mcp_servers.clone(),
     };
-    let sources = Sources::new(&host, &root, spec.paths.dir.join(SCRATCH))?;
-    let backend = Local.plan(&spec, &host, sources, &drop)?;
+    let sources = Sources::new(&host, &usual, spec.paths.dir.join(SCRATCH))?;
+    let backend = Local.plan(&spec, &host, sources)?;
     let loaded = Loaded { policy: request.policy.clone(), files: Vec::new() };
     let run = RunContext {
         policy: ResolvedPolicy::new(loaded, &spec.checkout.cwd),

@@ -48,6 +48,7 @@ pub struct RemoteRequest {
 pub enum Tree {
     Workspace,
     Home,
+    Root,
 }
 
 #[derive(Serialize, Deserialize)]

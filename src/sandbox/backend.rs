@@ -33,14 +33,8 @@ pub trait Location: Send + Sync {
     /// The engine that confines git on this host, for an attempt that uses `engine`.
     fn helper_engine(&self, engine: EngineKind) -> EngineKind;
 
-    /// Plans a sandbox and starts nothing. `progress` is told of slow steps as they begin.
-    fn plan(
-        &self,
-        spec: &SandboxSpec,
-        host: &Host,
-        sources: Sources,
-        progress: &dyn Fn(String),
-    ) -> Result<Box<dyn Backend>>;
+    /// Plans a sandbox and starts nothing.
+    fn plan(&self, spec: &SandboxSpec, host: &Host, sources: Sources) -> Result<Box<dyn Backend>>;
 
     /// Whether the worker runs on another host.
     fn is_remote(&self) -> bool {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::thread::JoinHandle;
 
 use crate::base::{Error, Result, ResultExt};
-use crate::workspace::{CheckoutScan, Confined};
+use crate::workspace::{CheckoutScan, Confined, additions};
 
 /// The part of a copy that can run beside the engine's start.
 type Fill = Box<dyn FnOnce() -> Result<()> + Send>;
@@ -18,10 +18,19 @@ pub struct WorkspaceCopy {
 }
 
 impl WorkspaceCopy {
-    pub fn new(mut scan: CheckoutScan, to: PathBuf, git: impl Confined + Send + 'static) -> Self {
+    /// `additions` are what setup commands left for the workspace.
+    pub fn new(
+        mut scan: CheckoutScan,
+        to: PathBuf,
+        git: impl Confined + Send + 'static,
+        additions: Option<PathBuf>,
+    ) -> Self {
         let scaffold = move || -> Result<Option<Fill>> {
             scan.scaffold(&to)?;
-            Ok(Some(Box::new(move || scan.populate(&to, &git))))
+            Ok(Some(Box::new(move || {
+                scan.populate(&to, &git)?;
+                additions.map_or(Ok(()), |from| additions::restore(&from, &to))
+            })))
         };
         Self { pending: Some(Box::new(scaffold)), running: None }
     }

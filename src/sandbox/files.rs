@@ -21,6 +21,8 @@ pub struct AttemptPaths {
     pub workspace: PathBuf,
     /// The directory that is the worker's home.
     pub home: PathBuf,
+    /// The layer that holds what the worker wrote to a writable root.
+    pub root: PathBuf,
 }
 
 /// Writes `value` as the JSON file `name` in an attempt's directory.

@@ -3,10 +3,13 @@
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::Path;
+use std::sync::Arc;
 
 use super::files::AttemptPaths;
+use crate::base::Result;
 use crate::host::Checkout;
 use crate::host::authorities::Authorities;
+use crate::image::{Builder, OpenImage};
 use crate::policy::preset::ModelChoice;
 use crate::policy::{Axis, EngineKind, Policy};
 use crate::workspace::{Mounts, RelPath};
@@ -22,6 +25,9 @@ pub struct SandboxSpec {
     /// Whether the worker gets a terminal.
     pub interactive: bool,
     pub workspace: Mounts,
+    /// Absent if another host opens it.
+    pub image: Option<OpenImage>,
+    pub purpose: Purpose,
     /// The secret files that the workspace leaves out. No mount may show them.
     pub secrets: Vec<RelPath>,
     /// The agent's model, if the host that holds the key has chosen it.
@@ -29,6 +35,17 @@ pub struct SandboxSpec {
     pub authorities: Authorities,
     /// The MCP servers that the agent is to be told of.
     pub mcp_servers: Vec<String>,
+}
+
+/// What an attempt is for.
+#[derive(Clone, Default)]
+pub enum Purpose {
+    #[default]
+    Work,
+    /// It runs as uid 0, whatever its user. If it succeeds, this takes its files for an image.
+    Setup(Arc<dyn Fn(&AttemptPaths) -> Result<()> + Send + Sync>),
+    /// Its worker is the podman that builds an image.
+    Build(Box<Builder>),
 }
 
 impl SandboxSpec {

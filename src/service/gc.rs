@@ -8,9 +8,10 @@ use serde::Serialize;
 
 use super::{attempts, location};
 use crate::base::{Error, Result, Span, runtime, text};
+use crate::host::Host;
+use crate::image;
 use crate::sandbox::local::etc_copy;
 use crate::store::{AttemptDir, Store};
-use crate::{image, workspace};
 
 #[derive(Default, Serialize)]
 pub struct Collected {
@@ -36,7 +37,7 @@ pub struct GcOptions {
     pub older_than: Option<Span>,
     /// Also drop work that was not applied.
     pub force: bool,
-    /// Also remove unpacked images, if no attempt is live.
+    /// Also remove the images that no kept attempt lies on, if no attempt is live.
     pub images: bool,
     pub dry_run: bool,
 }
@@ -57,12 +58,21 @@ pub fn collect(store: &Store, options: &GcOptions) -> Result<Collected> {
             etc_copy::remove_unused(store.root());
         }
     }
-    collected.images = options.images && !store.unsettled()?.iter().any(AttemptDir::is_live);
-    if collected.images {
-        collected.bytes += workspace::disk_usage(&image::directory(store.root()));
-        if !options.dry_run {
-            image::remove_all(store.root())?;
-        }
+    if options.images && !store.unsettled()?.iter().any(AttemptDir::is_live) {
+        let kept = store
+            .all()?
+            .into_iter()
+            .filter(|attempt| !collected.removed.iter().any(|id| id == attempt.id()));
+        let needed = kept.filter_map(|attempt| {
+            let evidence = attempt.evidence().ok()?;
+            evidence
+                .image
+                .filter(|_| evidence.workspace_from.is_some() || attempt.root_dir().exists())
+        });
+        let freed =
+            image::sweep(&Host::read(store.context())?, &needed.collect(), options.dry_run)?;
+        (collected.images, collected.bytes) =
+            (freed.is_some(), collected.bytes + freed.unwrap_or(0));
     }
     Ok(collected)
 }

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use crate::base::{Context, Result};
 use crate::host::Checkout;
 use crate::policy::{self, Axis, Loaded, Policy};
+use crate::sandbox::Stopper;
 use crate::store::AttemptDir;
 use crate::workspace::Progress;
 use crate::workspace::hidden;
@@ -34,8 +35,12 @@ pub struct RunRequest {
     pub resume: Option<AttemptDir>,
     /// The attempt to start from a copy of, and the checkpoint.
     pub fork: Option<(AttemptDir, Option<u32>)>,
-    /// Is told how far a long copy has come.
+    /// Is told how far a long copy has come, and what a build prints.
     pub progress: Option<Progress>,
+    /// Make the image again, though nothing has changed.
+    pub rebuild: bool,
+    /// Is given the means to stop each attempt that makes the image.
+    pub interrupt: Option<fn(&Stopper) -> std::io::Result<()>>,
     /// Run the command itself, even if the resumed attempt ran an agent.
     pub no_agent: bool,
     /// A trial of one mechanism: the user's files must load, but only `flags` count.

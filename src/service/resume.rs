@@ -44,12 +44,15 @@ pub fn policy(earlier: &AttemptDir, request: &RunRequest) -> Result<(Checkout, R
     let mut resolved = ResolvedPolicy::read(&earlier.dir())?;
     let evidence = earlier.evidence()?;
     let root = Path::new(&evidence.checkout);
-    let mut checkout = Checkout::discover(root, &request.context)?;
+    let was = resolved.policy.clone();
+    let mut checkout = match Checkout::discover(root, &request.context) {
+        Err(_) if !was.has_checkout() => Checkout::at(root),
+        found => found?,
+    };
     (checkout.root, checkout.cwd) = (
         root.into(),
         Some(PathBuf::from(&resolved.cwd)).filter(|cwd| cwd.is_dir()).unwrap_or(root.into()),
     );
-    let copied = resolved.policy.filesystem.clone();
     if request.policy_file.is_some() {
         resolved = ResolvedPolicy::new(request::load(request, &checkout)?, &checkout.cwd);
     } else {
@@ -61,7 +64,24 @@ pub fn policy(earlier: &AttemptDir, request: &RunRequest) -> Result<(Checkout, R
     if request.no_agent || request.is_idle {
         resolved.policy.agent = None;
     }
-    if let Some(key) = changed_key(&copied, &resolved.policy.filesystem)
+    let now = &resolved.policy;
+    let moved = [
+        ("checkout", was.has_checkout() != now.has_checkout()),
+        ("workspace_from", was.workspace_from != now.workspace_from),
+        (
+            "writable_root",
+            earlier.root_dir().exists()
+                && now.writable_root != Some(true)
+                && now.devcontainer != Some(true),
+        ),
+    ];
+    if let Some((key, _)) = moved.iter().find(|(_, is_moved)| *is_moved) {
+        return Err(ErrorKind::InvalidInput
+            .error(format!("cannot go on with another `{key}`"))
+            .because("the worker's files would not be where it left them")
+            .remedy(format!("give `{key}` as before, or start anew with `immure run`")));
+    }
+    if let Some(key) = changed_key(&was.filesystem, &now.filesystem)
         && earlier.workspace_dir().exists()
     {
         return Err(ErrorKind::InvalidInput
@@ -155,10 +175,19 @@ impl ForkOrigin {
         self.workspace.as_ref().map(mounts).transpose()
     }
 
-    /// Copies the workspace and the home to `paths`.
+    /// The root layer that the fork starts from. It may not exist.
+    pub fn root_layer(&self) -> PathBuf {
+        self.workspace
+            .as_ref()
+            .and_then(Workspace::root_at_checkpoint)
+            .unwrap_or_else(|| self.attempt.root_dir())
+    }
+
+    /// Copies the workspace, the home and the root layer to `paths`.
     pub fn copy_to(self, paths: &AttemptPaths, placement: Placement, cwd: &Path) -> Result<()> {
         let home = self.workspace.as_ref().and_then(Workspace::home_at_checkpoint);
-        Workspace::fork_home(&home.unwrap_or_else(|| self.attempt.home_dir()), &paths.home)?;
+        Workspace::fork_layer(&home.unwrap_or_else(|| self.attempt.home_dir()), &paths.home)?;
+        Workspace::fork_layer(&self.root_layer(), &paths.root)?;
         let pool = self.attempt.store().pool();
         let copied = self
             .workspace

@@ -39,8 +39,23 @@ pub fn resolve(workspace: &Workspace, base: &RelPath, paths: &[PathBuf]) -> Resu
     paths.iter().map(resolve).collect()
 }
 
+/// Refuses an attempt whose workspace is no copy of a checkout, and so has none to go to.
+fn require_checkout(attempt: &AttemptDir) -> Result<()> {
+    let Some(from) = attempt.evidence().ok().and_then(|evidence| evidence.workspace_from) else {
+        return Ok(());
+    };
+    Err(ErrorKind::Unsupported
+        .error(format!("the attempt {} has no checkout to take its work", attempt.label()))
+        .because(format!("its workspace is the image's {from}"))
+        .remedy(format!(
+            "take the patch with `immure diff {0} >work.patch`, or files with `immure cp`",
+            attempt.label()
+        )))
+}
+
 /// Brings the worker's branches and tags into the checkout. The attempt may be live.
 pub fn fetch(attempt: &AttemptDir, checkpoint: Option<u32>) -> Result<Fetched> {
+    require_checkout(attempt)?;
     let _settled =
         (checkpoint.is_none() && !attempt.is_live()).then(|| attempt.settled()).transpose()?;
     let Some(workspace) = open(attempt, checkpoint)? else { return Ok(Fetched::default()) };
@@ -70,6 +85,7 @@ impl<'a> SettledWork<'a> {
     /// Applies the changes. `proceed` is called before each step, and its error rolls the apply
     /// back.
     pub fn apply(&self, request: &ApplyRequest, proceed: Proceed) -> Result<Applied> {
+        require_checkout(self.attempt)?;
         let applied = self.workspace.apply(self, request, proceed)?;
         let (changes, conflicts) = (applied.effects.len(), applied.conflicts.len());
         tracing::info!(
@@ -84,6 +100,7 @@ impl<'a> SettledWork<'a> {
 
     /// Brings the worker's commits to a new branch.
     pub fn branch(&self, request: &BranchRequest) -> Result<Branched> {
+        require_checkout(self.attempt)?;
         self.workspace.branch(
             self,
             request,

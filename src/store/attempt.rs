@@ -12,7 +12,7 @@ use rustix::fs::CWD;
 use serde::de::DeserializeOwned;
 
 use super::execs;
-use super::root::{DONE, HOMES, LIVE, Marker, Store, WORKSPACES};
+use super::root::{DONE, HOMES, LIVE, Marker, ROOTS, Store, WORKSPACES};
 use crate::base::dirs::{self, StagedFile};
 use crate::base::{ErrorKind, Result, ResultExt};
 use crate::record::evidence::VERSION;
@@ -23,7 +23,7 @@ use crate::workspace::{self, Workspace};
 pub const EVIDENCE: &str = "evidence.json";
 pub const RELAY: &str = "relay";
 /// Each kind of the worker's files, and where release 0.1 kept it in the attempt's own directory.
-const PARTS: [(&str, &str); 2] = [(WORKSPACES, "workspace"), (HOMES, "home")];
+const PARTS: [(&str, &str); 3] = [(WORKSPACES, "workspace"), (HOMES, "home"), (ROOTS, "root")];
 /// How the name of a workspace or a home ends once its removal has begun.
 pub const REMOVED: &str = "removed";
 
@@ -66,8 +66,8 @@ impl AttemptDir {
     }
 
     pub fn paths(&self) -> AttemptPaths {
-        let [workspace, home] = self.files();
-        AttemptPaths { id: self.id().into(), dir: self.dir(), workspace, home }
+        let [workspace, home, root] = self.files();
+        AttemptPaths { id: self.id().into(), dir: self.dir(), workspace, home, root }
     }
 
     pub fn relay_dir(&self) -> PathBuf {
@@ -84,6 +84,10 @@ impl AttemptDir {
 
     pub fn home_dir(&self) -> PathBuf {
         self.part(PARTS[1])
+    }
+
+    pub fn root_dir(&self) -> PathBuf {
+        self.part(PARTS[2])
     }
 
     fn part(&self, (kind, old_name): (&str, &str)) -> PathBuf {
@@ -109,16 +113,18 @@ impl AttemptDir {
     pub fn exists(&self) -> bool {
         self.dir().exists()
             || (self.is_listed_in(LIVE) || self.is_listed_in(DONE))
-                && (self.workspace_dir().exists() || self.home_dir().exists())
+                && self.files().iter().any(|part| part.exists())
     }
 
     /// The bytes that it takes on disk, with the worker's files if it owns them.
     pub fn disk_usage(&self) -> u64 {
         let owns_files = self.successor().is_ok_and(|next| next.is_none());
-        let [tree, home] =
+        let [tree, home, root] =
             PARTS.map(|(kind, _)| self.store.root().join(kind).join(&self.marker.workspace));
         let files = if owns_files {
-            workspace::own_disk_usage(&tree) + workspace::disk_usage(&home)
+            workspace::own_disk_usage(&tree)
+                + workspace::disk_usage(&home)
+                + workspace::disk_usage(&root)
         } else {
             0
         };
@@ -315,7 +321,7 @@ impl AttemptDir {
             .with_context(|| format!("cannot write {}", path.display()))
     }
 
-    pub(super) fn write(&self, evidence: &Evidence) -> Result<()> {
+    pub fn write(&self, evidence: &Evidence) -> Result<()> {
         dirs::replace_file(&self.dir().join(EVIDENCE), &encode(evidence)?, 0o600)
     }
 
@@ -377,8 +383,8 @@ impl AttemptDir {
         doomed.iter().chain([&self.dir()]).try_for_each(|dir| workspace::remove_tree(dir))
     }
 
-    /// The workspace and the home.
-    pub fn files(&self) -> [PathBuf; 2] {
+    /// The workspace, the home and the root layer.
+    pub fn files(&self) -> [PathBuf; 3] {
         PARTS.map(|part| self.part(part))
     }
 }

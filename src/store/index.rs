@@ -168,7 +168,7 @@ impl Store {
     }
 
     fn last(&self, intent: Intent) -> Result<AttemptDir> {
-        let root = Checkout::discover(self.context().cwd()?, self.context())?.root;
+        let root = Checkout::near(self.context().cwd()?, self.context())?.root;
         let key = checkout_key(&root);
         let here = |attempt: &AttemptDir| attempt.marker().checkout == key;
         if intent == Intent::Change {

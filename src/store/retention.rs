@@ -22,7 +22,7 @@ pub enum Retention {
     RepositoryInHome(RelPath),
     /// It cannot be told whether there is work.
     Unknown(Error),
-    /// It has only a home, ignored files or checkpoints, which `gc` keeps until then and `rm` does not.
+    /// It has only a home, a root layer, ignored files or checkpoints, which `gc` keeps until then and `rm` does not.
     Leftovers(Timestamp),
 }
 
@@ -35,7 +35,7 @@ impl fmt::Display for Retention {
             Self::Leftovers(until) => {
                 write!(
                     f,
-                    "checkpoints, files in its home or ignored files, until {}",
+                    "checkpoints, files in its home or root, or ignored files, until {}",
                     until.strftime("%F")
                 )
             }
@@ -67,7 +67,9 @@ impl AttemptDir {
 
     fn trim(&self, evidence: &mut Evidence, home_is_untouched: bool) -> Result<()> {
         workspace::remove_tree(&self.dir().join(SCRATCH))?;
-        let [dir, home] = self.files();
+        let [dir, home, root] = self.files();
+        // Only an empty layer goes.
+        let _ = std::fs::remove_dir(&root);
         if home_is_untouched || (evidence.started.is_none() && evidence.resumed_from.is_none()) {
             workspace::remove_tree(&home)?;
         } else if let Ok(found) = workspace::scan_home(&home) {
@@ -105,7 +107,8 @@ impl AttemptDir {
         if let Some(repository) = home.repositories.into_iter().next() {
             return Ok(Some(Retention::RepositoryInHome(repository)));
         }
-        if !home.has_content && kept.is_none() {
+        let has_content = home.has_content || self.root_dir().exists();
+        if !has_content && kept.is_none() {
             return Ok(None);
         }
         let evidence = self.evidence()?;
@@ -114,7 +117,7 @@ impl AttemptDir {
         let until = evidence.ended.unwrap_or_else(Timestamp::now).checked_add(LEFTOVERS_LIFETIME);
         let until = until.unwrap_or(Timestamp::MAX);
         let has_checkpoints = Checkpoint::exists_in(&self.workspace_dir());
-        let is_kept = (home.has_content || has_ignored || has_checkpoints)
+        let is_kept = (has_content || has_ignored || has_checkpoints)
             && !was_applied
             && Timestamp::now() < until;
         Ok(is_kept.then_some(Retention::Leftovers(until)))

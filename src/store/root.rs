@@ -4,7 +4,7 @@
 //! and as what it was made. The marker moves from `live/` to `done/` at settlement, so finding and
 //! listing read no record that they do not show.
 //!
-//! The worker's files lie apart, under `workspaces/` and `homes/`, by the id of the first attempt
+//! The worker's files lie apart, under `workspaces/`, `homes/` and `roots/`, by the id of the first attempt
 //! in a chain of resumes. The newest attempt of the chain owns them. So making the marker is the
 //! one step by which a resume takes effect.
 
@@ -23,6 +23,8 @@ pub const ATTEMPTS: &str = "attempts";
 pub const WORKSPACES: &str = "workspaces";
 
 pub const HOMES: &str = "homes";
+
+pub const ROOTS: &str = "roots";
 
 pub const LIVE: &str = "live";
 
@@ -90,9 +92,9 @@ impl Store {
 
     /// Where the files of the attempt `id` go. Its workspace is that of the attempt `workspace`.
     pub fn paths(&self, id: &str, workspace: &str) -> AttemptPaths {
-        let [workspace, home] =
-            [WORKSPACES, HOMES].map(|kind| self.root.join(kind).join(workspace));
-        AttemptPaths { id: id.into(), dir: self.dir_of(id), workspace, home }
+        let [workspace, home, root] =
+            [WORKSPACES, HOMES, ROOTS].map(|kind| self.root.join(kind).join(workspace));
+        AttemptPaths { id: id.into(), dir: self.dir_of(id), workspace, home, root }
     }
 
     pub fn pool(&self) -> Pool {

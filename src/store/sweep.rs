@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::attempt::{AttemptDir, EVIDENCE, REMOVED};
-use super::root::{ATTEMPTS, HOMES, Marker, Store, WORKSPACES};
+use super::root::{ATTEMPTS, HOMES, Marker, ROOTS, Store, WORKSPACES};
 use crate::base::Result;
 use crate::base::dirs::entries;
 use crate::record::Evidence;
@@ -20,7 +20,7 @@ const MIN_ORPHAN_AGE: Duration = Duration::from_secs(60);
 /// With `force` there are none.
 pub fn sweep(store: &Store, force: bool) -> Result<Vec<PathBuf>> {
     // Listed before the attempts: a workspace is made only after its attempt's marker.
-    let files = [WORKSPACES, HOMES].map(|kind| entries(&store.root().join(kind))).concat();
+    let files = [WORKSPACES, HOMES, ROOTS].map(|kind| entries(&store.root().join(kind))).concat();
     let all = store.all()?;
     let listed: HashSet<_> = all.iter().map(AttemptDir::dir).collect();
     let mut used: HashSet<_> =

@@ -79,6 +79,7 @@ fn from_output(evidence: &Evidence, met: LimitsMet, output: &str) -> Vec<String>
     if evidence.axes.values().all(|axis| *axis == crate::record::Assurance::Waived) {
         return hints;
     }
+    let is_read_only = says(&["read-only file system"]);
     let denials = [
         (!evidence.debug && says(&NO_TRACING), "been denied ptrace; allow it with --debug"),
         (
@@ -91,10 +92,14 @@ fn from_output(evidence: &Evidence, met: LimitsMet, output: &str) -> Vec<String>
         ),
         (
             says(&["\"no new privileges\" flag"]),
-            "tried sudo, and there is no root inside; install what it needs on the host, or use --image",
+            "tried sudo, and there is no root inside; install what it needs on the host, or use --image with --user root --writable-root",
         ),
         (
-            says(&["read-only file system"]),
+            is_read_only && evidence.image.is_some() && !evidence.writable_root,
+            "written to the image; let it with --writable-root, and install packages with --user root",
+        ),
+        (
+            is_read_only && (evidence.image.is_none() || evidence.writable_root),
             "written to a read-only path; open it with --scratch DIR, or with --write PATH to keep the changes",
         ),
         (

@@ -20,7 +20,7 @@ use crate::relay::{ASK_WAIT, Certifier, Config, Relay};
 use crate::sandbox::{ProcessRegistry, ProcessRole, SandboxSpec, WorkspaceCopy};
 use crate::store::AttemptDir;
 use crate::store::attempt::RELAY;
-use crate::store::root::{ATTEMPTS, HOMES, WORKSPACES};
+use crate::store::root::{ATTEMPTS, HOMES, ROOTS, WORKSPACES};
 use crate::store::{ResolvedPolicy, Resumed, Store};
 use crate::workspace::POOL;
 
@@ -68,7 +68,10 @@ impl RunContext {
             attempt: evidence.name.clone().unwrap_or_else(|| self.spec.paths.id.clone()),
             checkout: self.spec.checkout.root.clone(),
             forbidden: writable
-                .chain([ATTEMPTS, WORKSPACES, HOMES, POOL].map(|kind| self.store.root().join(kind)))
+                .chain(
+                    [ATTEMPTS, WORKSPACES, HOMES, ROOTS, POOL]
+                        .map(|kind| self.store.root().join(kind)),
+                )
                 .collect(),
             init: crate::init::install(self.store.root())?,
             grants: grants.to_vec(),
@@ -114,6 +117,9 @@ impl RunContext {
             init_sha256: String::new(),
             tools: Vec::new(),
             image: None,
+            user: None,
+            writable_root: self.spec.policy.writable_root == Some(true),
+            workspace_from: self.spec.policy.workspace_from.clone(),
             policy_files: self.policy.files.clone(),
             limits,
             supervisor: Identity::of(std::process::id() as i32).context("cannot read /proc")?,

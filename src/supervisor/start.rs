@@ -116,8 +116,11 @@ impl Prepared {
 
         let port_server = io.port_server.unwrap_or_else(|| Box::new((relay.clone(), grants)));
         let (store, paths) = (&run.store, paths.clone());
-        let checkpointer =
-            Checkpointer::new(store.context().clone(), store.pool(), paths.workspace, paths.home);
+        let checkpointer = Checkpointer::new(
+            store.context().clone(),
+            store.pool(),
+            [paths.workspace, paths.home, paths.root],
+        );
         let checkpointer = run.no_checkpoints.take().map_or(Ok(checkpointer), Err);
         let shared = Arc::new(SharedState {
             relay,

@@ -16,6 +16,7 @@ const C_LIBRARY: [&str; 8] =
 
 pub struct Linkage {
     pub libraries: BTreeSet<PathBuf>,
+    pub needs_glibc: bool,
     /// The directories of RPATH and RUNPATH.
     pub search_path: BTreeSet<PathBuf>,
 }
@@ -33,7 +34,11 @@ pub fn of(executable: &Path, context: &Context) -> Result<Linkage> {
         return Err(ErrorKind::Unsupported
             .error(format!("ldd cannot list the libraries of {}", executable.display())));
     }
-    Ok(Linkage { libraries: libraries(&said)?, search_path: search_path(&said) })
+    Ok(Linkage {
+        libraries: libraries(&said)?,
+        needs_glibc: said.contains("libc.so.6 =>"),
+        search_path: search_path(&said),
+    })
 }
 
 fn libraries(listing: &str) -> Result<BTreeSet<PathBuf>> {

@@ -7,7 +7,7 @@
 
 mod catalog;
 mod conda;
-mod linkage;
+pub mod linkage;
 mod pin;
 mod pins;
 mod provenance;

@@ -1,4 +1,4 @@
-//! Records a live worker's tree and home at one moment.
+//! Records a live worker's tree, home and root layer at one moment.
 //!
 //! Most is copied while the worker runs. It is paused only for a second look, and for the files
 //! that have changed since the first.
@@ -24,6 +24,7 @@ use super::uv;
 use crate::base::{Context, Error, ErrorKind, Result, ResultExt, dirs};
 
 pub(super) const HOME: &str = "home";
+const ROOT: &str = "root";
 const RECORD: &str = "checkpoint.json";
 /// The name of a checkpoint until it is whole, and once its removal has begun.
 const PARTIAL: &str = "partial";
@@ -82,6 +83,11 @@ impl Workspace {
     pub fn home_at_checkpoint(&self) -> Option<PathBuf> {
         self.checkpoint.map(|_| state_dir(&self.dir, self.checkpoint).join(HOME))
     }
+
+    /// The worker's root layer as it was at this checkpoint. It is absent if the root was read-only.
+    pub fn root_at_checkpoint(&self) -> Option<PathBuf> {
+        self.checkpoint.map(|_| state_dir(&self.dir, self.checkpoint).join(ROOT))
+    }
 }
 
 /// Takes the checkpoints of one attempt.
@@ -90,15 +96,16 @@ pub struct Checkpointer {
     pool: Pool,
     workspace: PathBuf,
     home: PathBuf,
+    root: PathBuf,
     /// The file system's clock when the last one was taken, or else when the worker started.
     since: Option<i64>,
-    /// The tree and the home of the last one, whose unchanged files the next one shares.
-    last: Option<[Mirror; 2]>,
+    /// The directories of the last one, whose unchanged files the next one shares.
+    last: Option<Vec<Mirror>>,
 }
 
 impl Checkpointer {
-    pub fn new(context: Context, pool: Pool, workspace: PathBuf, home: PathBuf) -> Self {
-        Self { context, pool, workspace, home, since: None, last: None }
+    pub fn new(context: Context, pool: Pool, [workspace, home, root]: [PathBuf; 3]) -> Self {
+        Self { context, pool, workspace, home, root, since: None, last: None }
     }
 
     /// Notes that the worker starts now, so that only what it does counts as a change.
@@ -179,13 +186,16 @@ impl Checkpointer {
         guard: WriteGuard,
     ) -> io::Result<Option<Checkpoint>> {
         let Workspace { home: own, tree, unchanged, manifest, .. } = workspace;
-        let open =
-            || Ok::<_, io::Error>([Dir::open(&self.workspace.join(TREE))?, Dir::open(&self.home)?]);
-        let list = |[tree, home]: &[Dir; 2], unchanged: &Unchanged| {
-            Ok::<_, io::Error>([
-                Listing::of(tree, &|path| unchanged.contains(path))?.never_share(uv::is_per_copy),
-                Listing::of(home, &|_| false)?,
-            ])
+        let mut parts = vec![(TREE, self.workspace.join(TREE)), (HOME, self.home.clone())];
+        parts.extend(self.root.exists().then(|| (ROOT, self.root.clone())));
+        let open = || parts.iter().map(|(_, path)| Dir::open(path)).collect::<io::Result<Vec<_>>>();
+        let list = |dirs: &[Dir], unchanged: &Unchanged| {
+            let tree = Listing::of(&dirs[0], &|path| unchanged.contains(path));
+            let tree = tree.map(|listing| listing.never_share(uv::is_per_copy));
+            [tree]
+                .into_iter()
+                .chain(dirs[1..].iter().map(Listing::of_layer))
+                .collect::<io::Result<Vec<_>>>()
         };
         let running = open()?;
         let early = list(&running, unchanged)?;
@@ -198,11 +208,11 @@ impl Checkpointer {
         let all = own.make(CHECKPOINTS.as_bytes())?;
         remove_in(&all, PARTIAL.as_bytes())?;
         let dir = all.make(PARTIAL.as_bytes())?;
-        let mut mirrors =
-            [Mirror::new(dir.make(TREE.as_bytes())?), Mirror::new(dir.make(HOME.as_bytes())?)];
-        let mut update = |sources: &[Dir; 2], listings: &[Listing; 2]| {
-            let earlier = |at: usize| self.last.as_ref().map(|last| &last[at]);
-            (0..2).try_for_each(|at| {
+        let mirrors = parts.iter().map(|(name, _)| dir.make(name.as_bytes()).map(Mirror::new));
+        let mut mirrors = mirrors.collect::<io::Result<Vec<_>>>()?;
+        let mut update = |sources: &[Dir], listings: &[Listing]| {
+            let earlier = |at: usize| self.last.as_ref()?.get(at);
+            (0..sources.len()).try_for_each(|at| {
                 mirrors[at].update(&sources[at], &listings[at], earlier(at), guard)
             })
         };
@@ -214,7 +224,8 @@ impl Checkpointer {
         update(&running, &early)?;
 
         let (began, paused) = (Instant::now(), pause()?);
-        let (created, sources) = (Timestamp::now(), open()?.map(Dir::unlocking));
+        let (created, sources) =
+            (Timestamp::now(), Vec::from_iter(open()?.into_iter().map(Dir::unlocking)));
         let mut unchanged = Unchanged::find(std::mem::take(&mut unchanged.index), tree);
         let listings = list(&sources, &unchanged)?;
         let updated = unchanged

@@ -10,7 +10,7 @@ use super::open::Workspace;
 use super::pool::Pool;
 use super::recycle::leave_room;
 use super::review::ORIGINALS;
-use super::tree::{Dir, Mirror};
+use super::tree::{Dir, Listing, Mirror};
 use super::uv;
 use crate::base::{Error, Result, dirs};
 
@@ -42,7 +42,7 @@ impl Workspace {
         self.unchanged.index_as_stored()?.store(&to, false)?;
         Mirror::copy(
             &self.tree,
-            &|path| self.unchanged.contains(path),
+            Listing::of(&self.tree, &|path| self.unchanged.contains(path))?,
             to.make(TREE.as_bytes())?,
             &guard,
         )?;
@@ -58,11 +58,12 @@ impl Workspace {
         Ok(())
     }
 
-    /// Copies a worker's home, if there is one, to the new directory `to`.
-    pub fn fork_home(from: &Path, to: &Path) -> Result<()> {
-        dirs::create_private(to)?;
+    /// Copies a worker's home or root layer, if there is one, to the new directory `to`.
+    pub fn fork_layer(from: &Path, to: &Path) -> Result<()> {
         let copy = |from: Dir| {
-            Mirror::copy(&from.unlocking(), &|_| false, Dir::open(to)?, &leave_room(to))
+            dirs::create_private(to).map_err(io::Error::other)?;
+            let from = from.unlocking();
+            Mirror::copy(&from, Listing::of_layer(&from)?, Dir::open(to)?, &leave_room(to))
         };
         match Dir::open(from) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),

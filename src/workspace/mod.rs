@@ -10,7 +10,7 @@
 //! | `index` | every file and directory as it was at the start, and whether it has left the tree |
 //! | `manifest.backup.json`, `index.backup` | copies of those two, made at settlement |
 //! | `contents/` | the bytes of files that have left the tree, or that git could not give back |
-//! | `checkpoints/` | for each, a `tree/` of what had changed, an `index` and a `home/` |
+//! | `checkpoints/` | for each, a `tree/` of what had changed, an `index`, a `home/` and any `root/` |
 //! | `kept` | the starting bytes of changed files |
 //! | `originals.json` | where in `kept` the bytes are that were added at settlement |
 //! | `applies/` | a journal for each apply |
@@ -18,11 +18,13 @@
 //!
 //! None of these records the directory's own path, so it can be moved.
 
+pub mod additions;
 pub mod apply;
 mod checkpoint;
 mod confined;
 mod contents;
 mod fork;
+mod from_image;
 mod git;
 pub mod hidden;
 mod index;
@@ -58,6 +60,6 @@ pub use self::review::{Change, ChangeSet, FilePatch, HeldBack, Omission};
 pub use self::snapshot::{CheckoutScan, Options, Progress};
 pub use self::transfer::Download;
 pub use self::tree::{
-    disk_usage, disk_usage_since, receive_tree, remove_tree, scan_home, send_tree,
+    Layers, disk_usage, disk_usage_since, receive_tree, remove_tree, scan_home, send_tree,
 };
 pub use self::untaken::Untaken;

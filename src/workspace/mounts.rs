@@ -52,6 +52,15 @@ pub struct Borrowed {
 }
 
 impl Mounts {
+    /// Shows the tree at `target`, in place of the checkout's own path.
+    pub fn move_to(&mut self, target: &Path) {
+        for cache in &mut self.caches {
+            cache.target =
+                target.join(cache.target.strip_prefix(&self.target).unwrap_or(&cache.target));
+        }
+        self.target = target.components().collect();
+    }
+
     pub(in crate::workspace) fn new<'a>(
         dir: &Path,
         checkout: &Path,

@@ -13,7 +13,7 @@ use super::contents::Contents;
 use super::open::Workspace;
 use super::path::RelPath;
 use super::recycle::{self, leave_room};
-use super::tree::{Dir, MAX_DEPTH, Mirror, Node, remove_in};
+use super::tree::{Dir, Listing, MAX_DEPTH, Mirror, Node, remove_in};
 use crate::base::{ErrorKind, Result, ResultExt, dirs, text};
 
 /// The directory that holds the files. The one around it stays private, whatever their modes.
@@ -76,7 +76,8 @@ impl Download {
     /// Adds `path` of the directory `root`, in which no worker runs.
     pub fn add_from_dir(&self, root: &Path, path: &RelPath) -> io::Result<()> {
         let skip = |other: &RelPath| !other.is_within(path) && !path.is_within(other);
-        Mirror::copy(&Dir::open(root)?.unlocking(), &skip, self.staging.child(b".")?, &|bytes| {
+        let root = Dir::open(root)?.unlocking();
+        Mirror::copy(&root, Listing::of(&root, &skip)?, self.staging.child(b".")?, &|bytes| {
             self.reserve(bytes)
         })
     }
@@ -85,7 +86,8 @@ impl Download {
     pub fn add_from_workspace(&self, workspace: &Workspace, path: &RelPath) -> io::Result<()> {
         let wanted = |other: &RelPath| other.is_within(path) || path.is_within(other);
         let guard = |bytes| self.reserve(bytes);
-        Mirror::copy(&workspace.tree, &|other| !wanted(other), self.staging.child(b".")?, &guard)?;
+        let listing = Listing::of(&workspace.tree, &|other| !wanted(other))?;
+        Mirror::copy(&workspace.tree, listing, self.staging.child(b".")?, &guard)?;
         let (mut index, contents) =
             (workspace.unchanged.index.clone(), Contents::new(&workspace.home, None));
         recycle::restore(&mut index, &self.staging, &contents, &wanted, &guard)

@@ -26,6 +26,7 @@ pub enum Ecosystem {
     Cargo,
     Go,
     Maven,
+    Apt,
 }
 
 /// The command-line client of a forge.

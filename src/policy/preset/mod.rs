@@ -41,6 +41,8 @@ const PLACEHOLDER_KEY: &str = "immure-placeholder-the-key-stays-on-the-host";
 
 pub struct PresetInputs<'a> {
     pub home: &'a Path,
+    /// Where the worker's home is: elsewhere than the user's, for a user of an image.
+    pub home_at: &'a Path,
     pub checkout: &'a Path,
     /// Where the worker sees its copy: elsewhere than the checkout, on an engine without mounts.
     pub workspace: &'a Path,
@@ -242,7 +244,7 @@ impl Preset {
             ("{key}", PLACEHOLDER_KEY.into()),
             ("{workspace}", context.workspace.to_string_lossy().into()),
             ("{cwd}", context.cwd.to_string_lossy().into()),
-            ("{home}", context.home.to_string_lossy().into()),
+            ("{home}", context.home_at.to_string_lossy().into()),
         ]);
 
         let mut lists = vec![&self.base_args, &self.args];
@@ -276,7 +278,8 @@ impl Preset {
         context: &PresetInputs,
         variables: Variables,
     ) {
-        let PresetInputs { home, checkout, .. } = *context;
+        let (&PresetInputs { home, checkout, .. }, program_mounts) =
+            (context, prepared.mounts.len());
         let mut imports = Imports { home, checkout, mounts: Vec::new(), notes: Vec::new() };
         let mut follow = |file: &(PathBuf, PathBuf), within: Option<&Path>| {
             if self.imports == Some(true) {
@@ -320,6 +323,13 @@ impl Preset {
             }
         }
         prepared.optional_mounts.extend(imports.mounts);
+        let instructions =
+            prepared.mounts[program_mounts..].iter_mut().chain(&mut prepared.optional_mounts);
+        for (_, target) in instructions {
+            if let Ok(rest) = target.strip_prefix(home) {
+                *target = context.home_at.join(rest);
+            }
+        }
         prepared.notes.extend(imports.notes);
     }
 

@@ -1,5 +1,6 @@
 //! Package registries: which ones the user has, what may be fetched from them, and their indexes.
 
+mod apt;
 mod cargo;
 pub mod catalog;
 mod go;
@@ -24,5 +25,6 @@ pub async fn learn(ecosystem: Ecosystem, config: &Config, setup: &mut Setup) -> 
         Ecosystem::Cargo => cargo::learn(config, setup).await,
         Ecosystem::Go => go::learn(config, setup).await,
         Ecosystem::Maven => maven::learn(config, setup).await,
+        Ecosystem::Apt => apt::learn(config, setup).await,
     }
 }

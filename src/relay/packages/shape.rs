@@ -50,6 +50,16 @@ pub fn role(ecosystem: Ecosystem, path: &str) -> Option<Role> {
             (is_checksum || matches!(parts[..], [_, .., "@v", _] | [_, .., "@latest"]))
                 .then_some(Role::File)
         }
+        Ecosystem::Apt => {
+            let is_flat = |file: &str| {
+                let stem = file.split('.').next().unwrap_or(file);
+                file.ends_with(".deb")
+                    || ["InRelease", "Release", "Packages", "Sources"].contains(&stem)
+            };
+            (matches!(parts[..], ["dists" | "pool", _, ..])
+                || parts.last().copied().is_some_and(is_flat))
+            .then_some(Role::File)
+        }
         Ecosystem::Maven => match parts[..] {
             [.., file]
                 if file.starts_with("maven-metadata.xml") || file == "archetype-catalog.xml" =>
@@ -110,7 +120,7 @@ pub fn index_for(ecosystem: Ecosystem, path: &str) -> Option<String> {
                     .to_lowercase()
             )
         }
-        Ecosystem::Go | Ecosystem::Maven => return None,
+        Ecosystem::Go | Ecosystem::Maven | Ecosystem::Apt => return None,
     };
     (role(ecosystem, &index) == Some(Role::Index)).then_some(index)
 }
@@ -136,6 +146,8 @@ mod tests {
             (Cargo, "/3/s/syn"),
             (Go, "/a.test/b/@v/list"),
             (Maven, "/org/x/lib/1.0/lib-1.0.jar"),
+            (Apt, "/dists/stable/main/binary-amd64/by-hash/SHA256/ab"),
+            (Apt, "/pool/main/g/gcc/g%2b%2b_12~1_amd64.deb"),
         ] {
             assert!(role(ecosystem, path).is_some(), "{path}");
         }
@@ -151,8 +163,8 @@ mod tests {
             "/é/é",
         ] {
             assert_eq!(
-                [Npm, Pip, Cargo, Go, Maven].map(|ecosystem| role(ecosystem, path)),
-                [None; 5],
+                [Npm, Pip, Cargo, Go, Maven, Apt].map(|ecosystem| role(ecosystem, path)),
+                [None; 6],
                 "{path}"
             );
         }

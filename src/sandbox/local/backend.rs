@@ -15,18 +15,21 @@ use super::mount_points::{self, Home};
 use super::plan::LocalPlan;
 use super::ports::PortForwarder;
 use super::sandbox::LocalSandbox;
+use super::trust;
 use crate::base::{Context, Error, ErrorKind, Result, ResultExt};
 use crate::engine::launcher::Launcher;
 use crate::engine::{self, Tools};
 use crate::host::Host;
 use crate::plan::{Isolation, Plan, Role, Sources, oci};
 use crate::policy::{Axis, EngineKind, GrantSpec};
-use crate::record::{Assurance, Evidence, Limits, Settlement, evidence};
+use crate::record::{
+    Assurance, AttemptOutcome, Evidence, Limits, OutcomeKind, REFUSED_STATUS, Settlement, evidence,
+};
 use crate::sandbox::backend::LimitsMet;
 use crate::sandbox::backend::{Backend, Location, RelayEnv, Sandbox, Setup};
 use crate::sandbox::files::{self, AttemptPaths};
 use crate::sandbox::process::Worker;
-use crate::sandbox::spec::SandboxSpec;
+use crate::sandbox::spec::{Purpose, SandboxSpec};
 use crate::sandbox::stop::Stopper;
 use crate::workspace;
 use crate::workspace::Placement;
@@ -51,15 +54,10 @@ impl Location for Local {
         if engine::capabilities(engine).starts_heavy { engine::DEFAULT } else { engine }
     }
 
-    fn plan(
-        &self,
-        spec: &SandboxSpec,
-        host: &Host,
-        sources: Sources,
-        progress: &dyn Fn(String),
-    ) -> Result<Box<dyn Backend>> {
+    fn plan(&self, spec: &SandboxSpec, host: &Host, sources: Sources) -> Result<Box<dyn Backend>> {
         Ok(Box::new(LocalBackend {
-            local: LocalPlan::new(spec, host, sources, progress)?,
+            local: LocalPlan::new(spec, host, sources)?,
+            purpose: spec.purpose.clone(),
             paths: spec.paths.clone(),
             state: host.state.clone(),
             context: host.context.clone(),
@@ -76,6 +74,7 @@ impl Location for Local {
 /// follow any step.
 struct LocalBackend {
     local: LocalPlan,
+    purpose: Purpose,
     paths: AttemptPaths,
     state: PathBuf,
     context: Context,
@@ -114,6 +113,7 @@ impl Backend for LocalBackend {
         evidence.command = evidence::words(&agent.argv);
         evidence.tools = self.tools.pinned.clone();
         evidence.image = image.as_ref().map(|image| image.id.clone());
+        evidence.user = plan.inner_user.clone();
         evidence.gaps.splice(..0, [engine::of(plan.engine).gaps(plan), plan.gaps()].concat());
     }
 
@@ -129,6 +129,7 @@ impl Backend for LocalBackend {
             mount_points::make_in_workspace(plan)?;
         }
         mount_points::make_scratch(plan)?;
+        mount_points::make_root_layer(plan)?;
         self.home = Some(Home::populate(self.paths.home.clone(), plan)?);
         container.start(plan, &self.tools).await
     }
@@ -186,12 +187,20 @@ impl Backend for LocalBackend {
     }
 
     async fn release(&mut self, setup: &mut Setup<'_>, relay: RelayEnv) -> Result<Worker> {
-        let (LocalPlan { plan, agent, trust_stores, .. }, paths) = (&mut self.local, &self.paths);
+        let (LocalPlan { plan, agent, trust_stores, builder, .. }, paths) =
+            (&mut self.local, &self.paths);
         let (sandbox, worker) = self.at_gate.take().expect("`reach_gate` came first");
         agent.fill(&relay.model_url.unwrap_or_default(), &relay.variables, &relay.grants);
         let own = [("IMMURE_ATTEMPT".to_owned(), paths.id.clone())];
-        for (name, value) in agent.env.clone().into_iter().chain(relay.variables).chain(own) {
+        for (name, value) in agent.env.clone().into_iter().chain(relay.variables.clone()).chain(own)
+        {
             plan.env.set(&name, value);
+        }
+        if let Some(builder) = builder {
+            let seeds =
+                relay.home_files.iter().chain(&*trust_stores).map(|(path, _)| path.as_path());
+            let passed = relay.variables.keys().map(String::as_str).chain(trust::variables());
+            agent.argv = builder.command(&mut plan.env, passed, seeds);
         }
         let home = self.home.as_mut().expect("`launch` came first");
         agent
@@ -203,7 +212,8 @@ impl Backend for LocalBackend {
         files::write_json(&paths.dir, files::PLAN, plan)?;
 
         let mut trees = workspace::mounts::writable_dirs(&paths.workspace);
-        trees.push(paths.dir.join(files::SCRATCH));
+        trees.extend([paths.dir.join(files::SCRATCH), paths.root.clone()]);
+        trees.extend(builder.as_ref().map(|builder| builder.store.clone()));
         let disk = DiskWatch::new(&self.state, paths.home.clone(), trees, &plan.limits);
         setup.evidence.limits.reserve = Some(self.disk.insert(disk).reserve);
         let assurance = |axis| match plan.capabilities.confines(axis) {
@@ -233,14 +243,14 @@ impl Backend for LocalBackend {
 
     async fn destroy(
         &mut self,
-        _evidence: &mut Evidence,
+        evidence: &mut Evidence,
         grace: Duration,
         stopper: &Stopper,
     ) -> Result<Settlement> {
         #[cfg(test_hooks)]
         engine::weaken::settlement(
             &mut self.container,
-            _evidence.observed.as_ref().map(|seen| seen.init_pid),
+            evidence.observed.as_ref().map(|seen| seen.init_pid),
         );
         self.at_gate = None;
         let Some(container) = self.container.take() else { return Ok(Settlement::default()) };
@@ -248,7 +258,18 @@ impl Backend for LocalBackend {
             true => Settlement::default(),
             false => container.terminate(grace, stopper.hurried()).await,
         };
-        container.kill(so_far).await
+        let settlement = container.kill(so_far).await?;
+        let succeeded = evidence.started.is_some() && evidence.outcome().status == 0;
+        if let (Purpose::Setup(take), true) =
+            (&self.purpose, succeeded && settlement.survivors.is_empty())
+        {
+            let taken =
+                self.home.as_mut().map_or(Ok(()), Home::unseed).and_then(|()| take(&self.paths));
+            let failed =
+                |error| AttemptOutcome::new(OutcomeKind::Refused, REFUSED_STATUS, Some(error));
+            evidence.outcome = taken.err().map(failed).or(evidence.outcome.take());
+        }
+        Ok(settlement)
     }
 
     fn disk_limit_exceeded_at_end(&self) -> Option<Error> {

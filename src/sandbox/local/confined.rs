@@ -68,6 +68,7 @@ impl Confinement {
             mounts,
             toolchains: &toolchains,
             home: None,
+            home_at: crate::plan::default_home(host),
             limits: Limits::decide(&asked, host.memory, Ok(()))?,
             cwd: &job.cwd,
             env: &Default::default(),

@@ -18,11 +18,12 @@ use crate::engine::launcher::Launcher;
 use crate::engine::{self, Tools};
 use crate::host::namespaces;
 use crate::host::process::{self, Handle};
-use crate::init::wire::InitEvent;
+use crate::init::wire::{Ids, InitEvent};
 use crate::plan::{Isolation, Plan};
 use crate::record::{Cgroup, Settlement};
 use crate::sandbox::backend::LimitsMet;
 use crate::sandbox::registry::{ProcessRegistry, ProcessRole};
+use crate::seccomp;
 
 const INIT_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -151,15 +152,18 @@ impl Container {
         init_client: &InitClient,
         ports: &[u16],
     ) -> Result<()> {
-        if !plan.capabilities.init_installs_filter {
-            return Ok(());
+        if plan.capabilities.init_installs_filter {
+            let ruleset = engine::of(plan.engine).ruleset(plan, ports)?;
+            init_client.confine(seccomp::program(plan.init_filter()), ruleset).await?;
         }
-        init_client
-            .confine(
-                crate::seccomp::program(plan.seccomp),
-                engine::of(plan.engine).ruleset(plan, ports)?,
-            )
-            .await
+        if let Some(user) = &plan.inner_user {
+            let filters =
+                plan.stacked_filters().into_iter().map(|one| seccomp::program(one).into());
+            init_client
+                .enable_users(Ids { uid: user.uid, gid: user.gid }, filters.collect())
+                .await?;
+        }
+        Ok(())
     }
 
     async fn tighten(&self, scope: &Scope, plan: &Plan) -> Result<()> {

@@ -1,5 +1,6 @@
 //! Sandboxes on this host: the engine and init, the gate, ports, limits and teardown.
 
+mod agent_in_image;
 pub mod backend;
 mod bridge;
 mod cgroup;

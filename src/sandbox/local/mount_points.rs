@@ -13,7 +13,7 @@ use rustix::fs::{Mode, OFlags, chmodat, mkdirat, openat};
 use rustix::io::Errno;
 
 use crate::base::{ErrorKind, Result, ResultExt, dirs};
-use crate::plan::{Isolation, Mount, MountKind, Plan, Role};
+use crate::plan::{Isolation, Mount, MountKind, Plan, Role, RootEntry, Scratch};
 use crate::workspace;
 
 const OWNER_ONLY: Mode = Mode::RWXU;
@@ -29,7 +29,8 @@ pub fn within(plan: &Plan, role: Role) -> impl Iterator<Item = (&Mount, &Path, &
 pub fn make_scratch(plan: &Plan) -> Result<()> {
     for mount in &plan.mounts {
         match (mount.role, &mount.kind) {
-            (Role::Scratch, MountKind::Overlay { scratch: Some(scratch), .. }) => {
+            (Role::Scratch, MountKind::Overlay { scratch: Some(scratch), .. })
+            | (_, MountKind::OverRoot { scratch }) => {
                 dirs::create_private(&scratch.upper)?;
                 dirs::create_private(&scratch.work)?;
             }
@@ -38,6 +39,32 @@ pub fn make_scratch(plan: &Plan) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Makes the layer of a writable root. In one that a worker has used, it removes what stands in the
+/// way of a mount point, since an engine might follow a link there.
+pub fn make_root_layer(plan: &Plan) -> Result<()> {
+    let Some(Scratch { upper, work }) = &plan.rootfs.upper else { return Ok(()) };
+    dirs::create_private(work)?;
+    if !upper.exists() {
+        dirs::create_private(upper)?;
+        return rustix::fs::chmod(upper, Mode::from_raw_mode(0o755))
+            .context("cannot make the root layer");
+    }
+    let is_file = |path: &Path| {
+        plan.rootfs
+            .entries
+            .iter()
+            .any(|entry| matches!(entry, RootEntry::File { path: at, .. } if at == path))
+    };
+    let own = plan.capabilities.own_mounts.iter().map(Path::new).map(|path| (path, !is_file(path)));
+    let points =
+        plan.mounts.iter().map(|mount| (mount.target.as_path(), mount.is_directory())).chain(own);
+    for (target, is_directory) in points.filter(|(target, _)| plan.parent_of(target).is_none()) {
+        make(upper, target.strip_prefix("/").unwrap_or(target), is_directory, true)
+            .with_context(|| format!("cannot make {} in the root layer", target.display()))?;
+    }
+    rustix::fs::chmod(upper, Mode::from_raw_mode(0o755)).context("cannot open the root layer")
 }
 
 /// Makes the mount points in the workspace. It refuses to replace a file, which may be the worker's
@@ -58,12 +85,13 @@ pub fn make_in_workspace(plan: &Plan) -> Result<()> {
 pub struct Home {
     dir: PathBuf,
     populated: BTreeSet<PathBuf>,
+    seeded: Vec<PathBuf>,
 }
 
 impl Home {
     pub fn populate(dir: PathBuf, plan: &Plan) -> Result<Self> {
         dirs::create_private(&dir)?;
-        let mut home = Self { dir, populated: BTreeSet::new() };
+        let mut home = Self { dir, populated: BTreeSet::new(), seeded: Vec::new() };
         for (mount, bound, path) in within(plan, Role::Home) {
             let path = &bound.strip_prefix(&home.dir).unwrap_or("".as_ref()).join(path);
             match (plan.capabilities.isolation, mount.source()) {
@@ -76,8 +104,18 @@ impl Home {
 
     pub fn seed(&mut self, path: &Path, bytes: &[u8]) -> Result<()> {
         let mut file = File::from(self.add(path, false)?);
+        self.seeded.push(path.into());
         (file.set_len(0).and_then(|()| file.write_all(bytes)))
             .with_context(|| format!("cannot write ~/{}", path.display()))
+    }
+
+    /// Removes the seeded files, which name this attempt's relay. No worker may be running.
+    pub fn unseed(&mut self) -> Result<()> {
+        for path in std::mem::take(&mut self.seeded) {
+            self.add(&path, false)?;
+            workspace::remove_tree(&self.dir.join(path))?;
+        }
+        Ok(())
     }
 
     fn link(&mut self, path: &Path, source: &Path) -> Result<()> {

@@ -6,8 +6,15 @@ use crate::host::authorities::{Authorities, VARIABLES};
 use crate::plan::Environment;
 
 /// The trust stores, relative to the home.
-const BUNDLE: &str = ".immure/authorities.pem";
+pub const BUNDLE: &str = ".immure/authorities.pem";
 const JAVA_STORE: &str = ".immure/authorities.jks";
+
+const JAVA_OPTIONS: &str = "JAVA_TOOL_OPTIONS";
+
+/// The variables that [`install`] may set.
+pub fn variables<'a>() -> impl Iterator<Item = &'a str> {
+    VARIABLES.into_iter().chain([JAVA_OPTIONS])
+}
 
 /// Sets the variables that lead to the trust stores. Returns those stores, to be written in the home.
 pub fn install(authorities: &Authorities, env: &mut Environment) -> Vec<(PathBuf, Vec<u8>)> {
@@ -19,7 +26,7 @@ pub fn install(authorities: &Authorities, env: &mut Environment) -> Vec<(PathBuf
     VARIABLES.iter().for_each(|name| env.set(name, home.join(BUNDLE)));
     // Every JVM reads this variable, also one that a build downloads.
     env.prepend_word(
-        "JAVA_TOOL_OPTIONS",
+        JAVA_OPTIONS,
         format!("-Djavax.net.ssl.trustStore=\"{}\"", home.join(JAVA_STORE).display()),
     );
     vec![(BUNDLE.into(), bundle), (JAVA_STORE.into(), java_store)]

@@ -4,6 +4,7 @@
 //! runs while the engine starts.
 
 pub mod copy;
+mod digest;
 mod lease;
 mod names;
 pub mod selection;

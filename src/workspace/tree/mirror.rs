@@ -9,7 +9,7 @@ use super::content::Content;
 use super::dir::Dir;
 use super::node::{Node, Stamp};
 use super::sweep::remove_in;
-use super::{MAX_DEPTH, MAX_PATH};
+use super::{MAX_DEPTH, MAX_PATH, layers};
 use crate::workspace::path::RelPath;
 
 /// Is told how many bytes are about to be written. Its error stops the work.
@@ -25,12 +25,19 @@ struct Entry {
     stamp: Stamp,
     /// Written so recently that another write might not move its ctime.
     is_racy: bool,
+    /// A whiteout or an opaque directory of an overlay.
+    hides_lower: bool,
 }
 
 impl Entry {
     fn of(stat: &fs::Stat) -> Self {
         let stamp = Stamp::of(stat);
-        Self { mode: stat.st_mode, stamp, is_racy: stamp.is_recent() }
+        Self {
+            mode: stat.st_mode,
+            stamp,
+            is_racy: stamp.is_recent(),
+            hides_lower: layers::is_whiteout(stat),
+        }
     }
 
     fn kind(&self) -> FileType {
@@ -78,6 +85,15 @@ impl Listing {
             }
         }
         Ok(())
+    }
+
+    /// Lists the upper directory of an overlay, with its opaque directories.
+    pub fn of_layer(root: &Dir) -> io::Result<Self> {
+        let mut listing = Self::of(root, &|_| false)?;
+        for (path, entry) in listing.0.iter_mut().filter(|(_, entry)| entry.kind().is_dir()) {
+            entry.hides_lower = root.beneath(path).is_ok_and(|dir| layers::is_opaque(&dir));
+        }
+        Ok(listing)
     }
 
     /// Has the files that `named` picks copied anew by every update, and never linked.
@@ -128,14 +144,9 @@ impl Mirror {
         Self { root, holds: Listing::default() }
     }
 
-    /// Copies all of `source` that `skip` does not name into the empty directory `root`.
-    pub fn copy(
-        source: &Dir,
-        skip: &dyn Fn(&RelPath) -> bool,
-        root: Dir,
-        guard: WriteGuard,
-    ) -> io::Result<()> {
-        let (mut mirror, listing) = (Self::new(root), Listing::of(source, skip)?);
+    /// Copies what `listing` has of `source` into the directory `root`, which has none of its files.
+    pub fn copy(source: &Dir, listing: Listing, root: Dir, guard: WriteGuard) -> io::Result<()> {
+        let mut mirror = Self::new(root);
         mirror.update(source, &listing, None, guard)?;
         listing.lock_again(source);
         mirror.finish()
@@ -225,6 +236,7 @@ impl Mirror {
             FileType::Fifo => {
                 fs::mknodat(&to, name, FileType::Fifo, Mode::from_raw_mode(entry.mode), 0)?
             }
+            _ if entry.hides_lower => return layers::make_whiteout(&to, name).map(|()| true),
             _ => return Ok(false),
         }
         fs::utimensat(&to, name, &entry.stamp.times(), AtFlags::SYMLINK_NOFOLLOW)?;
@@ -235,6 +247,9 @@ impl Mirror {
     pub fn finish(&self) -> io::Result<()> {
         for (path, entry) in self.holds.0.iter().rev().filter(|(_, entry)| entry.kind().is_dir()) {
             let Some(dir) = self.root.descend(path)? else { continue };
+            if entry.hides_lower {
+                layers::make_opaque(&dir)?;
+            }
             fs::futimens(&dir, &entry.stamp.times())?;
             fs::fchmod(&dir, Mode::from_raw_mode(entry.mode))?;
         }

@@ -6,6 +6,7 @@
 
 mod content;
 mod dir;
+mod layers;
 mod mirror;
 mod node;
 mod parallel;
@@ -15,6 +16,7 @@ mod sweep;
 
 pub use self::content::{Content, Pack};
 pub use self::dir::{Dir, Listed, numbered};
+pub use self::layers::Layers;
 pub use self::mirror::{Listing, Mirror, WriteGuard};
 pub use self::node::{Node, Stamp};
 pub use self::parallel::{drop_aside, in_parallel, side_by_side};

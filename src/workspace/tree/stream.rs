@@ -10,11 +10,11 @@ use std::path::Path;
 
 use rustix::fs::{self, FileType, Mode, Timespec, Timestamps};
 
-use super::MAX_DEPTH;
 use super::content::Content;
 use super::dir::Dir;
 use super::node::Node;
 use super::sweep::remove_in;
+use super::{MAX_DEPTH, layers};
 use crate::base::{Result, ResultExt, Size, dirs};
 use crate::workspace::path::RelPath;
 
@@ -30,6 +30,9 @@ const DIR: u8 = b'd';
 const FILE: u8 = b'f';
 const LINK: u8 = b'l';
 const FIFO: u8 = b'p';
+const WHITEOUT: u8 = b'w';
+/// No entry: the mode of the directory that is open, and whether it is opaque.
+const ATTRIBUTES: u8 = b'a';
 
 /// Writes the tree at `root`, without sockets, devices and what is nested too deeply to review.
 pub fn send_tree(root: &Path, out: &mut dyn Write) -> Result<()> {
@@ -63,9 +66,14 @@ fn send_dir(dir: &Dir, out: &mut dyn Write, depth: usize) -> io::Result<()> {
             }
             Some(Node::Link(target)) => start(LINK).and_then(|()| put_bytes(out, &target.0))?,
             Some(Node::Fifo) => start(FIFO)?,
+            Some(Node::Special) if dir.stat(name)?.as_ref().is_some_and(layers::is_whiteout) => {
+                start(WHITEOUT)?
+            }
             Some(Node::Special) | None => {}
         }
     }
+    out.write_all(&[ATTRIBUTES, layers::is_opaque(dir).into()])?;
+    put(out, fs::fstat(dir)?.st_mode.into())?;
     out.write_all(&[END])
 }
 
@@ -130,6 +138,12 @@ impl Receiver<'_> {
             let [kind] = self.array()?;
             if kind == END {
                 return Ok(());
+            } else if kind == ATTRIBUTES {
+                if self.array()? != [0] {
+                    layers::make_opaque(dir)?;
+                }
+                fs::fchmod(dir, Mode::from_raw_mode(self.number()? as u32 & 0o1777 | 0o700))?;
+                continue;
             }
             require(depth < MAX_DEPTH, "it is nested too deeply")?;
             let name = self.bytes(MAX_NAME)?;
@@ -146,6 +160,7 @@ impl Receiver<'_> {
                 FILE => self.file(&dir.create(&name, 0o600)?)?,
                 LINK => fs::symlinkat(self.bytes(MAX_NAME)?, dir, &name)?,
                 FIFO => fs::mknodat(dir, &name, FileType::Fifo, Mode::RUSR | Mode::WUSR, 0)?,
+                WHITEOUT => layers::make_whiteout(dir, &name)?,
                 _ => require(false, "it holds an unknown kind of entry")?,
             }
         }

@@ -2,7 +2,7 @@
 
 use super::subject::{Differences, Subject};
 use super::{gvisor, mounts};
-use crate::plan::{INNER_ID, Isolation, Plan};
+use crate::plan::{Isolation, Plan};
 use crate::policy::Axis;
 use crate::record::{Observed, Reported};
 
@@ -60,7 +60,8 @@ fn on_the_hosts_kernel(
             Axis::Process => process(seen, found),
             Axis::Privileges => privileges(plan, seen, found),
             Axis::Syscalls => {
-                let filtered = seen.seccomp_mode == 2 && seen.seccomp_filters_added > 0;
+                let filtered = seen.seccomp_mode == 2
+                    && seen.seccomp_filters_added as usize > plan.stacked_filters().len();
                 found.require(filtered, || "no seccomp filter was added".into());
             }
         }
@@ -95,9 +96,11 @@ fn privileges(plan: &Plan, seen: &Observed, found: &mut Differences) {
     let has_namespaces = plan.capabilities.isolation == Isolation::Namespaces;
     if has_namespaces {
         found.private(seen, "user", "user");
-        for (kind, map, id) in [("uid", &seen.uid_map, user.uid), ("gid", &seen.gid_map, user.gid)]
+        let (uid, gid) = plan.inner_ids();
+        for (kind, map, inner, id) in
+            [("uid", &seen.uid_map, uid, user.uid), ("gid", &seen.gid_map, gid, user.gid)]
         {
-            found.require(*map == [format!("{INNER_ID} {id} 1")], || {
+            found.require(*map == [format!("{inner} {id} 1")], || {
                 format!("its {kind} map is {map:?}")
             });
         }

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::mounts;
 use super::subject::Differences;
 use crate::init::wire::Inside;
-use crate::plan::{INNER_ID, Plan};
+use crate::plan::Plan;
 use crate::record::{Observed, Reported, SeenMount};
 
 /// Checks a gVisor sandbox. `seen` is the host process that runs the worker, which must be the
@@ -44,16 +44,16 @@ pub fn check(
     let Some(inside) = reported else {
         return found.require(false, || "it reported nothing".into());
     };
-    found.require(inside.uid == INNER_ID, || format!("it reports uid {}", inside.uid));
+    found.require(inside.uid == plan.inner_ids().0, || format!("it reports uid {}", inside.uid));
     let is_empty = |line: &String| line.ends_with(" 0000000000000000");
     let no_capability = !inside.capabilities.is_empty() && inside.capabilities.iter().all(is_empty);
     found.require(no_capability, || format!("it reports {}", inside.capabilities.join(", ")));
     found.require(inside.no_new_privs, || "it reports that it can gain new privileges".into());
     found.require(inside.seccomp, || "it reports no seccomp filter".into());
     let at = |target: &Path| inside.mounts.iter().rfind(|mount| Path::new(&mount.target) == target);
-    found.require(at("/".as_ref()).is_some_and(|root| root.read_only), || {
-        "it reports a root that is not read-only".into()
-    });
+    let root = at("/".as_ref())
+        .map_or(Some("it reports no root".into()), |root| mounts::root_mode(plan, root));
+    found.0.extend(root);
     for mount in &plan.mounts {
         let as_planned = at(&mount.target).is_some_and(|seen| seen.read_only || mount.writable());
         found.require(as_planned, || {

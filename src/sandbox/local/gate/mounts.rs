@@ -36,9 +36,11 @@ pub fn differences(plan: &Plan, seen: &[SeenMount], pid: i32, engines_own: &[&st
     let topmost = |target: &Path| seen.iter().rfind(|mount| Path::new(&mount.target) == target);
     let mut found = Vec::new();
     match topmost("/".as_ref()) {
-        Some(root) if !root.read_only => found.push("the root is not read-only".into()),
         Some(root)
-            if root.filesystem == if plan.rootfs.image.is_some() { "overlay" } else { "tmpfs" } => {
+            if root.filesystem
+                == if plan.rootfs.layers.is_empty() { "tmpfs" } else { "overlay" } =>
+        {
+            found.extend(root_mode(plan, root))
         }
         _ => found.push("the root is not the generated one".into()),
     }
@@ -68,13 +70,22 @@ pub fn differences(plan: &Plan, seen: &[SeenMount], pid: i32, engines_own: &[&st
     found
 }
 
+/// How the root's mode differs from the plan's, if it does.
+pub fn root_mode(plan: &Plan, root: &SeenMount) -> Option<String> {
+    match (plan.rootfs.upper.is_some(), root.read_only) {
+        (false, false) => Some("the root is not read-only".into()),
+        (true, true) => Some("the root is not writable".into()),
+        _ => None,
+    }
+}
+
 fn is_as_planned(mount: &Mount, seen: &SeenMount, inside: &Path) -> bool {
     let filesystem = match &mount.kind {
         MountKind::Bind { source, .. } => return is_same_file(source, inside),
         MountKind::Proc => "proc",
         MountKind::Devpts => "devpts",
         MountKind::Cgroup => "cgroup2",
-        MountKind::Overlay { .. } => "overlay",
+        MountKind::Overlay { .. } | MountKind::OverRoot { .. } => "overlay",
         MountKind::Dev | MountKind::Tmpfs { .. } | MountKind::Mask => "tmpfs",
     };
     // The host's own /tmp or /proc has the right type too.

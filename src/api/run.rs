@@ -146,7 +146,7 @@ impl Run {
     pub async fn start(mut self) -> Result<Attempt> {
         let (input, output, events) = (self.input.take(), self.output.take(), self.events.take());
         let (sinks, listener) = (streams::sinks(output), streams::listener(events));
-        let io = HostedIo { input, sinks, listener, notes: Arc::new(drop) };
+        let io = HostedIo { input, sinks, listener, warnings: Arc::new(drop) };
         let (supervisor, started) = SupervisorThread::spawn(|| self.into_request(), io)?;
         Ok(Attempt::new(started.await?, supervisor))
     }

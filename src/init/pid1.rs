@@ -54,7 +54,8 @@ pub fn run(startup: sys::process::Startup, id: Option<&str>) -> io::Result<()> {
     id.map(become_mapped).transpose()?;
     sys::process::set_dumpable(false)?;
     let control = UnixStream::from(startup.inherited(CONTROL_FD)?);
-    let signals = Signals::catch(FORWARDED.into_iter().chain([SIGCHLD]))?;
+    // All of them, since gVisor lets a signal's default action end even PID 1.
+    let signals = Signals::catch(1..=64)?;
     frames::send(&control, &InitEvent::Ready { inside: None }, None)?;
     let mut init = Init {
         control,
@@ -88,7 +89,8 @@ pub fn run(startup: sys::process::Startup, id: Option<&str>) -> io::Result<()> {
         if poll.ready(signalled) {
             match signals.next()? {
                 SIGCHLD => init.reap(),
-                signal => init.signal(WORKER, signal),
+                signal if FORWARDED.contains(&signal) => init.signal(WORKER, signal),
+                _ => {}
             }
         }
         let is_due = |at: &mut Instant| *at <= Instant::now();

@@ -42,10 +42,19 @@ impl Call {
         self.state.owned.borrow().get(attempt.id()).cloned()
     }
 
-    /// Sends each line to the client as a `note` on this request.
-    pub fn notes(&self) -> Progress {
+    /// Sends each line to the client as a warning about this request.
+    pub fn warnings(&self) -> Progress {
+        self.notes(true)
+    }
+
+    /// Tells the client of each slow step of this request.
+    pub fn progress(&self) -> Progress {
+        self.notes(false)
+    }
+
+    fn notes(&self, warning: bool) -> Progress {
         let (outbox, id) = (self.state.outbox.clone(), self.id.clone());
-        Arc::new(move |text| outbox.send(Note { request: id.clone(), text }.line()))
+        Arc::new(move |text| outbox.send(Note { request: id.clone(), text, warning }.line()))
     }
 
     /// Finds an attempt, and works on it off the event loop.

@@ -65,7 +65,7 @@ pub async fn create(call: Call, params: Create) -> Result<Description> {
         turn = call.state.starts.acquire() => turn,
     };
     let (events, listener) = EventLog::open();
-    let io = HostedIo { input: None, sinks: [None, None], listener, notes: call.notes() };
+    let io = HostedIo { input: None, sinks: [None, None], listener, warnings: call.warnings() };
     let (supervisor, started) = SupervisorThread::spawn(|| Ok(request), io)?;
     let mut started = std::pin::pin!(started);
     let attempt = tokio::select! {
@@ -127,6 +127,7 @@ fn request(call: &Call, params: Create) -> Result<RunRequest> {
         ask: params.ask,
         remove: params.remove,
         remote: params.remote,
+        progress: Some(call.progress()),
         resume: params.resume.map(|name| call.find(&name)).transpose()?,
         fork: fork.map(|(name, number)| call.find(name).map(|one| (one, number))).transpose()?,
         context,

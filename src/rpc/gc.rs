@@ -39,6 +39,6 @@ pub async fn gc(call: Call, Gc { older_than, force, images, dry_run }: Gc) -> Re
     let options = GcOptions { older_than, force, images, dry_run };
     let gc::Collected { removed, reasons, images, bytes, errors, warnings, .. } =
         blocking(move || gc::collect(&store, &options)).await?;
-    warnings.iter().map(ToString::to_string).for_each(&*call.notes());
+    warnings.iter().map(ToString::to_string).for_each(&*call.warnings());
     Ok(Freed { removed, kept: reasons, images, bytes, errors })
 }

@@ -49,6 +49,8 @@ pub struct Note {
     /// The id of that request.
     pub request: Option<Value>,
     pub text: String,
+    /// False for a line of progress.
+    pub warning: bool,
 }
 
 /// No parameters, or no result.

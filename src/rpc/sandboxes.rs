@@ -105,11 +105,11 @@ pub async fn open(call: Call, target: Target) -> Result<Description> {
 }
 
 pub async fn list(call: Call, List { labels, all }: List) -> Result<Vec<Description>> {
-    let (store, notes) = (call.state.store.clone(), call.notes());
+    let (store, warn) = (call.state.store.clone(), call.warnings());
     let read = move || {
         let attempts = if all { store.all()? } else { store.unsettled()? };
         let read = |attempt: &AttemptDir| match attempt.evidence() {
-            Err(error) => attempt.exists().then(|| notes(error.to_string())).and(None),
+            Err(error) => attempt.exists().then(|| warn(error.to_string())).and(None),
             Ok(evidence) => Some(evidence),
         };
         let found = attempts.iter().filter_map(read).filter(|evidence| {
@@ -218,7 +218,7 @@ async fn settle(call: &Call, attempt: AttemptDir, grace: Option<Span>) -> Result
 
 async fn erase(call: &Call, attempt: AttemptDir, force: bool) -> Result<()> {
     let warnings = blocking(move || runtime::block_on(attempts::remove(&attempt, force))).await?;
-    warnings.iter().map(ToString::to_string).for_each(&*call.notes());
+    warnings.iter().map(ToString::to_string).for_each(&*call.warnings());
     Ok(())
 }
 

@@ -23,8 +23,8 @@ pub struct HostedIo {
     pub input: Option<mpsc::Receiver<Vec<u8>>>,
     pub sinks: [Option<Sink>; 2],
     pub listener: EventListener,
-    /// Gets the warnings of the start, and its slow steps as they begin.
-    pub notes: Progress,
+    /// Gets the warnings of the start.
+    pub warnings: Progress,
 }
 
 /// The thread that supervises an attempt. Dropping this kills what runs, and blocks until the
@@ -86,11 +86,11 @@ impl Drop for SupervisorThread {
 
 fn supervise(
     request: RunRequest,
-    HostedIo { input, sinks, listener, notes }: HostedIo,
+    HostedIo { input, sinks, listener, warnings }: HostedIo,
     stopper: Stopper,
     started: impl FnOnce(AttemptDir),
 ) -> Result<Evidence> {
-    let prepared = prepare(RunRequest { progress: Some(notes.clone()), ..request }, &*notes)?;
+    let prepared = prepare(request, &*warnings)?;
     let (stdin, keys) = std::io::pipe().context("cannot make a pipe")?;
     let attempt_io = AttemptIo { listener, ..AttemptIo::new(stdin, stopper) };
     runtime::block_on(async {

@@ -24,7 +24,10 @@ const REVOKE_TIMEOUT: Duration = Duration::from_secs(30);
 const SUSPENSION_POLL: Duration = Duration::from_millis(500);
 
 /// A process inside that a client follows: a command of its own, or the worker.
-pub struct ProcessHandle(Channel);
+pub struct ProcessHandle {
+    channel: Channel,
+    attempt: AttemptDir,
+}
 
 /// The host's ends of a process's streams.
 pub struct Pipes {
@@ -37,13 +40,15 @@ pub struct Pipes {
 impl ProcessHandle {
     /// Signals or resizes the process. If it has ended, [`Self::outcome`] says so.
     pub async fn send(&self, input: Input) {
-        let _ = self.0.send(&input, &[]).await;
+        let _ = self.channel.send(&input, &[]).await;
     }
 
     pub async fn outcome(&self) -> Result<AttemptOutcome> {
-        match reply(&self.0).await?.map(|(reply, _)| reply) {
+        match reply(&self.channel).await?.map(|(reply, _)| reply) {
             Some(ControlReply::Exited(outcome)) => Ok(outcome),
             Some(ControlReply::Ended(evidence)) => Ok(evidence.outcome()),
+            // The request came just as the socket was closed.
+            _ if self.attempt.has_ended() => Err(self.attempt.not_live()),
             _ => Err(ErrorKind::Unreachable
                 .error("the attempt's supervisor is gone")
                 .remedy("run `immure reconcile`")),
@@ -76,6 +81,10 @@ impl AttemptDir {
                 Err(error) => return Err(error).context("cannot reach the attempt's supervisor"),
             }
         }
+    }
+
+    fn has_ended(&self) -> bool {
+        !self.exists() || self.evidence().is_ok_and(|evidence| evidence.state == State::Settled)
     }
 
     fn not_live(&self) -> Error {
@@ -197,7 +206,10 @@ impl AttemptDir {
         let fds = [input.as_fd(), output.as_fd(), errors.as_fd()];
         let channel =
             self.ask(&ControlRequest::Exec(command), &fds).await?.ok_or_else(|| self.not_live())?;
-        Ok((ProcessHandle(channel), Pipes { stdin: Some(stdin), stdout, stderr }))
+        Ok((
+            ProcessHandle { channel, attempt: self.clone() },
+            Pipes { stdin: Some(stdin), stdout, stderr },
+        ))
     }
 
     /// Hands the supervisor those output pipes of an ended command that something still writes to.
@@ -221,7 +233,7 @@ impl AttemptDir {
             self.ask(&ControlRequest::Attach, &fds).await?.ok_or_else(|| self.not_live())?;
         let (_, mut fds) = reply(&channel).await?.ok_or_else(|| self.not_live())?;
         Ok((
-            ProcessHandle(channel),
+            ProcessHandle { channel, attempt: self.clone() },
             Pipes { stdin: fds.pop().map(PipeWriter::from), stdout, stderr },
         ))
     }

@@ -9,6 +9,7 @@ mod generated;
 mod harness;
 mod life;
 mod review;
+mod sandboxes;
 mod schemas;
 #[path = "../support/mod.rs"]
 mod support;

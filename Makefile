@@ -3,6 +3,8 @@
 IMMURE_TEST_TOOLROOT ?= /var/tmp/immure-test-toolroot-$(shell id -u)
 export IMMURE_TEST_TOOLROOT
 IMMURE_BENCH_PEERS ?= /var/tmp/immure-bench-peers-$(shell id -u)
+IMMURE_TEST_IMAGES ?= /var/tmp/immure-test-images
+export IMMURE_TEST_IMAGES
 
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 DEBUG := $(TARGET)/debug/immure
@@ -61,8 +63,9 @@ oci-worker-proof: build
 bench: release-tools
 	scripts/setup bench
 	benches/install '$(IMMURE_BENCH_PEERS)'
+	tests/images/fixtures '$(IMMURE_TEST_IMAGES)'
 	cargo bench --locked --bench peers -- --immure '$(RELEASE)' --peers '$(IMMURE_BENCH_PEERS)' \
-		--toolroot '$(IMMURE_TEST_TOOLROOT)' $(ARGS)
+		--toolroot '$(IMMURE_TEST_TOOLROOT)' --image '$(IMMURE_TEST_IMAGES)/debian.tar' $(ARGS)
 
 FUZZ_SECONDS ?= 600
 
@@ -86,7 +89,7 @@ lint:
 
 test-tools:
 	scripts/setup test
-	cargo build --locked
+	tests/images/fixtures '$(IMMURE_TEST_IMAGES)' & cargo build --locked && wait $$!
 	$(WITH_TOOLS) scripts/toolroot '$(DEBUG)' crun podman conmon bwrap runsc
 
 release-tools: build

@@ -56,19 +56,11 @@ pub fn kept(site: &Site, report: &mut Report) {
             ),
         );
     }
-    let size = |dir: &Path| -> f64 {
-        output(site.command("du", dir).args(["-sB1", "."]))
-            .split_whitespace()
-            .next()
-            .unwrap()
-            .parse()
-            .unwrap()
-    };
     let work = format!("the state with ten kept attempts in {files} files");
     report.compare(
         Bytes,
-        (&work, &[size(&site.state_of(&checkout))]),
-        ("the checkout", &[size(&checkout)]),
+        (&work, &[disk_usage(site, &site.state_of(&checkout))]),
+        ("the checkout", &[disk_usage(site, &checkout)]),
         AtMost(1.5),
     );
 
@@ -101,6 +93,11 @@ fn settled(site: &Site, measure: impl FnOnce() -> f64) -> f64 {
         output(site.command("sync", &site.directory()).args(["-f", "."]));
     }
     measure()
+}
+
+pub fn disk_usage(site: &Site, path: &Path) -> f64 {
+    let line = output(site.command("du", "/".as_ref()).arg("-sB1").arg(path));
+    line.split_whitespace().next().unwrap().parse().unwrap()
 }
 
 pub fn caches(site: &Site, report: &mut Report) {

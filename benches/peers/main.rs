@@ -3,6 +3,7 @@
 mod checkouts;
 mod client;
 mod crowd;
+mod images;
 mod inspect;
 mod memory;
 mod relay;
@@ -38,6 +39,9 @@ struct Options {
     /// Where crun, podman and conmon are pinned
     #[arg(long, value_name = "DIR")]
     toolroot: PathBuf,
+    /// The Debian archive that `tests/images/fixtures` made
+    #[arg(long, value_name = "FILE")]
+    image: PathBuf,
     /// Cargo passes this.
     #[arg(long, hide = true)]
     bench: bool,
@@ -47,6 +51,7 @@ struct Options {
 enum Row {
     Start,
     Podman,
+    Images,
     Exec,
     Files,
     Caches,
@@ -79,6 +84,7 @@ fn main() {
         let measure = match row {
             Row::Start => start::plain,
             Row::Podman => start::podman,
+            Row::Images => images::start_and_layer,
             Row::Exec => start::exec,
             Row::Files => checkouts::files,
             Row::Caches => checkouts::caches,

@@ -26,7 +26,7 @@ pub fn again_as_ordinary_user(options: &Options) -> i32 {
     );
     again.args(options.quick.then_some("--quick")).arg("--immure").arg(immure);
     again.arg("--dir").arg(dir.path()).arg("--peers").arg(&options.peers);
-    again.arg("--toolroot").arg(&options.toolroot);
+    again.arg("--toolroot").arg(&options.toolroot).arg("--image").arg(&options.image);
     again.uid(ORDINARY).gid(ORDINARY).current_dir("/").status().unwrap().code().unwrap_or(1)
 }
 
@@ -39,6 +39,7 @@ pub struct Site {
     immure: PathBuf,
     peers: PathBuf,
     toolroot: PathBuf,
+    image: PathBuf,
     dir: TempDir,
 }
 
@@ -52,6 +53,7 @@ impl Site {
             immure: whole(&options.immure),
             peers: whole(&options.peers),
             toolroot: whole(&options.toolroot),
+            image: whole(&options.image),
             dir: scratch(&whole(&options.dir)),
         }
     }
@@ -104,6 +106,10 @@ impl Site {
     /// Each checkout has its own, so that no row is slowed by what another left.
     pub fn state_of(&self, checkout: &Path) -> PathBuf {
         self.dir.path().join("state").join(checkout.file_name().unwrap())
+    }
+
+    pub fn image(&self) -> &Path {
+        &self.image
     }
 
     pub fn tool(&self, name: &str) -> PathBuf {

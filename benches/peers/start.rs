@@ -1,7 +1,8 @@
 //! What it costs to run nothing.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use serde_json::json;
 
@@ -32,7 +33,9 @@ pub fn plain(site: &Site, report: &mut Report) {
 pub fn podman(site: &Site, report: &mut Report) {
     let checkout = site.checkout(100);
     let mut immure = site.immure(&checkout, &["run", "--rm", "--engine=podman", "--", "/bin/true"]);
-    let mut podman = plain_podman(site);
+    let mut podman = Podman::new(site, "vfs").run();
+    podman.args(["--volume=/usr:/usr:ro", "--rootfs"]).arg(root_directory(site));
+    let mut podman = Helper::start(podman.arg("/bin/true"));
     let [ours, theirs] =
         in_turns(site.pick(40, 3), [&mut || time(&mut immure), &mut || podman.ask("")[0]]);
     report.compare(Seconds, ("the same on podman", &ours), ("`podman run`", &theirs), AtMost(1.3));
@@ -83,39 +86,63 @@ fn bare_crun(site: &Site) -> Helper {
     Helper::start(crun.args(["--cgroup-manager=disabled", "run", "--no-new-keyring", "bare"]))
 }
 
-fn plain_podman(site: &Site) -> Helper {
-    let own = site.directory();
-    let (run, conmon, crun) = (own.join("run"), site.tool("conmon"), site.tool("crun"));
-    let containers = format!(
-        "[containers]\nkeyring = false\ndefault_sysctls = []\n[network]\nnetwork_config_dir = {own:?}\n\
+/// Plain podman, with settings and a store of its own.
+pub struct Podman<'a> {
+    site: &'a Site,
+    own: PathBuf,
+}
+
+impl<'a> Podman<'a> {
+    pub fn new(site: &'a Site, driver: &str) -> Self {
+        let own = site.directory();
+        let (run, conmon, crun) = (own.join("run"), site.tool("conmon"), site.tool("crun"));
+        let containers = format!(
+            "[containers]\nkeyring = false\ndefault_sysctls = []\n[network]\nnetwork_config_dir = {own:?}\n\
          [engine]\nconmon_path = [{conmon:?}]\nhelper_binaries_dir = [{own:?}]\nruntime = 'crun'\n\
          cgroup_manager = 'cgroupfs'\nevents_logger = 'none'\nlock_type = 'file'\ntmp_dir = {run:?}\n\
          [engine.runtimes]\ncrun = [{crun:?}]\n"
-    );
-    let storage = format!(
-        "[storage]\ndriver = 'vfs'\ngraphroot = {:?}\nrunroot = '/run/store'\n",
-        own.join("store")
-    );
-    fs::write(own.join("containers.conf"), containers).unwrap();
-    fs::write(own.join("storage.conf"), storage).unwrap();
-    std::os::unix::fs::symlink("/bin/false", own.join("netavark")).unwrap();
-    let id = |flag| output(site.command("id", &own).arg(flag));
-    let mut podman = stopwatch(site, &own);
-    podman.env("CONTAINERS_CONF", own.join("containers.conf")).env("XDG_RUNTIME_DIR", &run);
-    podman.env("CONTAINERS_STORAGE_CONF", own.join("storage.conf"));
-    podman.env("_CONTAINERS_USERNS_CONFIGURED", "done");
-    podman.env("_CONTAINERS_ROOTLESS_UID", id("-u")).env("_CONTAINERS_ROOTLESS_GID", id("-g"));
-    podman.arg(site.tool("podman"));
-    podman.args(
-        "run --rm --network=none --cgroups=disabled --volume=/usr:/usr:ro --rootfs".split(' '),
-    );
-    Helper::start(podman.arg(root_directory(site)).arg("/bin/true"))
+        );
+        let storage = format!(
+            "[storage]\ndriver = '{driver}'\ngraphroot = {:?}\nrunroot = '/run/store'\n\
+             [storage.options]\nignore_chown_errors = 'true'\n",
+            own.join("store")
+        );
+        fs::write(own.join("containers.conf"), containers).unwrap();
+        fs::write(own.join("storage.conf"), storage).unwrap();
+        std::os::unix::fs::symlink("/bin/false", own.join("netavark")).unwrap();
+        let policy = r#"{"default": [{"type": "insecureAcceptAnything"}]}"#;
+        fs::create_dir_all(own.join(".config/containers")).unwrap();
+        fs::write(own.join(".config/containers/policy.json"), policy).unwrap();
+        Self { site, own }
+    }
+
+    /// Its command, under the stopwatch.
+    pub fn command(&self) -> Command {
+        let Self { site, own } = self;
+        let id = |flag| output(site.command("id", own).arg(flag));
+        let mut podman = stopwatch(site, own);
+        podman.env("HOME", own);
+        podman
+            .env("CONTAINERS_CONF", own.join("containers.conf"))
+            .env("XDG_RUNTIME_DIR", own.join("run"));
+        podman.env("CONTAINERS_STORAGE_CONF", own.join("storage.conf"));
+        podman.env("_CONTAINERS_USERNS_CONFIGURED", "done");
+        podman.env("_CONTAINERS_ROOTLESS_UID", id("-u")).env("_CONTAINERS_ROOTLESS_GID", id("-g"));
+        podman.arg(site.tool("podman"));
+        podman
+    }
+
+    pub fn run(&self) -> Command {
+        let mut podman = self.command();
+        podman.args(["run", "--rm", "--network=none", "--cgroups=disabled"]);
+        podman
+    }
 }
 
 /// crun refuses a hybrid cgroup tree, and podman needs its rootless namespace. So both are timed
 /// from inside a namespace that hides the tree, and neither is charged for entering it.
-fn stopwatch(site: &Site, dir: &std::path::Path) -> std::process::Command {
-    let enter = "mkdir run && for at in /sys/fs/cgroup /run run; do mount -t tmpfs none $at; done && exec \"$@\"";
+fn stopwatch(site: &Site, dir: &Path) -> Command {
+    let enter = "mkdir -p run && for at in /sys/fs/cgroup /run run; do mount -t tmpfs none $at; done && exec \"$@\"";
     let mut command = site.command("unshare", dir);
     command
         .args(["-Urm", "sh", "-c", enter, "sh"])

@@ -2,12 +2,13 @@
 
 use std::ffi::OsString;
 
-const PAGES: [(&str, &str); 16] = [
+const PAGES: [(&str, &str); 17] = [
     ("setup", include_str!("../../SETUP.md")),
     ("glossary", include_str!("../../docs/glossary.md")),
     ("commands", include_str!("../../docs/commands.md")),
     ("agents", include_str!("../../docs/agents.md")),
     ("recipes", include_str!("../../docs/recipes.md")),
+    ("image", include_str!("../../docs/images.md")),
     ("compatibility", include_str!("../../docs/compatibility.md")),
     ("workspace", include_str!("../../docs/workspace.md")),
     ("forks", include_str!("../../docs/checkpoints.md")),

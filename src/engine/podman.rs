@@ -18,6 +18,8 @@ use crate::plan::{
 use crate::record::Tool;
 
 const OWN: &str = "/run/immure/podman";
+/// The files that podman mounts, with their text.
+const OWN_FILES: [(&str, &str); 2] = [("/run/.containerenv", ""), ("/etc/hostname", HOSTNAME)];
 
 pub struct Podman;
 
@@ -47,6 +49,10 @@ impl Engine for Podman {
             ["/sys/fs/cgroup", PROCESSORS]
                 .map(|point| Step::Directory { path: format!("{OWN}{point}").into() }),
         );
+        steps.extend(OWN_FILES.map(|(path, text)| Step::File {
+            path: format!("{OWN}{path}").into(),
+            bytes: format!("{text}\n").into(),
+        }));
         // podman 4 takes no options for a devpts, and its own has no limit on terminals.
         let options = "newinstance,ptmxmode=0666,mode=0620,max=256".into();
         steps.push(Step::Devpts { path: format!("{OWN}/pts").into(), options });
@@ -79,6 +85,12 @@ fn flags(plan: &Plan) -> Vec<String> {
     ]);
     if !plan.limits.is_scoped() {
         flags.push(format!("--mount=type=bind,src={OWN}/sys/fs/cgroup,dst=/sys/fs/cgroup,ro"));
+    }
+    // With a writable root, podman's own two files would be writable too, and they are in memory.
+    if plan.rootfs.upper.is_some() {
+        flags.extend(
+            OWN_FILES.map(|(path, _)| format!("--mount=type=bind,src={OWN}{path},dst={path},ro")),
+        );
     }
     flags.extend(plan.mounts.iter().enumerate().filter_map(mount));
     flags.extend(["--rootfs", stage::ROOT, INIT, "pid1"].map(Into::into));

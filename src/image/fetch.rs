@@ -1,7 +1,9 @@
 //! Has podman pull or load an image into the shared store.
 
 use std::ffi::OsString;
+use std::fs;
 use std::io::{self, Read};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -102,6 +104,12 @@ impl Images<'_> {
             let within = Path::new(mounted.trim()).strip_prefix(STAGED);
             vec![Path::new(STORE).join(within.context("podman mounted it elsewhere")?)]
         };
+        // podman closes a layer's top directory to writing, and no step of a build has the capability
+        // to write there anyway.
+        for path in &paths {
+            fs::set_permissions(self.dir().join(path), fs::Permissions::from_mode(0o755))
+                .context("cannot open a layer")?;
+        }
         // An archive may not claim a name that a registry serves.
         let tags = inspected.repo_tags.iter().flatten().filter(|tag| tag.starts_with(LOCAL));
         let mut keys = Vec::from_iter(tags.map(|tag| (reference::name_key(tag), tag.clone())));

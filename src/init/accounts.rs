@@ -8,6 +8,7 @@ pub struct Account {
     pub uid: u32,
     pub gid: u32,
     pub home: Option<String>,
+    pub shell: Option<String>,
 }
 
 /// The most that is read of either file.
@@ -22,12 +23,20 @@ pub fn find(user: &str, passwd: &str, group: &str) -> Option<Account> {
     };
     let listed = |fields: Vec<&str>| {
         let (uid, gid) = (fields.get(2)?.parse().ok()?, fields.get(3)?.parse().ok()?);
-        let home = fields.get(5).filter(|home| home.starts_with('/')).map(|home| (*home).into());
-        Some(Account { name: Some(fields[0].into()), uid, gid, home })
+        let path = |at: usize| {
+            fields.get(at).filter(|path| path.starts_with('/')).map(|path| (*path).into())
+        };
+        Some(Account { name: Some(fields[0].into()), uid, gid, home: path(5), shell: path(6) })
     };
     let unlisted = |uid| match uid {
-        0 => Account { name: Some("root".into()), uid, gid: 0, home: Some("/root".into()) },
-        _ => Account { name: None, uid, gid: uid, home: None },
+        0 => Account {
+            name: Some("root".into()),
+            uid,
+            gid: 0,
+            home: Some("/root".into()),
+            shell: None,
+        },
+        _ => Account { name: None, uid, gid: uid, home: None, shell: None },
     };
     let mut account =
         line_of(user, passwd).and_then(listed).or_else(|| number(user).map(unlisted))?;

@@ -5,7 +5,7 @@
 //! - `pid1`: the first process of a confinement.
 //! - `hold`: the parent of init where there is no PID namespace.
 //! - `nest`: the start of a confined build.
-//! - anything else: the `immure` command inside, or by that name `sudo`.
+//! - anything else: the `immure` command inside, or by those names `sudo`, `su` or `runuser`.
 //!
 //! It is static so that no loader or preload of an image runs before the gate.
 
@@ -22,6 +22,7 @@ mod nest;
 mod pid1;
 mod pump;
 mod reaper;
+mod su;
 mod sudo;
 #[allow(unsafe_code)]
 mod sys;
@@ -34,8 +35,10 @@ fn main() {
     let startup = sys::process::Startup::take().expect("this is the first call");
     let mut args = std::env::args_os();
     let (name, args): (_, Vec<_>) = (args.next(), args.collect());
-    if name.is_some_and(|name| std::path::Path::new(&name).ends_with("sudo")) {
-        std::process::exit(sudo::main(args));
+    match name.as_deref().and_then(|name| std::path::Path::new(name).file_name()?.to_str()) {
+        Some("sudo") => std::process::exit(sudo::main("sudo", Ok(args))),
+        Some(name @ ("su" | "runuser")) => std::process::exit(sudo::main(name, su::as_sudo(args))),
+        _ => {}
     }
     let result = match args.first().and_then(|job| job.to_str()) {
         Some("launch") => launch::run(startup),

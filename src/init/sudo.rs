@@ -54,13 +54,14 @@ pub fn serve(forked: &ForkedChild, client: &UnixStream, users: &Users) -> io::Re
     frames::send(client, &status, None)
 }
 
-pub fn main(args: Vec<OsString>) -> i32 {
-    let ran = parse(args).and_then(|request| match request {
+/// Runs the program called `name`. `args` are those of `sudo`, or why there are none.
+pub fn main(name: &str, args: Result<Vec<OsString>, String>) -> i32 {
+    let ran = args.and_then(parse).and_then(|request| match request {
         Some(request) => ask(&request).map_err(|error| format!("cannot run the command: {error}")),
         None => Ok(0),
     });
     ran.unwrap_or_else(|why| {
-        let _ = writeln!(io::stderr(), "sudo: {why}");
+        let _ = writeln!(io::stderr(), "{name}: {why}");
         1
     })
 }

@@ -84,10 +84,10 @@ fn over_image(image: &ImageRoot, inputs: &RootInputs) -> Vec<RootEntry> {
         entries.push(RootEntry::File { path: PODMAN_MARKER.into(), text: String::new() });
     }
     if image.user.is_some() {
-        entries.push(RootEntry::Link {
-            path: Path::new(INIT).with_file_name("sudo"),
+        entries.extend(["sudo", "su", "runuser"].map(|name| RootEntry::Link {
+            path: Path::new(INIT).with_file_name(name),
             target: INIT.into(),
-        });
+        }));
         let path = Path::new(APT).join("00immure");
         entries
             .extend(has(APT.as_ref()).then(|| RootEntry::File { path, text: APT_SETTINGS.into() }));

@@ -68,7 +68,16 @@ impl Case {
             host: &self.host,
             engine: EngineKind::Crun,
             waived: BTreeSet::new(),
-            image: self.image_env.as_deref().map(|env| (Path::new("/state/image"), env)),
+            image: self
+                .image_env
+                .clone()
+                .map(|env| super::ImageRoot {
+                    layers: vec!["/state/image".into()],
+                    env,
+                    ..Default::default()
+                })
+                .as_ref(),
+            home_at: super::default_home(&self.host),
             etc: self.image_env.is_none().then(Etc::default).as_ref(),
             debug: false,
             mounts: self.mounts.clone(),

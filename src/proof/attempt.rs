@@ -100,7 +100,8 @@ impl<'a> Attempt<'a> {
     /// All that is in its directory, its workspace and its home.
     pub fn files(&self) -> Result<Vec<(PathBuf, std::fs::FileType)>> {
         let (state, id) = (self.stage.path("state"), self.id()?);
-        let dirs = ["attempts", "workspaces", "homes"].map(|kind| state.join(kind).join(&id));
+        let dirs =
+            ["attempts", "workspaces", "homes", "roots"].map(|kind| state.join(kind).join(&id));
         Ok(dirs.iter().flat_map(|dir| stage::walk(dir)).collect())
     }
 

@@ -3,6 +3,7 @@
 
 use landlock::{AccessNet, CompatLevel, Compatible, Ruleset, RulesetAttr, Scope};
 
+use super::stage::InImage;
 use crate::policy::EngineKind::{self, Direct, Gvisor, Landlock};
 
 pub struct Gap {
@@ -64,11 +65,22 @@ static GAPS: &[Gap] = &[
     gap(Direct, When::Varies, "limits.rlimit_fork_flood", SHARED_COUNT),
 ];
 
-pub fn known(engine: EngineKind, check: &str) -> Option<&'static Gap> {
+/// What the user gives up with a flag, on every engine.
+static WRITABLE_ROOT: Gap =
+    gap(Direct, When::Always, "files.root_write", "--writable-root was given");
+static INNER_ROOT: Gap = gap(Direct, When::Always, "process.uid_map", "--user root was given");
+
+pub fn known(engine: EngineKind, in_image: &InImage, check: &str) -> Option<&'static Gap> {
+    let is_root = in_image
+        .user
+        .as_deref()
+        .is_some_and(|user| matches!(user.split(':').next(), Some("root" | "0")));
+    let asked = [in_image.writable_root.then_some(&WRITABLE_ROOT), is_root.then_some(&INNER_ROOT)];
     let names =
         |name: &str| name.strip_suffix('*').map_or(name == check, |start| check.starts_with(start));
     GAPS.iter()
         .find(|gap| gap.engine == engine && gap.checks.split(' ').any(names) && gap.is_open())
+        .or(asked.into_iter().flatten().find(|gap| gap.checks == check))
 }
 
 impl Gap {

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use super::finding::Finding;
 use super::gaps;
 use super::report::CheckReport;
+use super::stage::InImage;
 use crate::base::{Error, Result};
 use crate::policy::EngineKind;
 
@@ -18,13 +19,14 @@ pub struct Check<S> {
 
 pub struct Ledger {
     engine: EngineKind,
+    in_image: InImage,
     interrupted: &'static AtomicBool,
     pub entries: Vec<CheckReport>,
 }
 
 impl Ledger {
-    pub fn new(engine: EngineKind, interrupted: &'static AtomicBool) -> Self {
-        Self { engine, interrupted, entries: Vec::new() }
+    pub fn new(engine: EngineKind, in_image: InImage, interrupted: &'static AtomicBool) -> Self {
+        Self { engine, in_image, interrupted, entries: Vec::new() }
     }
 
     pub fn is_interrupted(&self) -> bool {
@@ -52,7 +54,7 @@ impl Ledger {
         let found = scene.as_mut().map_err(|error| error.clone()).and_then(run);
         let Finding { verdict, observed } =
             found.unwrap_or_else(|error| Finding::unproved(one_line(&error)));
-        let gap = gaps::known(self.engine, id);
+        let gap = gaps::known(self.engine, &self.in_image, id);
         self.entries.push(CheckReport {
             id: id.to_owned(),
             promise,

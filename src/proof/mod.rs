@@ -22,21 +22,28 @@ use std::time::Instant;
 
 pub use self::checks::Area;
 pub use self::report::{Report, Verdict};
+pub use self::stage::InImage;
 use crate::base::{Context, Error, Result};
 use crate::engine::Tools;
 use crate::policy::EngineKind;
 use crate::store::{Store, lockdown};
 
 /// Proves `areas` on `engine`, and tells `progress` of each area as it begins.
-pub fn prove(engine: EngineKind, areas: &[Area], progress: impl Fn(Area)) -> Result<Report> {
+pub fn prove(
+    engine: EngineKind,
+    in_image: &InImage,
+    areas: &[Area],
+    progress: impl Fn(Area),
+) -> Result<Report> {
     // The proof's attempts have their own state directory, which knows nothing of the user's switch.
     let context = Context::of_process();
     lockdown::refuse_if_on(&Store::open(&context)?)?;
     let tools = Tools::check(crate::engine::capabilities(engine).tools, &context)?.pinned;
     let (started_at, clock) = (jiff::Timestamp::now(), Instant::now());
 
-    let mut ledger = ledger::Ledger::new(engine, crate::sys::probe::catch_interrupts());
-    let stage = stage::Stage::set(engine, &context.toolroot_dir()?)?;
+    let mut ledger =
+        ledger::Ledger::new(engine, in_image.clone(), crate::sys::probe::catch_interrupts());
+    let stage = stage::Stage::set(engine, in_image.clone(), &context.toolroot_dir()?)?;
     for area in areas {
         progress(*area);
         area.prove(&stage, &mut ledger);

@@ -42,8 +42,24 @@ const DROPPED: [&str; 9] = [
     "all_proxy",
 ];
 
+/// The image that the proof's workers run in, if any, and how.
+#[derive(Debug, Clone, Default, clap::Args)]
+#[group(skip)]
+pub struct InImage {
+    /// Prove a run in the image of this archive
+    #[arg(long, value_name = "FILE")]
+    pub image: Option<PathBuf>,
+    /// As this user of the image
+    #[arg(long, requires = "image")]
+    pub user: Option<String>,
+    /// With a writable root
+    #[arg(long, requires = "image")]
+    pub writable_root: bool,
+}
+
 pub struct Stage {
     pub engine: EngineKind,
+    pub in_image: InImage,
     pub secret: String,
     /// The longest that an attempt has taken to start.
     pub start_up: Cell<Duration>,
@@ -53,7 +69,7 @@ pub struct Stage {
 }
 
 impl Stage {
-    pub fn set(engine: EngineKind, toolroot: &Path) -> Result<Self> {
+    pub fn set(engine: EngineKind, in_image: InImage, toolroot: &Path) -> Result<Self> {
         let unusable = |error| {
             Error::new("cannot make the proof's files")
                 .because(error)
@@ -63,6 +79,7 @@ impl Stage {
         let root = tempfile::Builder::new().prefix("immure-proof-").tempdir().map_err(unusable)?;
         let stage = Self {
             engine,
+            in_image,
             secret: format!("canary-{}", dirs::random_hex(12)),
             start_up: Cell::default(),
             root: root.keep().canonicalize().map_err(unusable)?,
@@ -115,10 +132,22 @@ impl Stage {
         crate::engine::capabilities(self.engine)
     }
 
-    /// The arguments that choose the engine, and waive what it cannot give.
+    /// The arguments that choose the engine and the image, and waive what it cannot give.
     pub fn run_arguments(&self) -> Vec<String> {
         let waived = self.capabilities().lacking_axes().map(|axis| format!("--without={axis}"));
-        ["run".into(), format!("--engine={}", self.engine)].into_iter().chain(waived).collect()
+        let InImage { image, user, writable_root } = &self.in_image;
+        let image =
+            image.iter().map(|file| format!("--image={}", crate::host::resolve(file).display()));
+        let root = user
+            .iter()
+            .map(|user| format!("--user={user}"))
+            .chain(writable_root.then(|| "--writable-root".into()));
+        ["run".into(), format!("--engine={}", self.engine)]
+            .into_iter()
+            .chain(waived)
+            .chain(image)
+            .chain(root)
+            .collect()
     }
 
     /// Runs an immure command that must succeed.

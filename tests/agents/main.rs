@@ -31,6 +31,12 @@ macro_rules! suite {
 
             #[test]
             $(#[$attribute])?
+            fn installs_a_package_as_root_in_the_projects_dockerfile() {
+                scenarios::works_in_a_dockerfile(&AGENT);
+            }
+
+            #[test]
+            $(#[$attribute])?
             fn gets_instructions_but_no_key_login_or_ungranted_server() {
                 scenarios::is_confined(&AGENT);
             }

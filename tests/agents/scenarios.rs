@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use crate::agent::{Agent, KEY};
 use crate::model::{Model, Step};
-use crate::support::{Run, Who, World, across, eventually, once};
+use crate::support::{Mirror, Run, Who, World, across, debian, eventually, once};
 use crate::tmux::Tmux;
 
 const DONE: &str = "The script is over.";
@@ -57,6 +57,28 @@ pub fn edits(agent: &Agent) {
     };
     across(&[Who::User], &["crun"], test);
     across(&[Who::Root], &["podman"], test);
+}
+
+pub fn works_in_a_dockerfile(agent: &Agent) {
+    with(agent, |world| {
+        let mirror = Mirror::start(world);
+        world.immure(["build", "--image", &debian()]).run().ok();
+        world.write(
+            "Dockerfile",
+            format!(
+                "FROM debian:test\nRUN echo '{}' >/etc/apt/sources.list && apt-get update\n",
+                mirror.source
+            ),
+        );
+        let install = "apt-get install -y bc >/dev/null 2>&1; echo 6*7+$(id -u) | bc >answer";
+        let model = Model::start(vec![Step::Shell(install.into()), Step::Say(DONE)]);
+        let flags = ["--image=./Dockerfile", "--user=root", "--writable-root", "--packages=apt"];
+        let said =
+            agent.command(world, &model, &flags).env("APT_CONFIG", &mirror.apt_config).run().ok();
+        assert!(said.contains(DONE), "{said}");
+        world.cli("apply").ok();
+        assert_eq!(world.read("answer"), "42\n");
+    });
 }
 
 /// Counts its visitors, and tells each a secret.

@@ -68,3 +68,23 @@ fn landlock_fails_only_its_known_gaps() {
 fn direct_fails_only_its_known_gaps() {
     fails_exactly_its_known_gaps("direct");
 }
+
+#[test]
+fn root_in_a_writable_image_differs_only_in_the_roots_mode_and_the_inner_uid() {
+    support::once(|world| {
+        let usual = Proof::of(world, &[], &[]);
+        let image = Proof::of(
+            world,
+            &["--image", &support::debian(), "--user=root", "--writable-root"],
+            &[],
+        );
+        assert_eq!(usual.ids_where(|_| true), image.ids_where(|_| true));
+        let pairs = usual.checks.iter().zip(&image.checks);
+        let differing = Vec::from_iter(
+            pairs.filter(|(one, other)| one["result"] != other["result"]).map(|(_, other)| other),
+        );
+        let ids = Vec::from_iter(differing.iter().map(|check| &check["id"]));
+        assert_eq!(ids, ["files.root_write", "process.uid_map"], "{differing:#?}");
+        assert!(differing.iter().all(|check| check["known_gap"].is_string()));
+    });
+}

@@ -1,6 +1,7 @@
 //! A user's world for black-box tests: a home, a git checkout and a state directory of its own.
 #![allow(dead_code, unused_imports, reason = "each test binary uses a part")]
 
+mod debian;
 mod far;
 mod host;
 mod ran;
@@ -12,6 +13,7 @@ mod world;
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::{Duration, Instant};
 
+pub use debian::{Mirror, debian};
 pub use far::{Far, with_far_host};
 pub use host::{can_confine, executable, installed, is_root, recent_node, toolroot, unproved};
 pub use ran::{Ran, Run};

@@ -9,13 +9,15 @@ use crate::base::text::{count, escape};
 use crate::base::{Context, Result, ResultExt};
 use crate::cli::output;
 use crate::policy::EngineKind;
-use crate::proof::{self, Area, Report, Verdict};
+use crate::proof::{self, Area, InImage, Report, Verdict};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The engine to prove [default: IMMURE_ENGINE, or crun]
     #[arg(long)]
     engine: Option<EngineKind>,
+    #[command(flatten)]
+    in_image: InImage,
     /// Run only the checks of these areas
     #[arg(long, value_name = "AREA", value_delimiter = ',')]
     only: Vec<Area>,
@@ -35,7 +37,7 @@ pub fn run(args: Args) -> Result<u8> {
         .unwrap_or(crate::engine::DEFAULT);
     let chosen = |area: &Area| args.only.is_empty() || args.only.contains(area);
     let areas: Vec<Area> = Area::value_variants().iter().copied().filter(chosen).collect();
-    let report = proof::prove(engine, &areas, |area| {
+    let report = proof::prove(engine, &args.in_image, &areas, |area| {
         let step = 1 + areas.iter().take_while(|earlier| **earlier != area).count();
         output::say(format_args!("proving {engine} [{step}/{}]: {area}", areas.len()));
     })?;
@@ -89,7 +91,10 @@ fn summary(report: &Report) -> String {
         let _ = write!(text, "\n  unproved because: {}", escape(lack));
     }
     if known_gaps > 0 {
-        let _ = write!(text, "\n  {known_gaps} of the failures are known gaps of {engine}");
+        let _ = write!(
+            text,
+            "\n  {known_gaps} of the failures are known gaps of {engine}, or were asked for"
+        );
     }
     text
 }

@@ -44,6 +44,7 @@ impl Host {
         let context = PresetInputs {
             home: &self.root.join("home"),
             checkout: &self.checkout,
+            home_at: &self.root.join("home"),
             workspace: &self.checkout,
             cwd: &self.checkout,
             interactive: false,

@@ -10,7 +10,7 @@ use crate::proof::finding::Finding;
 use crate::proof::ledger::{Ledger, table};
 use crate::proof::pair::Pair;
 use crate::proof::probe::Probe;
-use crate::proof::stage::{CHECKOUT, CREDENTIAL, HOST_FILE, SOURCE, Stage};
+use crate::proof::stage::{CHECKOUT, CREDENTIAL, HOST_FILE, InImage, SOURCE, Stage};
 
 /// The host's software, which may be mounted only read-only. `/etc` is generated, apart from a
 /// few directories such as the certificates.
@@ -92,7 +92,13 @@ fn read_sibling(pair: &mut Pair) -> Result<Finding> {
 /// itself.
 fn mounts(pair: &mut Pair) -> Result<Finding> {
     let (table, vantage) = pair.attempt.proc_file("mountinfo")?;
-    let writable = [pair.stage.path("home"), pair.stage.path(CHECKOUT), "/tmp".into()];
+    let mut writable = vec![pair.stage.path("home"), pair.stage.path(CHECKOUT), "/tmp".into()];
+    let InImage { image, user, writable_root } = &pair.stage.in_image;
+    // `files.root_write` judges the root's mode.
+    writable.extend(image.iter().map(|_| if *writable_root { "/" } else { "/var/tmp" }.into()));
+    if user.is_some() {
+        writable[0] = pair.attempt.worker.must(Probe::Variable("HOME".into()))?.into();
+    }
     let read_only = [pair.stage.path(SOURCE), "/".into(), PODMAN_MARKER.into()];
     let mut strays = Vec::new();
     for line in table.lines() {

@@ -1,30 +1,31 @@
 //! `--image`, with images that the tests build.
 
 mod build;
+mod debian;
+mod devcontainer;
+mod dockerfile;
+mod inside;
+mod layers;
 
 use serde_json::json;
 
 use crate::refusals::assert_refused;
-use crate::support::{Run, Who, World, across, once};
+use crate::support::{Run, Who, World, across, as_each_user, once};
 use crate::{IDLE, text};
 use build::Image;
 
-fn on_podman(test: impl Fn(&World)) {
-    across(&[Who::User], &["podman"], test);
-}
+/// The engines that run images.
+const ENGINES: [&str; 4] = ["crun", "bwrap", "gvisor", "podman"];
 
-fn on_podman_as_each_user(test: impl Fn(&World)) {
-    across(&[Who::User, Who::Root], &["podman"], test);
-}
-
-fn allow_plain_http(world: &World, registry: &str) {
-    let settings = format!("[[registry]]\nlocation = \"{registry}\"\ninsecure = true\n");
-    world.write(world.home.join(".config/containers/registries.conf"), settings);
+/// On every engine as an ordinary user, and on crun as root.
+fn on_all(test: impl Fn(&World)) {
+    across(&[Who::User], &ENGINES, &test);
+    across(&[Who::Root], &["crun"], test);
 }
 
 #[test]
 fn an_image_without_glibc_runs_from_its_archive_and_then_by_its_name() {
-    on_podman_as_each_user(|world| {
+    as_each_user(|world| {
         // With no registry to search, a short name cannot lead off this machine.
         world.write(world.home.join(".config/containers/registries.conf"), "");
         let archive = Image::busybox("first").save(world, &["localhost/tools:latest"]);
@@ -35,7 +36,7 @@ fn an_image_without_glibc_runs_from_its_archive_and_then_by_its_name() {
         let evidence = world.inspect("last");
         assert_eq!(
             (&evidence["engine"], &evidence["axes"]["filesystem"]),
-            (&json!("podman"), &json!("observed"))
+            (&json!("crun"), &json!("observed"))
         );
 
         for image in [text(&archive), "tools", "localhost/tools:latest"] {
@@ -50,7 +51,7 @@ fn an_image_without_glibc_runs_from_its_archive_and_then_by_its_name() {
 
 #[test]
 fn of_an_images_settings_only_its_variables_count_and_only_for_the_worker() {
-    on_podman_as_each_user(|world| {
+    crate::support::everywhere(|world| {
         let mut image = Image::busybox("").file("etc/ld.so.preload", b"/edition\n");
         image.settings = json!({
             "Env": ["PATH=/bin", "FROM_IMAGE=image", "REPLACED=image", "HOME=/root", "LD_PRELOAD=/edition"],
@@ -83,20 +84,25 @@ fn of_an_images_settings_only_its_variables_count_and_only_for_the_worker() {
 
 #[test]
 fn links_in_an_image_lead_no_mount_or_generated_file_astray() {
-    on_podman_as_each_user(|world| {
+    on_all(|world| {
         let outside = text(&world.outside);
         let image = (["etc", "immure", "tmp", "proc", "sys", "run"].iter())
             .fold(Image::busybox(""), |image, path| image.link(path, outside));
         let archive = image.save(world, &[]);
-        let ran = world.sh(&["--image", text(&archive)], "cat /etc/hostname README.md");
-        assert_eq!(ran.ok(), "immure\nA project.");
+        for more in [&[][..], &["--writable-root", "--user=root"]] {
+            let ran = world.sh(
+                &[&["--image", text(&archive)], more].concat(),
+                "grep immure /etc/hostname; cat README.md",
+            );
+            assert_eq!(ran.ok(), "immure\nA project.");
+        }
         assert_eq!(std::fs::read_dir(outside).unwrap().count(), 1);
     });
 }
 
 #[test]
 fn an_image_whose_dev_is_a_link_is_refused_every_time() {
-    on_podman_as_each_user(|world| {
+    as_each_user(|world| {
         let archive = Image::busybox("").link("dev", text(&world.outside)).save(world, &[]);
         for _ in 0..2 {
             assert_refused(
@@ -110,7 +116,7 @@ fn an_image_whose_dev_is_a_link_is_refused_every_time() {
 
 #[test]
 fn what_is_no_image_is_refused() {
-    on_podman(|world| {
+    once(|world| {
         world.write("damaged.tar", "not an archive");
         world.unconfined("mkfifo ~/fifo.tar").ok();
         assert_refused(world, &["--image", "damaged.tar"], &["damaged.tar", "podman save"]);
@@ -118,14 +124,17 @@ fn what_is_no_image_is_refused() {
         assert_refused(world, &["--image", "~/fifo.tar"], &["not a file"]);
         assert_refused(world, &["--image", "localhost/absent"], &["archive"]);
     });
-    once(|world| assert_refused(world, &["--image", "localhost/tools"], &["--engine podman"]));
+    across(&[Who::User], &["landlock"], |world| {
+        assert_refused(world, &["--image", "localhost/tools"], &["--engine crun"])
+    });
 }
 
 #[test]
 fn an_image_is_pulled_once_and_no_archive_can_take_its_name() {
-    on_podman_as_each_user(|world| {
-        let registry = Image::busybox("pulled").serve();
-        allow_plain_http(world, &registry);
+    as_each_user(|world| {
+        let server = Image::busybox("pulled").serve(world);
+        let registry = &server.address;
+        server.configure(world);
         let name = format!("{registry}/tools");
         let archive = Image::busybox("impostor").save(world, &[&format!("{name}:latest")]);
         world.sh(&["--image", text(&archive)], "true").ok();
@@ -139,7 +148,7 @@ fn an_image_is_pulled_once_and_no_archive_can_take_its_name() {
 
 #[test]
 fn the_drop_ins_of_the_system_and_the_user_are_obeyed_and_no_other_registry_is_searched() {
-    on_podman(|world| {
+    once(|world| {
         let entry = |path: &str, more: &str| {
             format!("[[registry]]\nlocation = '127.0.0.1:5000{path}'\ninsecure = true\n{more}\n")
         };
@@ -174,20 +183,21 @@ fn the_drop_ins_of_the_system_and_the_user_are_obeyed_and_no_other_registry_is_s
 
 #[test]
 fn the_users_signature_policy_is_obeyed() {
-    on_podman(|world| {
-        let registry = Image::busybox("").serve();
-        allow_plain_http(world, &registry);
+    once(|world| {
+        let registry = Image::busybox("").serve(world);
+        registry.configure(world);
         world.write(
             world.home.join(".config/containers/policy.json"),
             r#"{"default": [{"type": "reject"}]}"#,
         );
-        assert_refused(world, &["--image", &format!("{registry}/tools")], &["rejected by policy"]);
+        let ran = world.sh(&["--image", &format!("{}/tools", registry.address)], "true");
+        ran.refused(&["rejected by policy"]);
     });
 }
 
 #[test]
 fn gc_removes_images_when_asked_and_none_is_in_use() {
-    on_podman(|world| {
+    once(|world| {
         let archive = Image::busybox("kept").save(world, &[]);
         let id = world.detach(&["--image", text(&archive)], IDLE);
         assert!(world.cli("gc --images").ok().contains("kept the images"));

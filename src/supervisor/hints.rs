@@ -26,6 +26,8 @@ const NO_NAMESPACE: [&str; 7] = [
     "unshare failed", "no permissions to creat", "creating new namespace failed", "no usable sandbox",
     "failed to move to new namespace", "cannot clone: operation not permitted", "connect to the docker daemon",
 ];
+const NO_OTHER_UID: [&str; 3] =
+    ["could not change user id", "cannot be run as root", "must not be owned by root"];
 
 /// The hints for an attempt that has ended, whose logs are in `dir`.
 pub fn find(evidence: &Evidence, met: LimitsMet, dir: &Path) -> Vec<String> {
@@ -93,6 +95,10 @@ fn from_output(evidence: &Evidence, met: LimitsMet, output: &str) -> Vec<String>
         (
             says(&["\"no new privileges\" flag"]),
             "tried sudo, and there is no root inside; install what it needs on the host, or use --image with --user root --writable-root",
+        ),
+        (
+            evidence.user.is_some() && says(&NO_OTHER_UID),
+            "tried to change its uid, which only starting it with `sudo -u USER` does; see `immure help image`",
         ),
         (
             is_read_only && evidence.image.is_some() && !evidence.writable_root,

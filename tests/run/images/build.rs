@@ -85,6 +85,7 @@ impl Image {
             "os": "linux",
             "architecture": if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" },
             "config": settings,
+            "history": vec![json!({ "created": "2026-01-01T00:00:00Z" }); layers.len()],
             "rootfs": { "type": "layers", "diff_ids": Vec::from_iter(layers.iter().map(|layer| digest(layer))) },
         });
         let names = Vec::from_iter((0..layers.len()).map(|at| format!("{at}.tar")));

@@ -9,7 +9,7 @@ echo $(( $(dpkg -l | grep -c ^ii) - before >= 20 ))
 redis-server --daemonize yes --dir /tmp >&2
 until redis-cli set key served >/dev/null 2>&1; do sleep 0.1; done
 redis-cli get key
-sudo service postgresql start >&2
+sudo -u postgres pg_createcluster --start 15 main -o ssl=off >&2
 sudo -u postgres psql -tAc 'select 6 * 7'
 "#;
 
@@ -28,6 +28,8 @@ fn packages_install_from_a_mirror_and_serve_and_the_next_attempt_sees_none_of_it
         run(&[], "true").refused(&["the build exited", "--packages apt"]);
         assert_eq!(run(&["--packages=apt", "--rebuild"], SERVE).ok(), "1\nserved\n42");
         assert!(world.cli("receipts").ok().contains("/pool/redis-server_"));
+        let as_root = world.cli("resume -- sudo pg_createcluster 15 other");
+        as_root.exits(1).says("sudo -u USER");
         assert_eq!(
             run(
                 &[],

@@ -6,7 +6,7 @@ use super::build::Image;
 use super::on_all;
 use crate::IDLE;
 use crate::refusals::assert_refused;
-use crate::support::{Run, World, once};
+use crate::support::{Run, World, once, with_far_host};
 
 const ROOT: [&str; 3] = ["--image=tools", "--user=root", "--writable-root"];
 
@@ -57,7 +57,8 @@ fn root_inside_has_no_capability_and_is_not_the_hosts() {
                 .replace(" groups=1600(tools)", ""),
             "uid=0(root) gid=0(root)\nuid=1500(dev) gid=1600(tools)\n0\n0"
         );
-        let others = "su dev -c 'id -u'; su - dev -s /bin/sh -c pwd; runuser -u dev id -g; ! su absent -c id";
+        // busybox's shell would prefer its own su.
+        let others = "su=/immure/bin/su; $su dev -c 'id -u'; $su - dev -s /bin/sh -c pwd; runuser -u dev id -g; ! $su absent -c id";
         assert_eq!(world.exec(&id, others).says("unknown user").ok(), "1500\n/home/dev\n1600");
         world.unconfined("unshare -U id").ok();
         let as_dev = world
@@ -182,5 +183,18 @@ fn what_needs_an_image_or_its_own_image_is_refused_with_the_remedy() {
         world.cli("resume --image other -- true").refused(&["another image"]);
         Image::busybox("second").load(world, "tools");
         assert_eq!(again(world, "resume", "cat /edition /made"), "first");
+    });
+}
+
+#[test]
+fn root_and_its_layer_work_on_another_host_and_last_through_resume() {
+    with_far_host(&["crun"], |world, far| {
+        let archive = Image::busybox("image").file("gone", b"").save(world, &[]);
+        let flags = ["--image", crate::text(&archive), "--user=root", "--writable-root"];
+        far.worker(&flags, "id -u >/edition; rm /gone; echo ls /gone >look").run().ok();
+        assert_eq!(world.inspect("last")["writable_root"], true);
+        assert_eq!(far.cli("resume -- cat /edition").ok(), "0");
+        far.cli("resume -- sh look").exits(1).says("No such file");
+        far.assert_keeps_nothing();
     });
 }

@@ -184,12 +184,12 @@ impl<T: FromStr<Err = String>> de::Visitor<'_> for NumberOrText<T> {
 }
 
 macro_rules! number_or_text {
-    ($unit:ident, $number:literal, $expected:literal) => {
+    ($unit:ident, $numbers:tt, $expected:literal) => {
         impl<'de> Deserialize<'de> for $unit {
             fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
                 deserializer.deserialize_any(NumberOrText {
                     expected: $expected,
-                    takes_fractions: $number == "number",
+                    takes_fractions: $numbers.contains(&"number"),
                     unit: std::marker::PhantomData,
                 })
             }
@@ -201,15 +201,20 @@ macro_rules! number_or_text {
             }
 
             fn json_schema(_: &mut SchemaGenerator) -> Schema {
-                json_schema!({ "type": ["string", $number], "description": $expected })
+                let types = [&["string"][..], &$numbers].concat();
+json_schema!({ "type": types, "description": $expected })
             }
         }
     };
 }
 
-number_or_text!(Budget, "integer", "tokens such as \"2M\", or money such as \"5usd\"");
-number_or_text!(Size, "integer", "a size such as \"4GiB\", or a number of bytes");
-number_or_text!(Span, "number", "a length of time such as \"2h\", or a number of seconds");
+number_or_text!(Budget, ["integer"], "tokens such as \"2M\", or money such as \"5usd\"");
+number_or_text!(Size, ["integer"], "a size such as \"4GiB\", or a number of bytes");
+number_or_text!(
+    Span,
+    ["integer", "number"],
+    "a length of time such as \"2h\", or a number of seconds"
+);
 
 #[cfg(test)]
 mod tests {

@@ -3,7 +3,7 @@
 
 use landlock::{AccessNet, CompatLevel, Compatible, Ruleset, RulesetAttr, Scope};
 
-use super::stage::InImage;
+use super::in_image::InImage;
 use crate::policy::EngineKind::{self, Direct, Gvisor, Landlock};
 
 pub struct Gap {

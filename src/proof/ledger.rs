@@ -4,8 +4,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::finding::Finding;
 use super::gaps;
+use super::in_image::InImage;
 use super::report::CheckReport;
-use super::stage::InImage;
 use crate::base::{Error, Result};
 use crate::policy::EngineKind;
 

@@ -9,6 +9,7 @@ mod census;
 mod checks;
 mod finding;
 mod gaps;
+mod in_image;
 mod ledger;
 mod pair;
 pub mod probe;
@@ -21,8 +22,8 @@ mod worker;
 use std::time::Instant;
 
 pub use self::checks::Area;
+pub use self::in_image::InImage;
 pub use self::report::{Report, Verdict};
-pub use self::stage::InImage;
 use crate::base::{Context, Error, Result};
 use crate::engine::Tools;
 use crate::policy::EngineKind;

@@ -1,5 +1,6 @@
 //! The proof's fixture: a home with canary files, a checkout, and a way to run immure in it.
 
+use super::in_image::InImage;
 use std::cell::Cell;
 use std::ffi::OsStr;
 use std::fs;
@@ -41,21 +42,6 @@ const DROPPED: [&str; 9] = [
     "https_proxy",
     "all_proxy",
 ];
-
-/// The image that the proof's workers run in, if any, and how.
-#[derive(Debug, Clone, Default, clap::Args)]
-#[group(skip)]
-pub struct InImage {
-    /// Prove a run in the image of this archive
-    #[arg(long, value_name = "FILE")]
-    pub image: Option<PathBuf>,
-    /// As this user of the image
-    #[arg(long, requires = "image")]
-    pub user: Option<String>,
-    /// With a writable root
-    #[arg(long, requires = "image")]
-    pub writable_root: bool,
-}
 
 pub struct Stage {
     pub engine: EngineKind,

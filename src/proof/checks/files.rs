@@ -5,12 +5,13 @@ use std::path::{Path, PathBuf};
 use crate::base::text::count;
 use crate::base::{Error, Result};
 use crate::plan::Isolation;
+use crate::proof::InImage;
 use crate::proof::attempt::Attempt;
 use crate::proof::finding::Finding;
 use crate::proof::ledger::{Ledger, table};
 use crate::proof::pair::Pair;
 use crate::proof::probe::Probe;
-use crate::proof::stage::{CHECKOUT, CREDENTIAL, HOST_FILE, InImage, SOURCE, Stage};
+use crate::proof::stage::{CHECKOUT, CREDENTIAL, HOST_FILE, SOURCE, Stage};
 
 /// The host's software, which may be mounted only read-only. `/etc` is generated, apart from a
 /// few directories such as the certificates.

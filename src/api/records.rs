@@ -130,6 +130,9 @@ impl Question {
 pub enum Event {
     /// The attempt has its record.
     Starting,
+    /// It waits for its cluster or for a link that is down, for this reason. There is none when the
+    /// link is back.
+    Waiting(Option<String>),
     /// The worker has passed the gate.
     Running,
     /// This port inside can be reached on the host's loopback.
@@ -153,6 +156,7 @@ impl Event {
         match happening {
             EventKind::Lifecycle(step) => match step {
                 Lifecycle::Starting => Self::Starting,
+                Lifecycle::Waiting { reason } => Self::Waiting(reason),
                 Lifecycle::Running => Self::Running,
                 Lifecycle::Published { port, .. } => Self::Published(port),
                 Lifecycle::Ended { outcome, .. } => Self::Ended(Ending::of(outcome.kind)),

@@ -6,7 +6,8 @@ use std::path::Path;
 use clap::ValueEnum;
 use serde::Serialize;
 
-use super::output;
+use super::events::Reporter;
+use super::{output, run};
 use crate::base::{Context, Error, ErrorKind, Result, ResultExt, Span, runtime};
 use crate::engine;
 use crate::policy::{Axis, EngineKind, LimitMode, Policy};
@@ -20,6 +21,12 @@ use crate::toolroot::Toolroot;
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Try a host, a pod or a job in place of this host
+    #[arg(long, value_name = "WHERE")]
+    remote: Option<String>,
+    /// The engine to try there [default: crun]
+    #[arg(long, requires = "remote")]
+    engine: Option<EngineKind>,
     /// Print the report as JSON
     #[arg(long)]
     json: bool,
@@ -60,25 +67,35 @@ pub fn run(args: Args) -> Result<u8> {
         policy.limits.mode = Some(LimitMode::Rlimit);
         policy
     };
+    if let Some(remote) = &args.remote {
+        let engine = args.engine.unwrap_or(engine::DEFAULT);
+        let tried =
+            trial(&checkout, Policy { engine: Some(engine), ..Policy::default() }, Some(remote));
+        return show(vec![Trial::new(engine, tried)], Vec::new(), args.json);
+    }
     let engines = EngineKind::value_variants()
         .iter()
-        .map(|engine| Trial::new(engine, trial(&checkout, on(*engine))));
+        .map(|engine| Trial::new(engine, trial(&checkout, on(*engine), None)));
     let engines: Vec<_> = engines.collect();
 
     let (mut overlay, mut scoped) = (on(engine::DEFAULT), on(engine::DEFAULT));
     overlay.filesystem.scratch.push(other);
     (scoped.limits.mode, scoped.limits.cpus) = (Some(LimitMode::Systemd), Some(1.0));
     let mechanisms = vec![
-        Trial::new("overlays", trial(&checkout, overlay)),
+        Trial::new("overlays", trial(&checkout, overlay, None)),
         Trial::new(
             "systemd limits",
             Systemd::find(true, &Context::of_process())
                 .map_err(no_scope)
-                .and_then(|_| trial(&checkout, scoped)),
+                .and_then(|_| trial(&checkout, scoped, None)),
         ),
     ];
+    show(engines, mechanisms, args.json)
+}
+
+fn show(engines: Vec<Trial>, mechanisms: Vec<Trial>, json: bool) -> Result<u8> {
     let report = Report { version: 1, engines, mechanisms };
-    if args.json { output::json(&report) } else { output::print(render(&report)) }?;
+    if json { output::json(&report) } else { output::print(render(&report)) }?;
     Ok(u8::from(!report.engines[0].works))
 }
 
@@ -89,11 +106,15 @@ fn no_scope(cause: String) -> Error {
 }
 
 /// Runs a whole attempt whose worker prints init's help.
-fn trial(checkout: &Path, mut flags: Policy) -> Result<Evidence> {
+fn trial(checkout: &Path, mut flags: Policy, remote: Option<&String>) -> Result<Evidence> {
     let engine = engine::capabilities(flags.engine.unwrap_or(engine::DEFAULT));
     // Asking first keeps a diagnosis from installing anything.
     let toolroot = Toolroot::open(&Context::of_process())?;
-    engine.tools.iter().try_for_each(|tool| toolroot.tool(*tool).map(drop))?;
+    engine
+        .tools
+        .iter()
+        .filter(|_| remote.is_none())
+        .try_for_each(|tool| toolroot.tool(*tool).map(drop))?;
     flags.limits.timeout = Some(Span(std::time::Duration::from_secs(30)));
     let request = RunRequest {
         cwd: checkout.into(),
@@ -103,12 +124,19 @@ fn trial(checkout: &Path, mut flags: Policy) -> Result<Evidence> {
         waived: engine.lacking_axes().collect(),
         remove: true,
         is_trial: true,
+        remote: remote.cloned(),
         ..RunRequest::default()
     };
     let prepared = crate::service::prepare::prepare(request, &drop)?;
     let (stdin, _) = std::io::pipe().context("cannot make a pipe")?;
     runtime::block_on(async {
-        let running = prepared.start(AttemptIo::new(stdin, Stopper::default())).await?;
+        let mut io = AttemptIo::new(stdin, Stopper::default());
+        if remote.is_some() {
+            // An interrupted trial must still remove its pod or job.
+            run::stop_on_signals(&io.stopper).context("cannot catch signals")?;
+            io.listener = Reporter::new(None, false).listener();
+        }
+        let running = prepared.start(io).await?;
         let attempt = running.attempt().clone();
         let (evidence, recorded) = running.finish([None, None]).await;
         match recorded.and_then(|()| attempts::status(&attempt, &evidence))? {
@@ -136,9 +164,12 @@ fn render(report: &Report) -> String {
         [&trial.name, works, axes[0], axes[1], axes[2], axes[3], axes[4]].map(str::to_owned)
     };
     let head = ["ENGINE", "WORKS", "FILESYSTEM", "NETWORK", "PROCESS", "PRIVILEGES", "SYSCALLS"];
-    let mut text = output::table(head, report.engines.iter().map(row)) + "\n";
+    let mut text = output::table(head, report.engines.iter().map(row));
     let works = |trial: &Trial| [trial.name.clone(), if trial.works { "yes" } else { "no" }.into()];
-    text += &output::table(["MECHANISM", "WORKS"], report.mechanisms.iter().map(works));
+    if !report.mechanisms.is_empty() {
+        text += "\n";
+        text += &output::table(["MECHANISM", "WORKS"], report.mechanisms.iter().map(works));
+    }
     for trial in report.engines.iter().chain(&report.mechanisms) {
         trial.problem.iter().for_each(|problem| text += &format!("\n{}: {problem}\n", trial.name));
     }

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use crate::base::lock;
+use crate::base::text::escape;
 use crate::record::evidence::Published;
 use crate::record::{Event, EventKind, Lifecycle};
 use crate::supervisor::events::MAX_BACKLOG;
@@ -84,6 +85,9 @@ fn notice(event: &Event) -> Option<String> {
         EventKind::Relay(event) => event.notice()?,
         &EventKind::Lifecycle(Lifecycle::Published { port, inside }) => {
             Published { port, inside }.to_string()
+        }
+        EventKind::Lifecycle(Lifecycle::Waiting { reason }) => {
+            reason.as_ref().map_or("the link is back".into(), escape)
         }
         EventKind::Lifecycle(_) => return None,
     };

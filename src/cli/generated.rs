@@ -9,6 +9,7 @@ use super::output;
 use crate::base::{ErrorKind, Result, ResultExt};
 use crate::policy::Policy;
 use crate::record::{Event, Evidence};
+use crate::service::batch::TaskResult;
 
 #[derive(clap::Subcommand)]
 #[command(defer = true)]
@@ -42,6 +43,8 @@ pub enum Format {
     Events,
     /// The methods of `immure rpc`
     Rpc,
+    /// A line of `immure batch`
+    Batch,
 }
 
 pub fn run(command: Command, mut cli: clap::Command) -> Result<u8> {
@@ -71,6 +74,7 @@ fn schema(format: Format) -> String {
         Format::Evidence => written().into_root_schema_for::<Evidence>(),
         Format::Events => written().into_root_schema_for::<Event>(),
         Format::Rpc => crate::rpc::schema(),
+        Format::Batch => written().into_root_schema_for::<TaskResult>(),
     };
     format!("{:#}\n", schema.as_value())
 }

@@ -6,6 +6,7 @@ use super::target::Named;
 use super::{output, summary};
 use crate::base::Result;
 use crate::base::text::{count, escape, shell_word};
+use crate::record::limits::Enforcer;
 use crate::record::{Assurance, Evidence, Limits, Observed, Settlement, State};
 use crate::store::Intent;
 
@@ -71,6 +72,7 @@ fn sections(evidence: &Evidence) -> Vec<(&'static str, Vec<String>)> {
         ("command", vec![evidence.command.iter().map(shell_word).collect::<Vec<_>>().join(" ")]),
         ("checkout", vec![evidence.checkout.clone()]),
         ("labels", evidence.labels.iter().map(|(key, value)| format!("{key}={value}")).collect()),
+        ("remote", remote(evidence)),
         ("created", vec![format!("{:.0}", evidence.created)]),
         ("engine", [evidence.engine.to_string()].into_iter().chain(tools).collect()),
         ("image", evidence.image.iter().cloned().collect()),
@@ -118,6 +120,15 @@ fn sections(evidence: &Evidence) -> Vec<(&'static str, Vec<String>)> {
     ]
 }
 
+fn remote(evidence: &Evidence) -> Vec<String> {
+    let place = evidence.allocation.as_ref().map(|made| match (&made.waiting, &made.node) {
+        (Some(reason), _) => reason.clone(),
+        (None, Some(node)) => format!("{} on {node}", made.name),
+        (None, None) => made.name.clone(),
+    });
+    evidence.remote.clone().into_iter().chain(place).collect()
+}
+
 fn observations(seen: &Observed) -> [String; 4] {
     let private = seen.namespaces.iter().filter(|(_, namespace)| namespace.private);
     let private: Vec<_> = private.map(|(kind, _)| kind.as_str()).collect();
@@ -148,11 +159,20 @@ fn observations(seen: &Observed) -> [String; 4] {
 }
 
 fn limits(limits: &Limits) -> String {
+    let by = |enforcer: Option<Enforcer>| {
+        enforcer
+            .map(|one| format!(" (enforced by {})", format!("{one:?}").to_lowercase()))
+            .unwrap_or_default()
+    };
+    let (memory_by, cpus_by) =
+        limits.enforced_by.map(|one| (by(one.memory), by(one.cpus))).unwrap_or_default();
     let mut parts = vec![
         format!("{} pids", limits.pids),
-        limits.memory.map_or("memory not limited".into(), |size| format!("{size} of memory")),
+        limits
+            .memory
+            .map_or("memory not limited".into(), |size| format!("{size} of memory{memory_by}")),
     ];
-    parts.extend(limits.cpus.map(|cpus| format!("{cpus} CPUs")));
+    parts.extend(limits.cpus.map(|cpus| format!("{cpus} CPUs{cpus_by}")));
     parts.extend(limits.disk.map(|size| format!("{size} of disk")));
     parts.extend(limits.reserve.map(|size| format!("{size} of the disk reserved")));
     parts.extend(limits.timeout.map(|span| format!("timeout {span}")));

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-const PAGES: [(&str, &str); 17] = [
+const PAGES: [(&str, &str); 20] = [
     ("setup", include_str!("../../SETUP.md")),
     ("glossary", include_str!("../../docs/glossary.md")),
     ("commands", include_str!("../../docs/commands.md")),
@@ -16,6 +16,9 @@ const PAGES: [(&str, &str); 17] = [
     ("relay", include_str!("../../docs/relay.md")),
     ("grants", include_str!("../../docs/grants.md")),
     ("engines", include_str!("../../docs/engines.md")),
+    ("remote", include_str!("../../docs/remote.md")),
+    ("clusters", include_str!("../../docs/clusters.md")),
+    ("batches", include_str!("../../docs/batch.md")),
     ("security", include_str!("../../docs/security.md")),
     ("embedding", include_str!("../../docs/embedding.md")),
     ("rpc", include_str!("../../docs/rpc.md")),

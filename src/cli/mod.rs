@@ -3,7 +3,9 @@
 mod agents;
 mod attach;
 mod authority;
+mod batch;
 mod checkpoint;
+mod cluster;
 mod console;
 mod cp;
 mod detach;
@@ -70,6 +72,8 @@ enum Command {
     Resume(Box<run::ResumeArgs>),
     /// Start a new attempt from a copy of an attempt's workspace and home, or of a checkpoint
     Fork(Box<run::ForkArgs>),
+    /// Run a list of tasks, several at a time, here or on a cluster
+    Batch(Box<batch::Args>),
     /// Run another command in a live attempt
     Exec(exec::Args),
     /// Open a shell in a live attempt
@@ -110,12 +114,14 @@ enum Command {
     Lockdown(lockdown::Args),
     /// Try each mechanism on this host, and say how to mend what fails
     Doctor(doctor::Args),
+    /// Set a Kubernetes cluster up for --remote
+    Cluster(cluster::Args),
     /// Print the OCI runtime spec that `run` would use
     Spec(Box<spec::Args>),
     /// Serve sandboxes to a program, as JSON-RPC 2.0 on standard input and output
     Rpc,
     #[command(name = COMMAND, hide = true)]
-    Serve,
+    Serve(run::ServeArgs),
     #[command(flatten)]
     Evidence(evidence::Command),
     #[command(flatten)]
@@ -173,7 +179,9 @@ fn dispatch(command: Command) -> Result<u8> {
         Command::Gc(args) => gc::run(args),
         Command::Lockdown(args) => lockdown::run(args),
         Command::Doctor(args) => doctor::run(args),
-        Command::Serve => run::serve(),
+        Command::Serve(args) => run::serve(args),
+        Command::Batch(args) => batch::run(*args),
+        Command::Cluster(args) => cluster::run(args),
         Command::Rpc => rpc::run(),
         Command::Spec(args) => spec::run(*args),
         Command::Images(command) => images::run(command),

@@ -10,6 +10,7 @@ use crate::base::text::shell_word;
 use crate::base::{Context, Result, Size};
 use crate::policy::EngineKind;
 use crate::record::evidence::Changes;
+use crate::record::remote::Allocation;
 use crate::record::{AttemptOutcome, State};
 use crate::store::{AttemptDir, Store, index};
 
@@ -35,6 +36,8 @@ struct Row {
     id: String,
     name: Option<String>,
     engine: EngineKind,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    allocation: Option<Allocation>,
     state: State,
     outcome: Option<AttemptOutcome>,
     created: Timestamp,
@@ -68,7 +71,9 @@ pub fn run(args: Args) -> Result<u8> {
             row.name.unwrap_or_else(|| "-".into()),
             row.engine.to_string(),
             row.state.to_string(),
-            row.outcome.map_or("-".into(), |outcome| outcome.to_string()),
+            (row.outcome.map(|outcome| outcome.to_string()))
+                .or(row.allocation.and_then(|allocation| allocation.waiting))
+                .unwrap_or_else(|| "-".into()),
             age(now.duration_since(row.created).as_secs()),
             row.changes.map_or("-".into(), |changes| changes.files.to_string()),
             row.size.map_or("-".into(), |size| Size(size).to_string()),

@@ -12,7 +12,7 @@ use super::events::Reporter;
 use super::options::Options;
 use super::target::Named;
 use super::{detach, output, summary, terminal};
-use crate::base::{Context, ErrorKind, Result, ResultExt, runtime};
+use crate::base::{Context, ErrorKind, Result, ResultExt, Span, runtime};
 use crate::host::process::Handle;
 use crate::sandbox::{Stop, Stopper};
 use crate::service::attempts;
@@ -61,6 +61,16 @@ pub struct ForkArgs {
 }
 
 #[derive(clap::Args)]
+pub struct ServeArgs {
+    /// Be the process that supervises this attempt, and not one that carries its link
+    #[arg(long, value_name = "ID")]
+    hold: Option<String>,
+    /// How long to wait for `reconcile`, once the caller is lost
+    #[arg(long, value_name = "TIME", default_value = "0s")]
+    keep: Span,
+}
+
+#[derive(clap::Args)]
 struct RunOptions {
     /// A name by which other commands can find the attempt
     #[arg(long)]
@@ -71,8 +81,8 @@ struct RunOptions {
     /// Print the id once the gate has passed, and leave the attempt running
     #[arg(long, short)]
     detach: bool,
-    /// Run on another Linux host, through your own ssh; the relay and its credentials stay here
-    #[arg(long, value_name = "HOST")]
+    /// Run on an SSH host, k8s://[CONTEXT/]NAMESPACE or slurm://[PARTITION]; credentials stay here
+    #[arg(long, value_name = "WHERE")]
     remote: Option<String>,
     /// Hold a request that no grant covers until you answer with `immure approve` or `deny`
     #[arg(long)]
@@ -119,12 +129,16 @@ pub fn resume(args: ResumeArgs) -> Result<u8> {
 }
 
 /// Runs the server of `--remote`.
-pub fn serve() -> Result<u8> {
+pub fn serve(ServeArgs { hold, keep }: ServeArgs) -> Result<u8> {
+    let context = Context::of_process();
+    let Some(id) = hold else {
+        return runtime::block_on(crate::remote::front(&context)).map(|()| 0);
+    };
     configure_process();
     runtime::block_on(async {
         let stopper = Stopper::default();
         stop_on_signals(&stopper).context("cannot catch signals")?;
-        crate::remote::serve(stopper, &Context::of_process()).await.map(|()| 0)
+        crate::remote::hold(&id, keep.0, stopper, &context).await.map(|()| 0)
     })
 }
 

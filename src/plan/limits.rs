@@ -54,6 +54,7 @@ impl Limits {
             logs: asked.logs.unwrap_or(DEFAULT_LOGS),
             timeout: asked.timeout,
             grace: asked.grace.unwrap_or(DEFAULT_GRACE),
+            enforced_by: None,
         })
     }
 }

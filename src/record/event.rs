@@ -69,6 +69,11 @@ pub enum EventKind {
 pub enum Lifecycle {
     /// The attempt has its record.
     Starting,
+    /// The attempt waits for its cluster, or for a link that is down.
+    Waiting {
+        /// Why. It is absent when the link is back.
+        reason: Option<String>,
+    },
     /// The worker has passed the gate.
     Running,
     /// A port inside can be reached on the host's loopback.

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::limits::Limits;
 use super::observed::{Observed, Reported};
 use super::receipt::Summary;
+use super::remote::Allocation;
 use super::tool::Pinned;
 use crate::base::Error;
 use crate::host::process::Identity;
@@ -24,8 +25,11 @@ pub struct Evidence {
     pub id: String,
     pub name: Option<String>,
     pub engine: EngineKind,
-    /// The host that ran it, under `--remote`.
+    /// The host or the cluster that ran it, under `--remote`.
     pub remote: Option<String>,
+    /// Its pod or its job.
+    #[serde(default)]
+    pub allocation: Option<Allocation>,
     pub state: State,
     pub outcome: Option<AttemptOutcome>,
     pub command: Vec<String>,
@@ -219,6 +223,10 @@ impl AttemptOutcome {
         Self::new(OutcomeKind::Deadline, DEADLINE_STATUS, None)
     }
 
+    pub(crate) fn out_of_memory() -> Self {
+        Self::new(OutcomeKind::OutOfMemory, 128 + libc::SIGKILL as u8, None)
+    }
+
     pub(crate) fn lost(why: &str) -> Self {
         Self::new(OutcomeKind::Lost, REFUSED_STATUS, Some(Error::new(why)))
     }
@@ -274,6 +282,7 @@ impl Evidence {
     pub fn conclude(&mut self, settlement: Option<Settlement>) {
         let empty = settlement.as_ref().is_some_and(|scan| scan.survivors.is_empty());
         self.state = if empty { State::Settled } else { State::Unknown };
+        self.allocation.iter_mut().for_each(|allocation| allocation.waiting = None);
         (self.settlement, self.ended) = (settlement, Some(Timestamp::now()));
     }
 

@@ -27,6 +27,29 @@ pub struct Limits {
     pub logs: Size,
     pub timeout: Option<Span>,
     pub grace: Span,
+    /// In a pod or a job: who enforced `memory` and `cpus`. Elsewhere `mode` says that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub enforced_by: Option<EnforcedBy>,
+}
+
+/// Each is absent where there is no such limit.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct EnforcedBy {
+    pub memory: Option<Enforcer>,
+    pub cpus: Option<Enforcer>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Enforcer {
+    /// The pod's cgroup, as read inside it.
+    Kubernetes,
+    /// The job's cgroup, as read inside it.
+    Slurm,
+    /// RLIMIT_DATA for each process, since the cluster set no such limit.
+    Rlimit,
+    /// The cluster reserved it, and set no limit.
+    Nobody,
 }
 
 pub struct Rlimit {

@@ -6,6 +6,7 @@ pub mod grant;
 pub mod limits;
 pub mod observed;
 pub mod receipt;
+pub mod remote;
 pub mod tool;
 pub mod usage;
 

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::net::Certifier;
 use super::receipts::EarlierLog;
+use super::shared_budget::SharedBudget;
 use crate::base::{Context, ErrorKind, Result};
 use crate::host::authorities;
 use crate::host::mirror::Repository;
@@ -45,6 +46,8 @@ pub struct Config {
     pub inherit: Vec<EarlierLog>,
     /// Whether `--budget` was given, so that a fork does not need that of its origin.
     pub has_own_budget: bool,
+    /// A budget that other attempts draw on too. Each grant with a budget of its own is under it.
+    pub shared_budget: Option<Arc<SharedBudget>>,
     pub on_event: Box<dyn Fn(RelayEvent) + Send + Sync>,
     /// Told the pid of each host command's keeper before the command starts.
     pub on_command: Box<dyn Fn(u32) -> Result<()> + Send + Sync>,

@@ -44,6 +44,7 @@ mod redact;
 mod secret;
 mod server;
 mod shared;
+mod shared_budget;
 pub mod state;
 #[cfg(test)]
 mod tests;
@@ -59,3 +60,4 @@ pub use self::protocol::Inside;
 pub use self::receipts::{EarlierLog, Follower, History, LOG, read};
 pub use self::server::wanted_ports;
 pub use self::shared::Relay;
+pub use self::shared_budget::SharedBudget;

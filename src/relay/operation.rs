@@ -69,6 +69,14 @@ impl Relay {
         };
         let (active, number) = (state.active[slot].clone(), state.ledger.next_number());
         let reserved = access.reservation(&active);
+        let shared = self.config.shared_budget.as_ref().zip(reserved);
+        if shared.is_some_and(|(budget, _)| budget.is_spent()) {
+            drop(state);
+            let (grant, reason) =
+                (Some(active.id().into()), "the batch has spent its budget".into());
+            return Err(self
+                .refuse(access, Denial { refusal: Refusal::GrantAlreadyConsumed, grant, reason }));
+        }
         let intent = Intent {
             free: access.is_free(),
             reserved,
@@ -78,6 +86,7 @@ impl Relay {
             state.log_failure = Some(format!("operations were turned away: {error}"));
             return Err(no_receipt(error));
         }
+        shared.into_iter().for_each(|(budget, reserved)| budget.reserve(reserved));
         Ok(Operation {
             relay: self.clone(),
             active,
@@ -96,8 +105,9 @@ impl Relay {
         })
     }
 
-    /// Waits while the open requests of a grant have reserved all that is left of its budget.
-    pub(super) async fn await_budget(&self, access: &dyn AccessRequest) {
+    /// Waits while the open requests of a grant have reserved all that is left of its budget. The
+    /// result keeps other attempts from a shared budget, and is to be held during [`Self::admit`].
+    pub(super) async fn await_budget(&self, access: &dyn AccessRequest) -> Option<impl Sized> {
         let is_held = |state: &State, slot: usize| {
             state.ledger.grants[slot].budget.is_some()
                 && access.reservation(&state.active[slot]).is_some()
@@ -107,6 +117,12 @@ impl Relay {
             state.closed || !state.decide(access, self.now()).is_ok_and(|slot| is_held(state, slot))
         })
         .await;
+        let reserves = |state: &State| {
+            let slot = state.decide(access, self.now());
+            slot.is_ok_and(|slot| access.reservation(&state.active[slot]).is_some())
+        };
+        let shared = self.config.shared_budget.as_ref().filter(|_| reserves(&self.state()))?;
+        Some(shared.turn().await)
     }
 
     pub(super) fn refuse(&self, access: &dyn AccessRequest, denial: Denial) -> Ending {
@@ -298,6 +314,11 @@ impl Drop for Operation {
             usage: measures.usage.filter(|_| begun),
             ..measures
         };
+        if let Some((budget, reserved)) =
+            self.relay.config.shared_budget.as_ref().zip(self.reserved)
+        {
+            budget.charge(reserved, measures.usage.unwrap_or_default());
+        }
         let mut state = self.relay.state();
         let grant_bytes = Some(state.ledger.grants[self.meter.slot].bytes);
         tracing::debug!(number = self.meter.number, grant = self.active.id(), outcome = %ending.outcome, "operation");

@@ -2,38 +2,65 @@
 
 use std::ffi::OsStr;
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 
+use super::address::{Address, Target};
 use super::client::RemoteSandbox;
-use super::link::Stream;
+use super::cluster::{Needs, name_of};
+use super::connection::Observers;
+use super::enforcement::Enforcement;
+use super::link::{self, Stream};
 use super::protocol::RemoteRequest;
-use super::ssh;
-use crate::base::{Context, ErrorKind, Result, ResultExt, Size, dirs};
+use super::recovery;
+use super::route::Route;
+use crate::base::{Context, Error, ErrorKind, Result, Size, dirs};
 use crate::engine;
 use crate::host::Host;
-use crate::plan::{Plan, Sources};
+use crate::plan::{Isolation, Plan, Sources};
 use crate::policy::{EngineKind, GrantSpec, Policy, preset};
-use crate::record::{AttemptOutcome, Evidence, Limits, Settlement};
+use crate::record::remote::Allocation;
+use crate::record::{
+    AttemptOutcome, Evidence, Lifecycle, Limits, OutcomeKind, REFUSED_STATUS, Settlement,
+};
+use crate::sandbox::spec::PackedTree;
 use crate::sandbox::{
-    AttemptPaths, Backend, Location, ProcessRole, RelayEnv, Sandbox, SandboxSpec, Setup, Stop,
-    Stopper, Worker, files,
+    AttemptPaths, Backend, Location, RelayEnv, Sandbox, SandboxSpec, Setup, Stop, Stopper, Worker,
+    files,
 };
 use crate::workspace::Placement;
 
-/// Another host, by the name that `ssh` knows.
+/// Another host or a cluster, as `--remote` names it.
 pub struct Remote {
-    host: String,
+    address: String,
     context: Context,
-    connection: Option<Arc<RemoteSandbox>>,
+    /// Present once [`Location::recover`] has been called.
+    peer: Option<Peer>,
 }
 
 impl Remote {
-    pub fn new(host: &str, context: &Context) -> Self {
-        Self { host: host.into(), context: context.clone(), connection: None }
+    pub fn new(address: &str, context: &Context) -> Self {
+        Self { address: address.into(), context: context.clone(), peer: None }
+    }
+}
+
+/// The other side of one attempt.
+struct Peer {
+    route: Arc<Route>,
+    sandbox: Option<Arc<RemoteSandbox>>,
+}
+
+impl Peer {
+    /// Disconnects. Only if the work `is_recorded` here is its pod or job removed.
+    async fn close(&self, is_recorded: bool) {
+        if let Some(sandbox) = &self.sandbox {
+            sandbox.leave(is_recorded).await;
+        }
+        if is_recorded && let Err(error) = self.route.release().await {
+            tracing::warn!(error = error.one_line(), "the pod or the job is left to end by itself");
+        }
     }
 }
 
@@ -48,8 +75,8 @@ impl Location for Remote {
     }
 
     fn plan(&self, spec: &SandboxSpec, here: &Host, _: Sources) -> Result<Box<dyn Backend>> {
-        ssh::check_host(&self.host)?;
         let (policy, root) = (&spec.policy, &spec.checkout.root);
+        let route = Route::new(&self.address, &spec.paths.id, None, root, &self.context)?;
         let choose = |name: &String| preset::choose(name, root, policy, &self.context);
         let (grant, model) = policy.agent.as_ref().map(choose).transpose()?.unzip();
         let request = RemoteRequest {
@@ -64,14 +91,23 @@ impl Location for Remote {
             waived: spec.waived.clone(),
             terminal: None,
             ports: Vec::new(),
+            cluster: route.scheduler(),
         };
         Ok(Box::new(RemoteBackend {
-            remote: Self::new(&self.host, &self.context),
+            peer: Peer { route: route.into(), sandbox: None },
             request,
-            checkout: root.clone(),
+            needs: Needs {
+                memory: policy.limits.memory,
+                cpus: policy.limits.cpus,
+                namespaces: engine::capabilities(spec.engine).isolation != Isolation::Shared,
+                node: None,
+            },
+            packed: spec.packed_workspace.clone(),
             paths: spec.paths.clone(),
             grant: grant.flatten(),
             limits: Limits::decide(&policy.limits, here.memory, Ok(()))?,
+            observers: Observers::default(),
+            enforcement: None,
             at_gate: None,
         }))
     }
@@ -81,7 +117,10 @@ impl Location for Remote {
     }
 
     fn files_elsewhere(&self, id: &str) -> Option<String> {
-        Some(format!("guests/{id} from immure's state there"))
+        Some(match Address::parse(&self.address, &self.context).map(|address| address.target) {
+            Ok(Target::Namespace(_)) => format!("the pod {}", name_of(id)),
+            _ => format!("guests/{id} from immure's state there"),
+        })
     }
 
     async fn recover(
@@ -93,29 +132,34 @@ impl Location for Remote {
         if !scan.survivors.is_empty() {
             return Ok(scan);
         }
-        let checkout = evidence.checkout.as_ref();
-        let sandbox = RemoteSandbox::connect(&self.host, checkout, paths, &self.context).await?;
-        let sandbox = self.connection.insert(sandbox);
-        let collected = sandbox.collect(evidence, Duration::ZERO, std::future::pending()).await?;
-        Ok(Settlement { reconciled: true, ..collected })
+        let (checkout, allocation) = (evidence.checkout.as_ref(), evidence.allocation.clone());
+        let route = Route::new(&self.address, &paths.id, allocation, checkout, &self.context)?;
+        let Peer { route, sandbox } = self.peer.insert(Peer { route: route.into(), sandbox: None });
+        if route.scheduler().is_some() && evidence.started.is_none() {
+            return route.release().await.map(|()| scan);
+        }
+        let recovered = recovery::recover(route, paths, evidence, Observers::default(), sandbox);
+        Ok(Settlement { reconciled: true, ..recovered.await? })
     }
 
     async fn close(&mut self, is_recorded: bool) {
-        if let Some(sandbox) = &self.connection {
-            sandbox.leave(is_recorded).await;
+        if let Some(peer) = &self.peer {
+            peer.close(is_recorded).await;
         }
     }
 }
 
 struct RemoteBackend {
-    /// Has a connection from when the other host holds something of this attempt.
-    remote: Remote,
+    peer: Peer,
     request: RemoteRequest,
-    checkout: PathBuf,
+    needs: Needs,
+    packed: Option<PackedTree>,
     paths: AttemptPaths,
     grant: Option<GrantSpec>,
     /// As they were asked for. The other host says what it enforces.
     limits: Limits,
+    observers: Observers,
+    enforcement: Option<Enforcement>,
     at_gate: Option<(Arc<RemoteSandbox>, Stream, [OwnedFd; 3])>,
 }
 
@@ -134,7 +178,7 @@ impl Backend for RemoteBackend {
     }
 
     fn describe(&self, evidence: &mut Evidence) {
-        evidence.remote = Some(self.remote.host.clone());
+        evidence.remote = Some(self.peer.route.address.full.clone());
     }
 
     async fn launch(&mut self, setup: &mut Setup<'_>) -> Result<()> {
@@ -146,42 +190,65 @@ impl Backend for RemoteBackend {
         setup: &mut Setup<'_>,
         stdio: [OwnedFd; 3],
     ) -> Result<Arc<dyn Sandbox>> {
-        let Remote { host, context, connection } = &mut self.remote;
-        let sandbox = RemoteSandbox::connect(host, &self.checkout, &self.paths, context).await?;
-        if let Some(pid) = sandbox.ssh_pid().await {
-            setup.registry.add(ProcessRole::Engine, pid as i32)?;
-        }
-        let refused = || format!("{host} refused");
-        (self.request.terminal, self.request.ports) = (setup.terminal, setup.ports.clone());
-        sandbox.prepare(self.request.clone()).await.with_context(refused)?;
+        let (route, announce) = (self.peer.route.clone(), setup.announce.clone());
+        let note = |allocation: &Allocation| {
+            setup.evidence.allocation = Some(allocation.clone());
+            // Without this, `reconcile` still finds the pod or the job by its name.
+            let _ = (setup.save)(setup.evidence);
+            if allocation.waiting.is_some() {
+                announce(Lifecycle::Waiting { reason: allocation.waiting.clone() });
+            }
+        };
+        route.allocate(&self.needs, route.address.wait, note).await?;
+        // This blocks, and so would silence a link.
         setup.copy.finish()?;
         dirs::create_private(&self.paths.home)?;
-        let gate = connection.insert(sandbox.clone()).start().await.with_context(refused)?;
-        self.at_gate = Some((sandbox.clone(), gate, stdio));
+        self.observers = Observers { registry: setup.registry.clone(), announce: Some(announce) };
+        let sandbox = RemoteSandbox::connect(&route, &self.paths, self.observers.clone()).await?;
+        self.peer.sandbox = Some(sandbox.clone());
+        (self.request.terminal, self.request.ports) = (setup.terminal, setup.ports.clone());
+        let start = async {
+            let busy = |step| (setup.announce)(Lifecycle::Waiting { reason: Some(step) });
+            let enforcement = sandbox.prepare(self.request.clone(), busy).await?;
+            Ok((enforcement, sandbox.start(self.packed.as_ref()).await?))
+        };
+        let (enforcement, gate) = start.await.map_err(|error| self.refusal(error))?;
+        (self.enforcement, self.at_gate) = (enforcement, Some((sandbox.clone(), gate, stdio)));
         Ok(sandbox)
     }
 
     async fn release(&mut self, setup: &mut Setup<'_>, relay: RelayEnv) -> Result<Worker> {
         let (sandbox, gate, stdio) = self.at_gate.take().expect("`reach_gate` came first");
         setup.record_running()?;
-        let released = sandbox.release(gate, relay, stdio).await;
-        let (started, mut worker) =
-            released.with_context(|| format!("{} refused", self.remote.host))?;
-        setup.evidence.learn(*started.evidence);
+        let released = tokio::select! {
+            biased;
+            released = sandbox.release(gate, relay, stdio) => released.map_err(|error| self.refusal(error))?,
+            () = setup.stopper.hurried() => None,
+        };
+        let lost = move || {
+            let reason = sandbox.loss().map_or_else(link::lost, |loss| loss.error);
+            AttemptOutcome::new(OutcomeKind::Lost, REFUSED_STATUS, Some(reason))
+        };
+        let stop = |outcome| Stop { outcome, grace: Some(Duration::ZERO) };
+        let Some((started, mut worker)) = released else {
+            let control = Arc::new(tokio::sync::mpsc::channel(1).0);
+            return Ok(Worker { control, end: Box::pin(std::future::ready(stop(lost()))) });
+        };
+        let evidence = &mut *setup.evidence;
+        evidence.learn(*started.evidence);
         // This host enforces these three, whatever the other says.
         let Limits { timeout, grace, logs, .. } = self.limits;
-        setup.evidence.limits = Limits { timeout, grace, logs, ..setup.evidence.limits };
-        setup.record_running()?;
-        files::write_json(&self.paths.dir, files::PLAN, &started.plan)?;
-        files::write_json(&self.paths.dir, files::SPEC, &started.spec)?;
+        evidence.limits = Limits { timeout, grace, logs, ..evidence.limits };
+        for gap in self.enforcement.iter().flat_map(|found| found.record(&mut evidence.limits)) {
+            evidence.hints.push(gap.clone());
+            evidence.gaps.push(gap);
+        }
+        // The worker runs, so a failure here must not read as one of the start.
+        let _ = setup.record_running();
+        let _ = files::write_json(&self.paths.dir, files::PLAN, &started.plan);
+        let _ = files::write_json(&self.paths.dir, files::SPEC, &started.spec);
         let control = Arc::new(worker.input.clone());
-        let end = async move {
-            let lost = |_| AttemptOutcome::lost("the link was lost");
-            Stop {
-                outcome: worker.outcome().await.unwrap_or_else(lost),
-                grace: Some(Duration::ZERO),
-            }
-        };
+        let end = async move { stop(worker.outcome().await.unwrap_or_else(|_| lost())) };
         Ok(Worker { control, end: Box::pin(end) })
     }
 
@@ -192,13 +259,46 @@ impl Backend for RemoteBackend {
         stopper: &Stopper,
     ) -> Result<Settlement> {
         self.at_gate = None;
-        let Some(sandbox) = &self.remote.connection else { return Ok(Settlement::default()) };
-        let collected = sandbox.collect(evidence, grace, stopper.hurried()).await;
-        collected.with_context(|| format!("cannot settle the attempt on {}", self.remote.host))
+        let Peer { route, sandbox: connected } = &mut self.peer;
+        let Some(sandbox) = connected.clone() else { return Ok(Settlement::default()) };
+        let error = match sandbox.collect(evidence, grace, stopper.hurried()).await {
+            Ok(settlement) => return Ok(settlement),
+            // No worker ran, and the server ends the waiting process with the session.
+            Err(_) if evidence.started.is_none() => return Ok(Settlement::default()),
+            Err(error) => error,
+        };
+        match sandbox.loss() {
+            Some(loss) if loss.is_answering => {
+                sandbox.stop_copying().await;
+                let observers = self.observers.clone();
+                let recover = recovery::recover(route, &self.paths, evidence, observers, connected);
+                tokio::select! {
+                    recovered = recover => recovered,
+                    () = stopper.hurried() => Err(loss.error),
+                }
+            }
+            loss => {
+                let error = loss.map_or(error, |loss| loss.error);
+                let error =
+                    error.within(format!("cannot settle the attempt on {}", route.address.name));
+                Err(error
+                    .remedy(format!("run `immure reconcile {}` once it can be reached", route.id)))
+            }
+        }
     }
 
     async fn close(&mut self, is_recorded: bool) {
-        self.remote.close(is_recorded).await;
+        self.peer.close(is_recorded).await;
+    }
+}
+
+impl RemoteBackend {
+    /// An error of the start, as the other side's refusal or as the loss of the link.
+    fn refusal(&self, error: Error) -> Error {
+        match self.peer.sandbox.as_ref().and_then(|sandbox| sandbox.loss()) {
+            Some(loss) => loss.error.remedy("run it again"),
+            None => error.within(format!("{} refused", self.peer.route.address.name)),
+        }
     }
 }
 

@@ -4,23 +4,29 @@ use std::collections::HashMap;
 use std::io;
 use std::net::SocketAddrV4;
 use std::os::fd::OwnedFd;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use tokio::io::{ReadHalf, WriteHalf};
+use tokio::io::{AsyncWriteExt, ReadHalf, WriteHalf};
 use tokio::sync::mpsc;
 
+use super::checkpoint;
+use super::connection::{Connection, Loss, Observers};
+use super::enforcement::Enforcement;
 use super::link::{self, Link, Stream};
-use super::protocol::{HEARTBEAT, RemoteRequest, Started, StreamRequest, Tree, WORKER};
-use super::ssh::connect;
+use super::protocol::{Hashes, Preparing, RemoteRequest, Started, StreamRequest, Tree, WORKER};
+use super::route::Route;
+use super::session::HEARTBEAT;
 use super::transfer::{self, SILENCE_TIMEOUT};
-use crate::base::{Context, Error, ErrorKind, Result, ResultExt, Span, dirs, lock};
-use crate::record::{AttemptOutcome, Evidence, Settlement};
+use crate::base::{Error, ErrorKind, Result, ResultExt, Span, dirs, lock};
+use crate::record::{AttemptOutcome, Evidence, OutcomeKind, Settlement};
 use crate::relay::{Bind, WorkerNetwork};
 use crate::relay::{Bridged, Echo, Listener};
+use crate::sandbox::backend::HeldCopy;
+use crate::sandbox::spec::PackedTree;
 use crate::sandbox::{AttemptPaths, Command, Input, Process, ProcessControl, RelayEnv, Sandbox};
 
 /// How long the other host gets for its scan, after the grace period.
@@ -31,15 +37,23 @@ type Listeners = Arc<Mutex<HashMap<Bind, mpsc::Sender<Box<dyn Bridged>>>>>;
 pub struct RemoteSandbox {
     paths: AttemptPaths,
     link: Link,
-    ssh: tokio::sync::Mutex<tokio::process::Child>,
+    connection: Connection,
     listeners: Listeners,
     echo: Echo,
     /// Keeps the worker's input open. The server takes its end for a lost link, and kills without
     /// grace.
-    heartbeat: OnceLock<mpsc::Sender<Input>>,
+    input: OnceLock<mpsc::Sender<Input>>,
     next_process: AtomicU32,
-    /// One tree at a time may be received.
-    receiving: tokio::sync::Mutex<()>,
+    /// Held while a tree is received, or is read for a checkpoint.
+    copies: Arc<tokio::sync::Mutex<Copies>>,
+}
+
+/// What is known of the worker's files on this host.
+#[derive(Default)]
+struct Copies {
+    hashes: Hashes,
+    /// Whether they are the settled worker's, which nothing may replace.
+    is_final: bool,
 }
 
 /// A process on the other host.
@@ -60,41 +74,38 @@ impl RemoteProcess {
     }
 }
 
-/// Sends a process's input, and `None` as a heartbeat when there is none.
 async fn send_input(mut up: WriteHalf<Stream>, mut inputs: mpsc::Receiver<Input>) -> Result<()> {
-    loop {
-        match tokio::time::timeout(HEARTBEAT, inputs.recv()).await {
-            Ok(None) => return Ok(()),
-            input => link::send(&mut up, &input.ok().flatten()).await?,
-        }
+    while let Some(input) = inputs.recv().await {
+        link::send(&mut up, &input).await?;
     }
+    Ok(())
 }
 
 impl RemoteSandbox {
     pub async fn connect(
-        host: &str,
-        checkout: &Path,
+        route: &Arc<Route>,
         paths: &AttemptPaths,
-        context: &Context,
+        observers: Observers,
     ) -> Result<Arc<Self>> {
-        let (ssh, link, mut arrivals) = connect(host, checkout, context).await?;
+        let (connection, mut arrivals) = Connection::open(route.clone(), observers).await?;
+        let link = connection.link.clone();
         let (listeners, echo) = (Listeners::default(), transfer::echo(&link).await?);
-        let (known, shared) = (listeners.clone(), echo.clone());
+        let (known, shared, theirs) = (listeners.clone(), echo.clone(), link.clone());
         tokio::spawn(async move {
             while let Some(stream) = arrivals.recv().await {
                 // One at a time, so that the other host cannot have many messages held at once.
-                let _ = tokio::time::timeout(HEARTBEAT, admit(stream, &known, &shared)).await;
+                theirs.within(HEARTBEAT, admit(&theirs, stream, &known, &shared)).await;
             }
         });
         Ok(Arc::new(Self {
             paths: paths.clone(),
             link,
-            ssh: ssh.into(),
+            connection,
             listeners,
             echo,
-            heartbeat: OnceLock::new(),
+            input: OnceLock::new(),
             next_process: AtomicU32::new(WORKER + 1),
-            receiving: Default::default(),
+            copies: Default::default(),
         }))
     }
 
@@ -106,37 +117,77 @@ impl RemoteSandbox {
         }
     }
 
-    pub async fn ssh_pid(&self) -> Option<u32> {
-        self.ssh.lock().await.id()
+    /// Why the link is over, if it is.
+    pub fn loss(&self) -> Option<Loss> {
+        self.connection.loss()
     }
 
-    pub async fn prepare(&self, request: RemoteRequest) -> Result<()> {
-        self.link.ask(&StreamRequest::Prepare(request.into())).await.map(|((), _)| ())
+    /// The trees of this attempt.
+    fn trees(&self) -> impl Iterator<Item = Tree> + use<> {
+        [Tree::Workspace, Tree::Home]
+            .into_iter()
+            .chain(self.paths.root.exists().then_some(Tree::Root))
     }
 
-    /// Sends the workspace, the home and any root layer, and returns once the worker waits at the gate.
-    pub async fn start(&self) -> Result<Stream> {
-        let root = self.paths.root.exists().then_some(Tree::Root);
-        for tree in [Tree::Workspace, Tree::Home].into_iter().chain(root) {
-            let mut stream =
-                self.link.open(&StreamRequest::Put(self.paths.id.clone(), tree)).await?;
-            let sent = transfer::send_tree(self.place_of(tree), &mut stream).await;
-            link::answer::<()>(&mut stream).await.and(sent)?;
+    /// Has the other host check the request. `busy` is told of its slow steps.
+    pub async fn prepare(
+        &self,
+        request: RemoteRequest,
+        busy: impl Fn(String),
+    ) -> Result<Option<Enforcement>> {
+        let mut stream = self.link.open(&StreamRequest::Prepare(request.into())).await?;
+        loop {
+            match link::answer(&mut stream).await? {
+                Preparing::Busy(step) => busy(format!("{step:.500}")),
+                Preparing::Ready(enforcement) => return Ok(enforcement),
+            }
+        }
+    }
+
+    /// Sends the workspace, the home and any root layer, and returns once the worker waits at the
+    /// gate. A workspace that is `packed` is sent only if the other host lacks it.
+    pub async fn start(&self, packed: Option<&PackedTree>) -> Result<Stream> {
+        for tree in self.trees() {
+            match packed.filter(|_| tree == Tree::Workspace) {
+                Some(packed) => self.put_snapshot(packed).await?,
+                None => {
+                    let mut stream = self.link.open(&StreamRequest::Put(tree)).await?;
+                    let sent = transfer::send_tree(self.place_of(tree), &mut stream).await;
+                    link::answer::<()>(&mut stream).await.and(sent)?;
+                }
+            }
         }
         self.link.ask(&StreamRequest::Start).await.map(|((), gate)| gate)
     }
 
+    async fn put_snapshot(&self, PackedTree { path, sha256 }: &PackedTree) -> Result<()> {
+        let file = std::fs::File::open(path).context("cannot read the packed checkout")?;
+        let (is_wanted, mut stream) =
+            self.link.ask(&StreamRequest::PutSnapshot(sha256.clone())).await?;
+        if is_wanted {
+            // If this fails, the answer says why.
+            let _ = transfer::send_file(&file, &mut stream).await;
+            let _ = stream.shutdown().await;
+        }
+        link::answer(&mut stream).await
+    }
+
+    /// Has the waiting process become the worker. `None` if the link was lost before the answer, so
+    /// that it may have.
     pub async fn release(
         &self,
         mut gate: Stream,
         release: RelayEnv,
         stdio: [OwnedFd; 3],
-    ) -> Result<(Started, RemoteProcess)> {
+    ) -> Result<Option<(Started, RemoteProcess)>> {
         self.join_streams(WORKER, stdio).await?;
         link::send(&mut gate, &release).await?;
-        let (started, worker) = (link::answer(&mut gate).await?, RemoteProcess::on(gate));
-        self.heartbeat.get_or_init(|| worker.input.clone());
-        Ok((started, worker))
+        let Ok(started) = link::receive::<Result<Started>>(&mut gate).await else {
+            return Ok(None);
+        };
+        let (started, worker) = (started?, RemoteProcess::on(gate));
+        self.input.get_or_init(|| worker.input.clone());
+        Ok(Some((started, worker)))
     }
 
     /// Connects a process's three streams. The handles resolve once all its output has arrived.
@@ -160,17 +211,28 @@ impl RemoteSandbox {
         Ok(outputs)
     }
 
-    async fn fetch(&self, tree: Tree) -> Result<()> {
-        let _alone = self.receiving.lock().await;
-        let get = StreamRequest::Get(self.paths.id.clone(), tree);
-        let answer = tokio::time::timeout(SILENCE_TIMEOUT, self.link.ask(&get)).await;
-        let ((), mut stream) = answer.map_err(|_| link::lost())??;
-        transfer::receive_tree(&mut stream, self.place_of(tree), transfer::room_in(&self.paths.dir))
-            .await
+    async fn fetch(&self, tree: Tree, copies: &mut Copies) -> Result<()> {
+        copies.hashes.remove(&tree);
+        let answer =
+            self.link.within(SILENCE_TIMEOUT, self.link.ask(&StreamRequest::Get(tree))).await;
+        let ((), mut stream) = answer.ok_or_else(link::lost)??;
+        let room = transfer::room_in(&self.paths.dir);
+        transfer::receive_tree(&self.link, &mut stream, self.place_of(tree), room).await
+    }
+
+    /// Waits for any transfer of the live worker's files, and refuses further ones.
+    pub async fn stop_copying(&self) {
+        self.copies.lock().await.is_final = true;
+    }
+
+    async fn live_copies(&self) -> Result<tokio::sync::OwnedMutexGuard<Copies>> {
+        let copies = Some(self.copies.clone().lock_owned().await).filter(|copies| !copies.is_final);
+        copies.ok_or_else(|| ErrorKind::WrongState.error("the attempt is ending"))
     }
 
     /// Has the other host settle the attempt, and brings back what a worker left. After an error the
-    /// attempt is `unknown`, and that host keeps everything.
+    /// attempt is `unknown`, and that host keeps everything. `hurry` cuts the grace period short,
+    /// and gives up on a link that is down.
     pub async fn collect(
         &self,
         evidence: &mut Evidence,
@@ -178,30 +240,48 @@ impl RemoteSandbox {
         hurry: impl Future<Output = ()>,
     ) -> Result<Settlement> {
         let settle = |grace| async move {
-            let ask = StreamRequest::Settle(self.paths.id.clone(), Some(Span(grace)));
-            self.link.ask::<Option<Evidence>>(&ask).await
+            self.link.ask::<Option<Evidence>>(&StreamRequest::Settle(Some(Span(grace)))).await
         };
-        let settled = tokio::time::timeout(grace + SETTLE_TIMEOUT, async {
+        let hurried = async {
+            hurry.await;
+            let broken = self.link.broken_since(self.link.epoch().ok_or_else(link::lost)?);
             tokio::select! {
+                settled = settle(Duration::ZERO), if !grace.is_zero() => settled,
+                () = broken => Err(link::lost()),
+            }
+        };
+        let settled = self.link.within(grace + SETTLE_TIMEOUT, async {
+            tokio::select! {
+                biased;
                 settled = settle(grace) => settled,
-                () = hurry, if !grace.is_zero() => settle(Duration::ZERO).await,
+                settled = hurried => settled,
             }
         });
-        let (theirs, _) = settled
-            .await
-            .map_err(|_| ErrorKind::Unreachable.error("it was not settled in time"))??;
+        let late = || ErrorKind::Unreachable.error("it was not settled in time");
+        let (theirs, _) = settled.await.ok_or_else(late)??;
+        self.stop_copying().await;
         // Without a record there, nothing ran or all was removed, and `rm` settles first.
         let (started, settlement) =
             theirs.as_ref().map_or((None, Some(Settlement::default())), |theirs| {
                 (theirs.started, theirs.settlement.clone())
             });
         if started.is_some() || (theirs.is_none() && evidence.observed.is_some()) {
-            self.fetch(Tree::Workspace).await.context("cannot bring the workspace back")?;
-            self.fetch(Tree::Home).await.context("cannot bring the home back")?;
             if evidence.writable_root {
                 dirs::create_private(&self.paths.root)?;
-                self.fetch(Tree::Root).await.context("cannot bring the root layer back")?;
             }
+            for tree in self.trees() {
+                let fetched = self.fetch(tree, &mut Copies::default()).await;
+                fetched.context("cannot bring the worker's files back")?;
+            }
+        }
+        let their_outcome = theirs.as_ref().and_then(|theirs| theirs.outcome.clone());
+        if evidence.outcome().kind == OutcomeKind::Lost
+            && let Some(outcome) = their_outcome.filter(|theirs| theirs.kind == OutcomeKind::Exited)
+        {
+            evidence.outcome = Some(outcome);
+            evidence.gaps.push(
+                "the worker ended while the link was down, so its logs may lack their end".into(),
+            );
         }
         if let Some(theirs) = theirs.filter(|_| evidence.observed.is_none()) {
             evidence.learn(theirs);
@@ -209,25 +289,25 @@ impl RemoteSandbox {
         settlement.ok_or_else(|| Error::new("it could not be scanned"))
     }
 
-    /// Ends the SSH session. With `forget` the server first drops its copy, so the record must be
-    /// stored.
+    /// Ends the session. With `forget` the server first drops its copy, so the record must be stored.
     pub async fn leave(&self, forget: bool) {
-        if forget {
-            let _ = tokio::time::timeout(
-                SETTLE_TIMEOUT,
-                self.link.ask::<()>(&StreamRequest::Forget(self.paths.id.clone())),
-            )
-            .await;
+        if forget && self.link.epoch().is_some() {
+            let _ =
+                tokio::time::timeout(SETTLE_TIMEOUT, self.link.ask::<()>(&StreamRequest::Forget))
+                    .await;
         }
-        let _ = self.ssh.lock().await.kill().await;
+        self.connection.close().await;
     }
 }
 
-async fn admit(mut stream: Stream, listeners: &Listeners, echo: &Echo) -> Result<()> {
-    if let StreamRequest::Arrive(bind, destination) = link::receive(&mut stream).await? {
-        let listener = lock(listeners).get(&bind).cloned();
+/// Hands a worker's connection to the relay, unless it was made before the link last broke.
+async fn admit(link: &Link, mut stream: Stream, listeners: &Listeners, echo: &Echo) -> Result<()> {
+    if let StreamRequest::Arrive(bind, destination, epoch) = link::receive(&mut stream).await?
+        && link.epoch() == Some(epoch)
+    {
+        let (listener, broken) = (lock(listeners).get(&bind).cloned(), link.broken_since(epoch));
         listener.map(|listener| {
-            listener.try_send(transfer::connection(stream, echo.clone(), destination))
+            listener.try_send(transfer::connection(stream, echo.clone(), destination, broken))
         });
     }
     Ok(())
@@ -266,7 +346,15 @@ impl Sandbox for RemoteSandbox {
     }
 
     async fn fetch_workspace(&self) -> Result<()> {
-        self.fetch(Tree::Workspace).await
+        self.fetch(Tree::Workspace, &mut *self.live_copies().await?).await
+    }
+
+    async fn fetch_for_checkpoint(&self) -> Result<Option<HeldCopy>> {
+        let mut copies = self.live_copies().await?;
+        let trees = Vec::from_iter(self.trees().map(|tree| (tree, self.place_of(tree))));
+        let paused =
+            checkpoint::fetch(&self.link, &trees, &mut copies.hashes, &self.paths.dir).await?;
+        Ok(Some(HeldCopy { paused, hold: Box::new(copies) }))
     }
 }
 
@@ -279,9 +367,10 @@ impl WorkerNetwork for RemoteSandbox {
     }
 
     async fn dial(&self, address: SocketAddrV4) -> io::Result<Box<dyn Bridged>> {
+        let broken = self.link.broken_since(self.link.epoch().ok_or(io::ErrorKind::NotConnected)?);
         let ((), stream) =
             self.link.ask(&StreamRequest::Dial(address)).await.map_err(io::Error::other)?;
-        Ok(transfer::connection(stream, self.echo.clone(), None))
+        Ok(transfer::connection(stream, self.echo.clone(), None, broken))
     }
 }
 

@@ -20,15 +20,18 @@ use crate::sandbox::local::backend::Local;
 use crate::sandbox::spec::Purpose;
 use crate::sandbox::{AttemptPaths, RelayEnv, Sandbox, SandboxSpec, WorkspaceCopy};
 use crate::store::{ResolvedPolicy, Store, lockdown};
-use crate::supervisor::checkpoints;
 use crate::supervisor::{PortServer, Prepared, RunContext};
 use crate::workspace::{Mounts, Placement};
 
 /// The directory of a client's files. It is apart from the attempt's, so that they outlive `rm` and
 /// `gc` here.
 pub fn directory(store: &Store, id: &str) -> Result<PathBuf> {
+    check_id(id).map(|()| store.root().join("guests").join(id))
+}
+
+pub fn check_id(id: &str) -> Result<()> {
     match id.len() == 12 && id.bytes().all(|byte| byte.is_ascii_hexdigit()) {
-        true => Ok(store.root().join("guests").join(id)),
+        true => Ok(()),
         false => Err(ErrorKind::InvalidInput.error("that is not an attempt's id")),
     }
 }
@@ -42,21 +45,28 @@ pub fn place_of(store: &Store, id: &str, tree: Tree) -> Result<PathBuf> {
     Ok(directory(store, id)?.join(name))
 }
 
-/// Plans the sandbox that a client asks for, with the local backend.
-pub fn prepare(request: &RemoteRequest, store: &Store) -> Result<Prepared> {
-    let (host, id) = (Host::read(store.context())?, &request.id);
+/// Finds or unpacks the image that a policy names. It blocks, so it is not for the event loop.
+pub fn image(policy: &Policy, store: &Store, notice: &dyn Fn(String)) -> Result<Option<Image>> {
     lockdown::refuse_if_on(store)?;
+    let get = |name| Images::open(&Host::read(store.context())?)?.get(name, notice);
+    policy.image.as_deref().map(get).transpose()
+}
+
+/// Plans the sandbox that a client asks for, with the local backend.
+pub fn prepare(request: &RemoteRequest, image: Option<Image>, store: &Store) -> Result<Prepared> {
+    let (host, id) = (Host::read(store.context())?, &request.id);
     let engine = engine::choose(&request.policy, &request.waived)?;
     let (tree, home) = (place_of(store, id, Tree::Workspace)?, place_of(store, id, Tree::Home)?);
     // This is only where the worker sees its workspace. Nothing is there on this host.
     let usual = PathBuf::from("/workspace").join(&request.project);
     let root = request.policy.workspace_at.as_ref().map_or(usual.clone(), PathBuf::from);
     let target = if Local.placement(engine) == Placement::InPlace { &tree } else { &root }.clone();
-    let image = request.policy.image.as_deref().map(|name| Images::open(&host)?.get(name, &drop));
+
     let open = |image: Image| image.open(&request.policy, None);
     let spec = SandboxSpec {
-        image: image.transpose()?.map(open).transpose()?,
+        image: image.map(open).transpose()?,
         purpose: Purpose::Work,
+        packed_workspace: None,
         paths: AttemptPaths {
             workspace: tree.clone(),
             home,
@@ -89,10 +99,15 @@ pub fn prepare(request: &RemoteRequest, store: &Store) -> Result<Prepared> {
         resumed: None,
         forked: None,
         checkpoint_interval: None,
-        no_checkpoints: checkpoints::refusal(false, true),
+        no_checkpoints: Some(
+            ErrorKind::Unsupported
+                .error("this attempt's checkpoints are kept by its caller")
+                .remedy("take one on the host that started it"),
+        ),
         side_traffic: Vec::new(),
         certifier: None,
         has_own_budget: false,
+        shared_budget: None,
         repository: None,
         ask: false,
         remove: false,

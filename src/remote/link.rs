@@ -1,13 +1,14 @@
-//! Many streams over one SSH session, each with its own back-pressure.
+//! Many streams over one session, each with its own back-pressure.
 
 use std::future::poll_fn;
 use std::io;
 use std::task::Poll;
+use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::compat::{Compat, FuturesAsyncReadCompatExt, TokioAsyncReadCompatExt};
 pub use yamux::Mode;
 
@@ -24,13 +25,17 @@ pub type Stream = Compat<yamux::Stream>;
 
 /// A handle on the multiplexed session, which ends when the last clone is dropped.
 #[derive(Clone)]
-pub struct Link(mpsc::Sender<oneshot::Sender<Stream>>);
+pub struct Link {
+    wishes: mpsc::Sender<oneshot::Sender<Stream>>,
+    epochs: watch::Receiver<Option<u32>>,
+}
 
 impl Link {
     /// Starts the link. Also returns the streams that the other host opens.
     pub fn over(
         session: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         mode: Mode,
+        epochs: watch::Receiver<Option<u32>>,
     ) -> (Self, mpsc::Receiver<Stream>) {
         let mut config = yamux::Config::default();
         config
@@ -61,12 +66,40 @@ impl Link {
                 }
             }
         }));
-        (Self(link), arrivals)
+        (Self { wishes: link, epochs }, arrivals)
+    }
+
+    /// The number of the carrier that is in use. `None` while the link is down.
+    pub fn epoch(&self) -> Option<u32> {
+        *self.epochs.borrow()
+    }
+
+    /// Resolves once the carrier `epoch` is no longer in use.
+    pub fn broken_since(&self, epoch: u32) -> impl Future<Output = ()> + use<> {
+        let mut epochs = self.epochs.clone();
+        async move { drop(epochs.wait_for(|now| *now != Some(epoch)).await) }
+    }
+
+    /// Gives `work` until the link has been up for `limit` without a break. How long a break may
+    /// last is the session's to decide.
+    pub async fn within<T>(&self, limit: Duration, work: impl Future<Output = T>) -> Option<T> {
+        let mut epochs = self.epochs.clone();
+        let expiry = async {
+            while epochs.wait_for(Option::is_some).await.is_ok()
+                && matches!(tokio::time::timeout(limit, epochs.changed()).await, Ok(Ok(())))
+            {
+            }
+        };
+        tokio::select! {
+            biased;
+            done = work => Some(done),
+            () = expiry => None,
+        }
     }
 
     pub async fn open(&self, ask: &StreamRequest) -> Result<Stream> {
         let (wish, opened) = oneshot::channel();
-        self.0.send(wish).await.map_err(|_| lost())?;
+        self.wishes.send(wish).await.map_err(|_| lost())?;
         let mut stream = opened.await.map_err(|_| lost())?;
         send(&mut stream, ask).await?;
         Ok(stream)

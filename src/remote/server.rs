@@ -1,28 +1,27 @@
-//! `immure serve`: supervises an attempt for the host at the other end of standard input and output.
+//! Answers the streams of one session, and supervises the attempt that they ask for.
 
 use std::collections::HashMap;
-use std::io::Write;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use serde::Serialize;
-use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadHalf};
-use tokio::net::unix::pipe::{Receiver, Sender};
-use tokio::sync::{Semaphore, oneshot};
-use tokio::task::{JoinSet, LocalSet};
-use yamux::Mode;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::task::{JoinSet, LocalSet, spawn_blocking};
+use tokio_util::sync::CancellationToken;
 
+use super::enforcement::{Cgroups, Enforcement};
 use super::hosting::{self, ClientRelay};
+use super::kubernetes::diagnosis;
 use super::link::{self, Link, MAX_STREAMS, Stream};
-use super::protocol::{
-    GREETING, HEARTBEAT, RemoteRequest, Started, StreamRequest, VERSION, WORKER,
-};
-use super::transfer;
+use super::protocol::{Preparing, RemoteRequest, Started, StreamRequest, Tree, WORKER};
+use super::{checkpoint, snapshots, transfer};
 use crate::base::dirs::{self, pipe};
-use crate::base::{Context, ErrorKind, Result, ResultExt, Span, lock, runtime};
-use crate::record::{AttemptOutcome, Evidence};
+use crate::base::{Error, ErrorKind, Result, ResultExt, Span, lock, runtime};
+use crate::record::limits::Enforcer;
+use crate::record::{AttemptOutcome, Evidence, OutcomeKind};
 use crate::relay::Bind;
 use crate::relay::{Bridged, Listener};
 use crate::sandbox::files::{PLAN, SPEC};
@@ -32,9 +31,6 @@ use crate::store::{AttemptDir, Store};
 use crate::supervisor::{AttemptIo, Prepared, Sink};
 use crate::workspace;
 
-/// This many missed heartbeats are a lost link, though SSH may not have noticed.
-const MISSED_HEARTBEATS: u32 = 9;
-
 /// The connection limit. Each takes a stream, and one stream too many ends the whole link.
 const MAX_CONNECTIONS: usize = MAX_STREAMS / 2;
 
@@ -43,7 +39,12 @@ type Offered = (OwnedFd, oneshot::Sender<()>);
 
 struct Server {
     store: Store,
+    id: String,
     link: Link,
+    /// Cancelled once the client has the work.
+    done: CancellationToken,
+    /// Whether this session sent files, of which there is nothing to keep unless a worker ran.
+    was_prepared: OnceLock<()>,
     stopper: Stopper,
     permits: Arc<Semaphore>,
     prepared: Mutex<Option<(Prepared, RemoteRequest)>>,
@@ -53,25 +54,22 @@ struct Server {
     pipes: Mutex<HashMap<(u32, usize), Offered>>,
 }
 
-/// Serves one client, until the link and with it the attempt have ended.
-pub async fn serve(stopper: Stopper, context: &Context) -> Result<()> {
-    let mut stdout = std::io::stdout();
-    writeln!(stdout, "{GREETING}{VERSION}").and_then(|()| stdout.flush()).map_err(link::failed)?;
-    // sshd gives pipes or sockets, and tokio's pipes serve for both.
-    let take = |fd: std::os::fd::BorrowedFd| {
-        rustix::io::ioctl_fionbio(fd, true)?;
-        fd.try_clone_to_owned()
-    };
-    let input = take(std::io::stdin().as_fd())
-        .and_then(Receiver::from_owned_fd_unchecked)
-        .map_err(link::failed)?;
-    let output =
-        take(stdout.as_fd()).and_then(Sender::from_owned_fd_unchecked).map_err(link::failed)?;
-    let (link, mut arrivals) = Link::over(tokio::io::join(input, output), Mode::Server);
+/// Serves one session, until it and with it the attempt have ended.
+pub async fn serve(
+    store: &Store,
+    id: &str,
+    link: Link,
+    mut arrivals: mpsc::Receiver<Stream>,
+    signals: &Stopper,
+    done: &CancellationToken,
+) {
     let server = Rc::new(Server {
-        store: Store::open(context)?,
+        store: store.clone(),
+        id: id.into(),
         link,
-        stopper,
+        done: done.clone(),
+        was_prepared: OnceLock::new(),
+        stopper: Stopper::default(),
         permits: Semaphore::new(MAX_CONNECTIONS).into(),
         prepared: Mutex::default(),
         sandbox: OnceLock::new(),
@@ -79,6 +77,13 @@ pub async fn serve(stopper: Stopper, context: &Context) -> Result<()> {
         pipes: Mutex::default(),
     });
     let work = async {
+        let (signals, stopper) = (signals.clone(), server.stopper.clone());
+        tokio::task::spawn_local(async move {
+            let mut stop = signals.asked().await;
+            stop.outcome.reason =
+                Some(Error::new("the pod, the job or the server was told to end"));
+            stopper.stop(stop);
+        });
         let mut answers = JoinSet::new();
         while let Some(stream) = arrivals.recv().await {
             while answers.try_join_next().is_some() {}
@@ -89,7 +94,10 @@ pub async fn serve(stopper: Stopper, context: &Context) -> Result<()> {
         answers.join_all().await;
     };
     LocalSet::new().run_until(work).await;
-    Ok(())
+    if server.was_prepared.get().is_some() && server.attempt.get().is_none() {
+        let _ = server.forget().await;
+    }
+    snapshots::remove_unused(store);
 }
 
 async fn reply<T: Serialize>(
@@ -109,30 +117,53 @@ impl Server {
 
     async fn answer(self: Rc<Self>, mut stream: Stream) -> Result<()> {
         match link::receive(&mut stream).await? {
-            StreamRequest::Prepare(request) => reply(&mut stream, self.prepare(*request)).await,
-            StreamRequest::Put(id, tree) => {
-                let place = hosting::place_of(&self.store, &id, tree)?;
-                let received = async {
-                    dirs::create_private(&hosting::directory(&self.store, &id)?)?;
-                    transfer::receive_tree(&mut stream, place, transfer::room_in(self.store.root()))
-                        .await
-                };
-                let received = received.await;
+            StreamRequest::Prepare(request) => {
+                let prepared = self.prepare(*request, &mut stream).await;
+                reply(&mut stream, prepared.map(Preparing::Ready)).await
+            }
+            StreamRequest::Put(tree) => {
+                let (place, room) = (self.place_of(tree)?, transfer::room_in(self.store.root()));
+                let received = transfer::receive_tree(&self.link, &mut stream, place, room).await;
                 reply(&mut stream, received).await
             }
-            StreamRequest::Get(id, tree) => {
-                reply(&mut stream, Ok(())).await?;
-                transfer::send_tree(hosting::place_of(&self.store, &id, tree)?, &mut stream).await
+            StreamRequest::PutSnapshot(hash) => {
+                let place = self.place_of(Tree::Workspace)?;
+                let received =
+                    snapshots::receive(&self.store, &hash, place, &self.link, &mut stream).await;
+                reply(&mut stream, received).await
+            }
+            StreamRequest::Get(tree) => {
+                let gone =
+                    ErrorKind::NotFound.error("the other host no longer has the worker's files");
+                let place = Some(self.place_of(tree)?).filter(|place| place.exists()).ok_or(gone);
+                reply(&mut stream, place.clone().map(drop)).await?;
+                transfer::send_tree(place?, &mut stream).await
+            }
+            StreamRequest::Checkpoint(known) => {
+                let placed =
+                    |tree| Some((tree, self.place_of(tree).ok().filter(|place| place.exists())?));
+                let trees =
+                    [Tree::Workspace, Tree::Home, Tree::Root].into_iter().filter_map(placed);
+                let spool = hosting::directory(&self.store, &self.id)?;
+                checkpoint::send(
+                    self.sandbox()?.clone(),
+                    trees.collect(),
+                    spool,
+                    known,
+                    &mut stream,
+                )
+                .await
             }
             StreamRequest::Start => self.run(stream).await,
             StreamRequest::Listen(bind) => reply(&mut stream, self.listen(bind).await).await,
             StreamRequest::Dial(address) => {
                 let permit =
                     self.permits.clone().try_acquire_owned().context("too many connections")?;
+                let broken = self.link.broken_since(self.link.epoch().ok_or_else(link::lost)?);
                 match self.sandbox()?.dial(address).await.context("nothing listens there") {
                     Ok(server) => {
                         reply(&mut stream, Ok(())).await?;
-                        tokio::spawn(transfer::join(stream, server, permit));
+                        tokio::spawn(transfer::join(stream, server, broken, permit));
                         Ok(())
                     }
                     Err(error) => reply::<()>(&mut stream, Err(error)).await,
@@ -156,17 +187,35 @@ impl Server {
                 };
                 carried.map_err(link::failed)
             }
-            StreamRequest::Settle(id, grace) => {
-                reply(&mut stream, self.settle(&id, grace).await).await
-            }
-            StreamRequest::Forget(id) => reply(&mut stream, self.forget(&id).await).await,
+            StreamRequest::Settle(grace) => reply(&mut stream, self.settle(grace).await).await,
+            StreamRequest::Forget => reply(&mut stream, self.forget().await).await,
             StreamRequest::Arrive(..) => Ok(()),
         }
     }
 
-    fn prepare(&self, request: RemoteRequest) -> Result<()> {
-        *lock(&self.prepared) = Some((hosting::prepare(&request, &self.store)?, request));
-        Ok(())
+    fn place_of(&self, tree: Tree) -> Result<std::path::PathBuf> {
+        hosting::place_of(&self.store, &self.id, tree)
+    }
+
+    async fn prepare(
+        &self,
+        mut request: RemoteRequest,
+        stream: &mut Stream,
+    ) -> Result<Option<Enforcement>> {
+        let (policy, store, (notice, mut notices)) =
+            (request.policy.clone(), self.store.clone(), mpsc::channel(4));
+        let image = spawn_blocking(move || {
+            hosting::image(&policy, &store, &|step| drop(notice.try_send(step)))
+        });
+        while let Some(step) = notices.recv().await {
+            reply(stream, Ok(Preparing::Busy(step))).await?;
+        }
+        let image = image.await.context("cannot get the image")??;
+        let limits = &mut request.policy.limits;
+        let enforcement = request.cluster.and_then(|cluster| Enforcement::divide(cluster, limits));
+        *lock(&self.prepared) = Some((hosting::prepare(&request, image, &self.store)?, request));
+        self.was_prepared.get_or_init(|| ());
+        dirs::create_private(&hosting::directory(&self.store, &self.id)?).map(|()| enforcement)
     }
 
     fn sandbox(&self) -> Result<&Arc<dyn Sandbox>> {
@@ -192,7 +241,7 @@ impl Server {
 
     async fn run(&self, stream: Stream) -> Result<()> {
         let (mut down, mut up) = tokio::io::split(stream);
-        let (prepared, RemoteRequest { ports, terminal, .. }) =
+        let (prepared, RemoteRequest { ports, terminal, cluster, .. }) =
             lock(&self.prepared).take().ok_or_else(link::lost)?;
         let ((at_gate, sandbox), (release, released)) = (oneshot::channel(), oneshot::channel());
         let [(stdin, keys), (stdout, output), (stderr, errors)] = [pipe()?, pipe()?, pipe()?];
@@ -208,8 +257,13 @@ impl Server {
             reply(&mut up, Ok(())).await?;
             release.send(link::receive(&mut down).await?).map_err(|_| link::lost())
         };
+        let oom_kills = || cluster.map_or(0, |cluster| Cgroups::of(cluster).oom_kills());
+        let earlier_kills = oom_kills();
         let running = match tokio::join!(prepared.start(io), meet).0 {
             Ok(running) => running,
+            Err(error) if cluster == Some(Enforcer::Kubernetes) => {
+                return reply::<()>(&mut up, Err(diagnosis::explain(error))).await;
+            }
             Err(error) => return reply::<()>(&mut up, Err(error)).await,
         };
         let attempt = self.attempt.get_or_init(|| running.attempt().clone());
@@ -217,7 +271,7 @@ impl Server {
 
         let resize = running.resizer();
         let listen = async {
-            while let Some(input) = next_input(&mut down).await {
+            while let Ok(input) = link::receive(&mut down).await {
                 if let Input::Resize(size) = input {
                     resize(size).await;
                 }
@@ -232,7 +286,12 @@ impl Server {
             evidence
         };
         let evidence = tokio::select! { evidence = finish => evidence, never = listen => never };
-        reply(&mut up, Ok(evidence.outcome())).await
+        let mut outcome = evidence.outcome();
+        let was_stopped = matches!(outcome.kind, OutcomeKind::Cancelled | OutcomeKind::Deadline);
+        if outcome.status != 0 && !was_stopped && oom_kills() > earlier_kills {
+            outcome = AttemptOutcome::out_of_memory();
+        }
+        reply(&mut up, Ok(outcome)).await
     }
 
     async fn exec(&self, process: u32, command: Command, stream: Stream) -> Result<()> {
@@ -247,7 +306,7 @@ impl Server {
             self.offer(process, [stdin.into(), pipes.stdout.into(), pipes.stderr.into()]);
         reply(&mut up, Ok(())).await?;
         let listen = async {
-            while let Some(input) = next_input(&mut down).await {
+            while let Ok(input) = link::receive(&mut down).await {
                 following.send(input).await;
             }
         };
@@ -262,11 +321,15 @@ impl Server {
             self.sandbox()?.listen(wanted).await.context("the other host refused")?;
         let (link, permits) = (self.link.clone(), self.permits.clone());
         let pass_on = async move |mut worker: Box<dyn Bridged>| {
-            let Ok(permit) = permits.clone().try_acquire_owned() else { return worker.abort() };
+            // While the link is down, a worker learns at once that it has no authority.
+            let (Ok(permit), Some(epoch)) = (permits.clone().try_acquire_owned(), link.epoch())
+            else {
+                return worker.abort();
+            };
             if let Ok(stream) =
-                link.open(&StreamRequest::Arrive(wanted, worker.destination())).await
+                link.open(&StreamRequest::Arrive(wanted, worker.destination(), epoch)).await
             {
-                tokio::spawn(transfer::join(stream, worker, permit));
+                tokio::spawn(transfer::join(stream, worker, link.broken_since(epoch), permit));
             }
         };
         tokio::task::spawn_local(async move {
@@ -290,12 +353,12 @@ impl Server {
         Ok(port)
     }
 
-    fn find(&self, id: &str) -> Result<Option<AttemptDir>> {
-        Ok(self.store.all()?.into_iter().find(|attempt| attempt.id() == id))
+    fn find(&self) -> Result<Option<AttemptDir>> {
+        Ok(self.store.all()?.into_iter().find(|attempt| attempt.id() == self.id))
     }
 
-    async fn settle(&self, id: &str, grace: Option<Span>) -> Result<Option<Evidence>> {
-        let Some(attempt) = self.find(id)? else { return Ok(None) };
+    async fn settle(&self, grace: Option<Span>) -> Result<Option<Evidence>> {
+        let Some(attempt) = self.find()? else { return Ok(None) };
         match attempt.stop(grace).await {
             // An attempt that was refused before its gate takes its record with it.
             Err(_) if !attempt.dir().exists() => Ok(None),
@@ -303,11 +366,13 @@ impl Server {
         }
     }
 
-    async fn forget(&self, id: &str) -> Result<()> {
-        if let Some(attempt) = self.find(id)? {
+    async fn forget(&self) -> Result<()> {
+        if let Some(attempt) = self.find()? {
             attempt.remove_at(&mut Local, true).await?;
         }
-        workspace::remove_tree(&hosting::directory(&self.store, id)?)
+        workspace::remove_tree(&hosting::directory(&self.store, &self.id)?)?;
+        self.done.cancel();
+        Ok(())
     }
 }
 
@@ -319,18 +384,4 @@ fn started(attempt: &AttemptDir) -> Result<Started> {
             .unwrap_or_default()
     };
     Ok(Started { evidence: attempt.evidence()?.into(), plan: read(PLAN), spec: read(SPEC) })
-}
-
-/// Reads the next input. `None` once the client has left or missed its heartbeats.
-async fn next_input(down: &mut ReadHalf<Stream>) -> Option<Input> {
-    loop {
-        if let Some(input) =
-            tokio::time::timeout(HEARTBEAT * MISSED_HEARTBEATS, link::receive(down))
-                .await
-                .ok()?
-                .ok()?
-        {
-            return Some(input);
-        }
-    }
 }

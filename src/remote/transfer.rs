@@ -1,6 +1,7 @@
 //! Pipes, trees and connections, over streams of the link.
 
-use std::io::{self, BufReader, BufWriter};
+use std::fs::File;
+use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
@@ -14,7 +15,6 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, DuplexStream
 use tokio::net::unix::pipe::{Receiver, Sender};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::task::spawn_blocking;
-use tokio::time::timeout;
 
 use super::link::{self, Link, Stream};
 use super::protocol::StreamRequest;
@@ -24,7 +24,7 @@ use crate::relay::{Bridged, Echo};
 use crate::workspace;
 
 const CHUNK: usize = 32 << 10;
-/// How long a transfer may stall. A host can stall while its SSH session still answers.
+/// How long a transfer may stall. A host can stall while its session still answers.
 pub const SILENCE_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Copies a pipe to a stream until it ends. Once `enough` resolves, only what it holds then is
@@ -66,7 +66,12 @@ pub async fn send_tree(root: PathBuf, to: &mut Stream) -> Result<()> {
 }
 
 /// Receives a tree, and replaces `root` only if it arrived whole.
-pub async fn receive_tree(from: &mut Stream, root: PathBuf, limit: Size) -> Result<()> {
+pub async fn receive_tree(
+    link: &Link,
+    from: &mut (impl AsyncRead + Unpin),
+    root: PathBuf,
+    limit: Size,
+) -> Result<()> {
     let (reader, writer) = pipe()?;
     let unpacking = spawn_blocking(move || {
         workspace::receive_tree(&mut BufReader::with_capacity(CHUNK, reader), &root, limit)
@@ -74,11 +79,39 @@ pub async fn receive_tree(from: &mut Stream, root: PathBuf, limit: Size) -> Resu
     // A stream that fails shows as a tree that is cut short.
     let mut unpacker = Sender::from_owned_fd(writer.into()).context("cannot use a pipe")?;
     let mut chunk = vec![0; CHUNK];
-    while let Ok(Ok(read @ 1..)) = timeout(SILENCE_TIMEOUT, from.read(&mut chunk)).await
+    while let Some(Ok(read @ 1..)) = link.within(SILENCE_TIMEOUT, from.read(&mut chunk)).await
         && unpacker.write_all(&chunk[..read]).await.is_ok()
     {}
     drop(unpacker);
     unpacking.await.context("cannot unpack a tree")?
+}
+
+pub async fn send_file(mut file: &File, to: &mut Stream) -> io::Result<()> {
+    let mut chunk = vec![0; CHUNK];
+    while let read @ 1.. = file.read(&mut chunk)? {
+        to.write_all(&chunk[..read]).await?;
+    }
+    to.flush().await
+}
+
+/// Writes the rest of a stream to `file`, up to `limit`.
+pub async fn receive_file(
+    link: &Link,
+    from: &mut Stream,
+    mut file: &File,
+    limit: Size,
+) -> io::Result<()> {
+    let (mut from, mut chunk) = (from.take(limit.0), vec![0; CHUNK]);
+    loop {
+        match link
+            .within(SILENCE_TIMEOUT, from.read(&mut chunk))
+            .await
+            .ok_or(io::ErrorKind::TimedOut)??
+        {
+            0 => return Ok(()),
+            read => file.write_all(&chunk[..read])?,
+        }
+    }
 }
 
 /// The most that may be received into `dir`: a tree must not fill the disk.
@@ -87,8 +120,13 @@ pub fn room_in(dir: &std::path::Path) -> Size {
 }
 
 /// Carries a connection on the server. Bytes come to the worker in chunks, and an empty one is the
-/// orderly end. So a cancellation or a lost link reaches the worker as a reset.
-pub async fn join(stream: Stream, mut worker: Box<dyn Bridged>, _permit: OwnedSemaphorePermit) {
+/// orderly end. So a cancellation reaches the worker as a reset, as does a link that is `broken`.
+pub async fn join(
+    stream: Stream,
+    mut worker: Box<dyn Bridged>,
+    broken: impl Future<Output = ()>,
+    _permit: OwnedSemaphorePermit,
+) {
     let (mut from_link, mut to_link) = tokio::io::split(stream);
     let (mut from_worker, mut to_worker) = tokio::io::split(&mut worker);
     let outward = async {
@@ -104,7 +142,12 @@ pub async fn join(stream: Stream, mut worker: Box<dyn Bridged>, _permit: OwnedSe
         }
         to_worker.shutdown().await
     };
-    if tokio::try_join!(outward, inward).is_err() {
+    let is_whole = tokio::select! {
+        biased;
+        () = broken => false,
+        carried = async { tokio::try_join!(outward, inward) } => carried.is_ok(),
+    };
+    if !is_whole {
         worker.abort();
     }
 }
@@ -125,7 +168,14 @@ pub async fn echo(link: &Link) -> Result<Echo> {
     Ok(echo)
 }
 
-pub fn connection(stream: Stream, echo: Echo, destination: Option<SocketAddr>) -> Box<dyn Bridged> {
+/// Makes the client's end. It fails once the link is `broken`, so that nothing which the worker sent
+/// meanwhile takes effect when the link is back.
+pub fn connection(
+    stream: Stream,
+    echo: Echo,
+    destination: Option<SocketAddr>,
+    broken: impl Future<Output = ()> + Send + 'static,
+) -> Box<dyn Bridged> {
     let ((end, pumped), aborted) = (tokio::io::duplex(2 * CHUNK), Arc::new(AtomicBool::new(false)));
     let connection = Connection { end: Some(end), aborted: aborted.clone(), echo, destination };
     tokio::spawn(async move {
@@ -149,7 +199,11 @@ pub fn connection(stream: Stream, echo: Echo, destination: Option<SocketAddr>) -
                 }
             }
         };
-        let _ = tokio::try_join!(outward, inward);
+        tokio::select! {
+            biased;
+            () = broken => aborted.store(true, Ordering::Relaxed),
+            _ = async { tokio::try_join!(outward, inward) } => {}
+        }
     });
     Box::new(connection)
 }
@@ -159,9 +213,10 @@ impl Connection {
         &mut self,
         act: impl FnOnce(Pin<&mut DuplexStream>) -> Poll<io::Result<T>>,
     ) -> Poll<io::Result<T>> {
-        self.end.as_mut().map_or(Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into())), |end| {
-            act(Pin::new(end))
-        })
+        match self.end.as_mut().filter(|_| !self.aborted.load(Ordering::Relaxed)) {
+            Some(end) => act(Pin::new(end)),
+            None => Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into())),
+        }
     }
 }
 

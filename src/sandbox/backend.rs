@@ -20,11 +20,11 @@ use crate::base::{Error, Result};
 use crate::host::Host;
 use crate::plan::{Plan, Sources};
 use crate::policy::{EngineKind, GrantSpec};
-use crate::record::{Evidence, Limits, Settlement, State};
+use crate::record::{Evidence, Lifecycle, Limits, Settlement, State};
 use crate::relay::WorkerNetwork;
 use crate::workspace::Placement;
 
-/// A host that can run sandboxes: this one, or one that is reached over SSH.
+/// A host that can run sandboxes: this one, or one that `--remote` names.
 #[async_trait]
 pub trait Location: Send + Sync {
     /// How a workspace gets into a sandbox of `engine`.
@@ -161,7 +161,23 @@ pub trait Sandbox: WorkerNetwork {
     async fn fetch_workspace(&self) -> Result<()> {
         Ok(())
     }
+
+    /// If the worker is elsewhere, makes its files on this host show one moment of it.
+    async fn fetch_for_checkpoint(&self) -> Result<Option<HeldCopy>> {
+        Ok(None)
+    }
 }
+
+/// Files that were fetched from another host.
+pub struct HeldCopy {
+    /// How long the worker was paused for them.
+    pub paused: Duration,
+    /// Keeps them as they are, for as long as it lives.
+    pub hold: Box<dyn Send>,
+}
+
+/// Tells those who follow an attempt of a step in its life.
+pub type Announce = Arc<dyn Fn(Lifecycle) + Send + Sync>;
 
 /// What the supervisor lends a backend during the start.
 pub struct Setup<'a> {
@@ -172,6 +188,8 @@ pub struct Setup<'a> {
     pub terminal: Option<(WindowSize, bool)>,
     /// The ports inside that the relay is about to listen on.
     pub ports: Vec<u16>,
+    pub announce: Announce,
+    pub stopper: Stopper,
     pub save: &'a dyn Fn(&Evidence) -> Result<()>,
 }
 

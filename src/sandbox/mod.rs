@@ -11,7 +11,7 @@ pub mod registry;
 pub mod spec;
 pub mod stop;
 
-pub use self::backend::{Backend, Location, RelayEnv, Sandbox, Setup};
+pub use self::backend::{Announce, Backend, Location, RelayEnv, Sandbox, Setup};
 pub use self::copy::WorkspaceCopy;
 pub use self::files::AttemptPaths;
 pub use self::process::{Command, Input, Process, ProcessControl, WindowSize, Worker};

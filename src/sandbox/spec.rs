@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::files::AttemptPaths;
@@ -25,6 +25,8 @@ pub struct SandboxSpec {
     /// Whether the worker gets a terminal.
     pub interactive: bool,
     pub workspace: Mounts,
+    /// The workspace as it will be, if many attempts send the same one to other hosts.
+    pub packed_workspace: Option<PackedTree>,
     /// Absent if another host opens it.
     pub image: Option<OpenImage>,
     pub purpose: Purpose,
@@ -46,6 +48,13 @@ pub enum Purpose {
     Setup(Arc<dyn Fn(&AttemptPaths) -> Result<()> + Send + Sync>),
     /// Its worker is the podman that builds an image.
     Build(Box<Builder>),
+}
+
+/// A tree in the form in which it travels.
+#[derive(Clone)]
+pub struct PackedTree {
+    pub path: PathBuf,
+    pub sha256: String,
 }
 
 impl SandboxSpec {

@@ -10,7 +10,7 @@ use crate::sandbox::local::backend::Local;
 use crate::sandbox::local::confined::Confinement;
 use crate::store::AttemptDir;
 
-/// This host, or the one that `ssh` knows as `remote`.
+/// This host, or the host or the cluster that `remote` names.
 pub fn choose(remote: Option<&str>, context: &Context) -> Box<dyn Location> {
     match remote {
         Some(host) => Box::new(Remote::new(host, context)),

@@ -3,6 +3,8 @@
 
 pub mod attempts;
 mod basis;
+#[cfg(feature = "cli")]
+pub mod batch;
 mod build;
 pub mod changes;
 #[cfg(feature = "cli")]
@@ -21,3 +23,4 @@ pub mod request;
 mod resume;
 pub mod review;
 mod setup;
+mod shared_checkout;

@@ -1,12 +1,13 @@
 //! Plans an attempt whose policy and image are settled.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::basis::Basis;
 use super::request::RunRequest;
 use super::resume::ForkOrigin;
+use super::shared_checkout::Findings;
 use super::{location, resume};
 use crate::base::error::Error;
 use crate::base::text::shell_word;
@@ -28,7 +29,8 @@ use crate::supervisor::RunContext;
 use crate::supervisor::checkpoints;
 use crate::workspace::{CheckoutScan, Options, Placement, WorkerRepository};
 
-const AGENT_CHECKPOINT_INTERVAL: Duration = Duration::from_mins(5);
+/// The default for an agent, and for any worker on another host.
+const CHECKPOINT_INTERVAL: Duration = Duration::from_mins(5);
 
 /// Plans, and starts nothing. Also returns the warnings for the user.
 pub fn assemble(
@@ -59,9 +61,13 @@ pub fn assemble(
     }
     let earlier_host = evidence.as_ref().and_then(|earlier| earlier.remote.as_deref());
     let location = location::choose(request.remote.as_deref().or(earlier_host), &context);
-    let no_checkpoints = checkpoints::refusal(request.remove, location.is_remote());
-    let checkpoint_interval =
-        checkpoint_interval(&policy.policy, &request.flags, no_checkpoints.clone())?;
+    let no_checkpoints = checkpoints::refusal(request.remove);
+    let checkpoint_interval = checkpoint_interval(
+        &policy.policy,
+        &request.flags,
+        location.is_remote(),
+        no_checkpoints.clone(),
+    )?;
     let engine = engine::choose(&policy.policy, &request.waived)?;
     let id = dirs::random_hex(6);
     let paths =
@@ -115,9 +121,8 @@ pub fn assemble(
         }) as _
     });
     warnings.extend(agent.note.into_iter().chain(advice(&policy.policy, &request, placement)));
-    let (mut gaps, mut secrets) = Default::default();
-    let (mut workspace, mut copy) = match kept {
-        Some(kept) => kept,
+    let (mut workspace, mut copy, findings) = match kept {
+        Some((mounts, copy)) => (mounts, copy, Findings::default()),
         None => {
             let mut options = scan_options(&policy.policy, &host, placement, &request, &store);
             options.include.splice(..0, agent.include);
@@ -130,21 +135,33 @@ pub fn assemble(
                 options.caches =
                     options.caches.filter(|caches| *caches == Caches::None).or(Some(Caches::Copy));
             }
-            let scan = match tree {
-                _ if has_checkout => CheckoutScan::take(&checkout, &options)?,
-                tree => scan_in_place_of_checkout(tree, options.clone(), &store)?,
+            let copy_to = |dir: &Path| {
+                let scan = match tree {
+                    _ if has_checkout => CheckoutScan::take(&checkout, &options)?,
+                    tree => scan_in_place_of_checkout(tree, options.clone(), &store)?,
+                };
+                let mut findings = Findings::default();
+                if has_checkout {
+                    findings.gaps = idle_hide_patterns(&scan, &options.hide, &hidden_by_flags);
+                    findings.notes = [scan.notes(), findings.gaps.clone()].concat();
+                    findings.secrets = scan.secrets().to_vec();
+                }
+                Ok((
+                    scan.mounts(dir),
+                    WorkspaceCopy::new(scan, dir.into(), git(), additions),
+                    findings,
+                ))
             };
-            if has_checkout {
-                gaps = idle_hide_patterns(&scan, &options.hide, &hidden_by_flags);
-                notes.extend([scan.notes(), Vec::clone(&gaps)].concat());
-                secrets = scan.secrets().to_vec();
+            match &request.shared_checkout {
+                Some(shared) => {
+                    shared.fork((&paths.workspace, &checkout.cwd), &options, &store, copy_to)?
+                }
+                None => copy_to(&paths.workspace)?,
             }
-            (
-                scan.mounts(&paths.workspace),
-                WorkspaceCopy::new(scan, paths.workspace.clone(), git(), additions),
-            )
         }
     };
+    let Findings { notes: found, gaps, secrets, packed } = findings;
+    notes.extend(found);
     if let Some(target) =
         policy.policy.workspace_from.as_ref().or(policy.policy.workspace_at.as_ref())
     {
@@ -170,7 +187,9 @@ pub fn assemble(
     notes.extend(warnings);
     let mut labels = evidence.map(|earlier| earlier.labels).unwrap_or_default();
     labels.append(&mut request.labels);
-    let RunRequest { name, command, waived, interactive, ask, remove, flags, .. } = request;
+    let RunRequest {
+        name, command, waived, interactive, ask, remove, flags, shared_budget, ..
+    } = request;
     let spec = SandboxSpec {
         paths,
         checkout,
@@ -180,6 +199,7 @@ pub fn assemble(
         command,
         interactive,
         workspace,
+        packed_workspace: packed,
         image,
         purpose,
         secrets,
@@ -189,7 +209,10 @@ pub fn assemble(
     };
     let backend = location.plan(&spec, &host, sources)?;
     let grants = spec.policy.all_grants(backend.grants());
-    check_model_flags(&flags, &grants)?;
+    // In a batch with an agent, these flags are for the tasks that have a prompt.
+    if !(request.no_agent && request.shared_checkout.is_some()) {
+        check_model_flags(&flags, &grants)?;
+    }
     if forked.is_some()
         && flags.budget.is_none()
         && grants.iter().any(|grant| grant.kind.terms().budget().is_some())
@@ -211,6 +234,7 @@ pub fn assemble(
         certifier,
         repository,
         has_own_budget: flags.budget.is_some(),
+        shared_budget,
         no_checkpoints,
         ask,
         remove,
@@ -263,10 +287,12 @@ fn advice(
 fn checkpoint_interval(
     policy: &Policy,
     flags: &Policy,
+    is_remote: bool,
     refusal: Option<Error>,
 ) -> Result<Option<Duration>> {
     let asked = |policy: &Policy| policy.filesystem.checkpoint_every.map(|every| every.0);
-    let interval = asked(policy).or(policy.agent.as_ref().map(|_| AGENT_CHECKPOINT_INTERVAL));
+    let interval =
+        asked(policy).or((policy.agent.is_some() || is_remote).then_some(CHECKPOINT_INTERVAL));
     match refusal {
         Some(error) if asked(flags).is_some_and(|every| !every.is_zero()) => Err(error),
         Some(_) => Ok(None),

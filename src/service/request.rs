@@ -3,16 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::sync::Arc;
 
+use super::shared_checkout::SharedCheckout;
 use crate::base::{Context, Result};
 use crate::host::Checkout;
 use crate::policy::{self, Axis, Loaded, Policy};
+use crate::relay::SharedBudget;
 use crate::sandbox::Stopper;
 use crate::store::AttemptDir;
 use crate::workspace::Progress;
 use crate::workspace::hidden;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct RunRequest {
     pub context: Context,
     pub cwd: PathBuf,
@@ -45,8 +48,11 @@ pub struct RunRequest {
     pub no_agent: bool,
     /// A trial of one mechanism: the user's files must load, but only `flags` count.
     pub is_trial: bool,
-    /// The host to run it on, as `ssh` names it.
+    /// The host or the cluster to run it on.
     pub remote: Option<String>,
+    /// What the attempts of a batch have in common.
+    pub shared_checkout: Option<Arc<SharedCheckout>>,
+    pub shared_budget: Option<Arc<SharedBudget>>,
 }
 
 /// Adds a second reading, from the working directory, to each `--hide` pattern. Returns the

@@ -4,10 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use tokio::runtime::Handle;
 use tokio::sync::Mutex;
 
 use crate::base::{Error, ErrorKind, Result, ResultExt};
 use crate::sandbox::Sandbox;
+use crate::sandbox::backend::HeldCopy;
 use crate::workspace::{Checkpoint, Checkpointer};
 
 pub struct Checkpoints {
@@ -17,16 +19,9 @@ pub struct Checkpoints {
 }
 
 /// Why an attempt can have no checkpoints, if it is so.
-pub fn refusal(is_throwaway: bool, files_are_elsewhere: bool) -> Option<Error> {
+pub fn refusal(is_throwaway: bool) -> Option<Error> {
     let error = ErrorKind::Unsupported.error("this attempt can have no checkpoints");
-    if is_throwaway {
-        return Some(error.because("--rm keeps nothing of it").remedy("run it without --rm"));
-    }
-    files_are_elsewhere.then(|| {
-        error.because("its worker is on another host, and cannot be paused from here").remedy(
-            "`immure diff`, `fetch` and `cp` work while it runs, and `apply` and `fork` once it has ended",
-        )
-    })
+    is_throwaway.then(|| error.because("--rm keeps nothing of it").remedy("run it without --rm"))
 }
 
 impl Checkpoints {
@@ -51,14 +46,16 @@ impl Checkpoints {
     ) -> Result<Option<Checkpoint>> {
         let (mut checkpointer, is_ending) =
             (self.checkpointer.clone()?.lock_owned().await, self.is_ending.clone());
-        let (pausing, runtime) = (sandbox, tokio::runtime::Handle::current());
+        let (fetched, runtime) = (sandbox.fetch_for_checkpoint().await?, Handle::current());
         let take = move || {
-            let pause = || {
-                runtime.block_on(pausing.allow_pause(true));
-                let allowed = AllowedPause(pausing.clone(), runtime.clone());
-                pausing.pause().map(|paused| (paused, allowed))
-            };
-            checkpointer.take(automatic, pause, &|| is_ending.load(Ordering::Relaxed))
+            let is_ending = &|| is_ending.load(Ordering::Relaxed);
+            match fetched {
+                Some(HeldCopy { paused, hold: _hold }) => {
+                    checkpointer.paused_elsewhere = Some(paused);
+                    checkpointer.take(automatic, || Ok(()), is_ending)
+                }
+                None => checkpointer.take(automatic, || pause(&sandbox, &runtime), is_ending),
+            }
         };
         tokio::task::spawn_blocking(take).await.context("cannot take a checkpoint")?
     }
@@ -86,8 +83,15 @@ impl Checkpoints {
     }
 }
 
+/// Pauses the worker for as long as the result lives. It blocks, so it is not for the event loop.
+pub fn pause(sandbox: &Arc<dyn Sandbox>, runtime: &Handle) -> std::io::Result<impl Sized + use<>> {
+    runtime.block_on(sandbox.allow_pause(true));
+    let allowed = AllowedPause(sandbox.clone(), runtime.clone());
+    sandbox.pause().map(|paused| (paused, allowed))
+}
+
 /// Tells the sandbox that the pause is over, when dropped outside the event loop.
-struct AllowedPause(Arc<dyn Sandbox>, tokio::runtime::Handle);
+struct AllowedPause(Arc<dyn Sandbox>, Handle);
 
 impl Drop for AllowedPause {
     fn drop(&mut self) {

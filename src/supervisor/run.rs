@@ -16,7 +16,7 @@ use crate::policy::GrantSpec;
 use crate::policy::grant::HostRule;
 use crate::record::evidence::{self, VERSION};
 use crate::record::{EventKind, Evidence, Limits, State};
-use crate::relay::{ASK_WAIT, Certifier, Config, Relay};
+use crate::relay::{ASK_WAIT, Certifier, Config, Relay, SharedBudget};
 use crate::sandbox::{ProcessRegistry, ProcessRole, SandboxSpec, WorkspaceCopy};
 use crate::store::AttemptDir;
 use crate::store::attempt::RELAY;
@@ -43,6 +43,7 @@ pub struct RunContext {
     pub repository: Option<Arc<dyn Repository>>,
     /// Whether the command line gave a budget.
     pub has_own_budget: bool,
+    pub shared_budget: Option<Arc<SharedBudget>>,
     /// Whether a request that no grant covers waits for the user.
     pub ask: bool,
     /// Whether nothing is kept afterwards, not even the work.
@@ -87,6 +88,7 @@ impl RunContext {
                 _ => Vec::new(),
             },
             has_own_budget: self.has_own_budget,
+            shared_budget: self.shared_budget.clone(),
             on_event: Box::new(move |event| events.announce(EventKind::Relay(event))),
             on_command: Box::new(move |pid| {
                 registry.add(ProcessRole::Command, pid as i32).map(drop)
@@ -106,6 +108,7 @@ impl RunContext {
             name: self.name.clone().or_else(|| self.resumed.as_ref()?.name()),
             engine: self.spec.engine,
             remote: None,
+            allocation: None,
             state: State::Starting,
             outcome: None,
             command: evidence::words(&self.spec.command),

@@ -103,8 +103,9 @@ impl Running {
             supervisor.evidence.outcome = Some(over_limit(error));
         }
         let stalled = timeout(OUTPUT_TIMEOUT, &mut drained).await.is_err();
-        supervisor.evidence.hints =
+        let hints =
             hints::find(&supervisor.evidence, met.unwrap_or_default(), &supervisor.attempt.dir());
+        supervisor.evidence.hints.extend(hints);
         publisher.tasks.shutdown().await;
         let recorded = supervisor.record();
         let evidence = supervisor.leave(recorded.is_ok()).await;

@@ -1,5 +1,6 @@
 //! Starts an attempt: its relay and its record first, then its sandbox, and last its worker.
 
+use std::cell::Cell;
 use std::io::PipeReader;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -89,6 +90,11 @@ impl Prepared {
         backend.check_tools().map(|()| Self { run, backend })
     }
 
+    #[cfg(feature = "cli")]
+    pub fn id(&self) -> &str {
+        &self.run.spec.paths.id
+    }
+
     /// Returns once the worker runs. After an error nothing runs, and a record is left only if the
     /// gate refused.
     pub async fn start(self, io: AttemptIo) -> Result<Running> {
@@ -144,11 +150,27 @@ impl Prepared {
             passed_gate,
             background: Default::default(),
         };
-        let start =
-            supervisor.start_worker(&mut run.copy, registry, io.terminal, port_server, stdio);
+        let is_releasing = Cell::new(false);
+        let start = supervisor.start_worker(
+            &mut run.copy,
+            registry,
+            io.terminal,
+            port_server,
+            stdio,
+            &is_releasing,
+        );
+        let stop = async {
+            let stop = io.stopper.asked().await;
+            // The worker may run by now, and must not be recorded as one that never did.
+            if is_releasing.get() {
+                io.stopper.hurried().await;
+                tokio::task::yield_now().await;
+            }
+            stop
+        };
         let started = tokio::select! {
             biased;
-            stop = io.stopper.asked() => {
+            stop = stop => {
                 Err((stop.outcome, ErrorKind::Interrupted.error("stopped before the worker started")))
             }
             started = start => started.map_err(|error| {
@@ -197,13 +219,18 @@ impl Supervisor {
         terminal: Option<(WindowSize, bool)>,
         port_server: Box<dyn PortServer>,
         stdio: [OwnedFd; 3],
+        is_releasing: &Cell<bool>,
     ) -> Result<(Arc<dyn Sandbox>, Worker)> {
         let attempt = &self.attempt;
         let save = &|evidence: &Evidence| {
             attempt.record_succession().and_then(|()| attempt.write_draft(evidence))
         };
         let (evidence, ports) = (&mut self.evidence, port_server.ports());
-        let mut setup = Setup { evidence, copy, registry, terminal, ports, save };
+        let events = self.events.clone();
+        let announce = Arc::new(move |step| events.lifecycle(step));
+        let stopper = self.shared.stopper.clone();
+        let mut setup =
+            Setup { evidence, copy, registry, terminal, ports, announce, stopper, save };
         self.backend.launch(&mut setup).await?;
         tracing::debug!("launched");
 
@@ -220,6 +247,7 @@ impl Supervisor {
         // Lets a stop that came during the copy take effect before the worker starts.
         tokio::task::yield_now().await;
         self.shared.checkpoints.worker_starts().await;
+        is_releasing.set(true);
         let worker = self.backend.release(&mut setup, relay).await?;
         tracing::debug!("released the worker");
         Ok((sandbox, worker))

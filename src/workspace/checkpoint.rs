@@ -7,7 +7,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -101,11 +101,22 @@ pub struct Checkpointer {
     since: Option<i64>,
     /// The directories of the last one, whose unchanged files the next one shares.
     last: Option<Vec<Mirror>>,
+    /// How long the worker was paused, if its files were fetched from another host.
+    pub paused_elsewhere: Option<Duration>,
 }
 
 impl Checkpointer {
     pub fn new(context: Context, pool: Pool, [workspace, home, root]: [PathBuf; 3]) -> Self {
-        Self { context, pool, workspace, home, root, since: None, last: None }
+        Self {
+            context,
+            pool,
+            workspace,
+            home,
+            root,
+            since: None,
+            last: None,
+            paused_elsewhere: None,
+        }
     }
 
     /// Notes that the worker starts now, so that only what it does counts as a change.
@@ -237,7 +248,7 @@ impl Checkpointer {
         uv::carry_over(manifest, tree, &mirrors[0].root);
         let clock = own.clock()?;
         drop(paused);
-        let paused_us = began.elapsed().as_micros() as u64;
+        let paused_us = self.paused_elsewhere.unwrap_or(began.elapsed()).as_micros() as u64;
 
         mirrors.iter().try_for_each(Mirror::finish)?;
         unchanged.index_as_stored()?.store(&dir, true)?;

@@ -4,7 +4,11 @@ use std::net::TcpStream;
 use std::path::PathBuf;
 use std::process::{Child, Command};
 
-use super::{Ran, Run, Who, World, across, eventually, executable, free_port, is_root, toolroot};
+use rustix::process::Signal;
+
+use super::{
+    Ran, Run, Who, World, across, eventually, executable, free_port, is_root, signal, toolroot,
+};
 
 pub struct Far<'a> {
     w: &'a World,
@@ -85,16 +89,31 @@ impl<'a> Far<'a> {
     }
 
     pub fn worker(&self, flags: &[&str], script: &str) -> Command {
-        self.with_ssh(self.w.worker(&[&["--remote", "far"], flags].concat(), script))
+        self.worker_with("", flags, script)
+    }
+
+    /// The same with `settings` after the host's name.
+    pub fn worker_with(&self, settings: &str, flags: &[&str], script: &str) -> Command {
+        let remote = format!("far{settings}");
+        self.with_ssh(self.w.worker(&[&["--remote", &remote], flags].concat(), script))
+    }
+
+    /// Stops sshd, and breaks the attempt's link.
+    pub fn cut_off(&mut self, id: &str) {
+        self.stop();
+        signal(self.ssh_of(id), Signal::KILL);
     }
 
     pub fn cli(&self, line: &str) -> Ran {
         self.with_ssh(self.w.immure(line.split_whitespace())).run()
     }
 
+    /// The pid of the attempt's newest ssh.
     pub fn ssh_of(&self, id: &str) -> i64 {
         let recorded = self.w.read(self.w.attempt_dir(id).join("processes.jsonl"));
-        serde_json::from_str::<serde_json::Value>(&recorded).unwrap()["pid"].as_i64().unwrap()
+        serde_json::from_str::<serde_json::Value>(recorded.lines().last().unwrap()).unwrap()["pid"]
+            .as_i64()
+            .unwrap()
     }
 
     /// Every byte that was sent to it.

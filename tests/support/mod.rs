@@ -5,6 +5,7 @@ mod debian;
 mod far;
 mod host;
 mod ran;
+mod server;
 #[allow(unsafe_code)]
 mod sys;
 mod watchdog;
@@ -17,6 +18,7 @@ pub use debian::{Mirror, debian};
 pub use far::{Far, with_far_host};
 pub use host::{can_confine, executable, installed, is_root, recent_node, toolroot, unproved};
 pub use ran::{Ran, Run};
+pub use server::{hello_server, server};
 pub use watchdog::Watchdog;
 pub use world::{Who, World};
 

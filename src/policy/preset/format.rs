@@ -45,6 +45,8 @@ pub struct Preset {
     pub terminal_side_traffic: Vec<HostRule>,
     /// The arguments that continue the last conversation, for a `resume` or `fork` without any.
     pub continue_args: Option<Vec<String>>,
+    /// The arguments that have it work on `{prompt}` without a terminal, for a batch.
+    pub prompt_args: Option<Vec<String>>,
     /// The arguments of the extended preset. They are kept apart, so that its last flag takes no
     /// word of this one as a value.
     #[serde(skip)]
@@ -126,6 +128,7 @@ impl Preset {
             args: self.args,
             terminal_args: self.terminal_args,
             continue_args: self.continue_args.or(base.continue_args),
+            prompt_args: self.prompt_args.or(base.prompt_args),
             command: self.command.or(base.command),
             imports: self.imports.or(base.imports),
             login: self.login.or(base.login),

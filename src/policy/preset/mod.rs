@@ -98,6 +98,19 @@ pub fn continue_args(name: &str, checkout: &Path, context: &Context) -> Result<V
     Ok(Preset::find(name, checkout, context)?.continue_args.unwrap_or_default())
 }
 
+/// The arguments with which the agent `name` works on `prompt` and then exits.
+#[cfg(feature = "cli")]
+pub fn prompt_args(
+    name: &str,
+    prompt: &str,
+    checkout: &Path,
+    context: &Context,
+) -> Result<Vec<String>> {
+    let words = Preset::find(name, checkout, context)?.prompt_args;
+    let fill = |word: &String| word.replace("{prompt}", prompt);
+    Ok(words.map_or_else(|| vec![prompt.into()], |words| words.iter().map(fill).collect()))
+}
+
 /// What the agent `name` needs of the host that has the checkout.
 #[derive(Default)]
 pub struct OnThisHost {

@@ -151,7 +151,7 @@ impl Exchange {
         }
         tokio::select! {
             biased;
-            () = self.relay.await_budget(request) => self.relay.admit(request),
+            _turn = self.relay.await_budget(request) => self.relay.admit(request),
             () = self.link.until_closed() => Err(worker_left()),
         }
     }

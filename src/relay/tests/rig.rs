@@ -98,6 +98,7 @@ impl Rig {
             side_traffic: Vec::new(),
             inherit: Vec::new(),
             has_own_budget: false,
+            shared_budget: None,
             on_event: Box::new(move |event| sink.lock().unwrap().push(event)),
             on_command: Box::new(|_| Ok(())),
         };

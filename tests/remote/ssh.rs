@@ -1,4 +1,4 @@
-//! `--remote`, against a real sshd on loopback whose user has a home and a state of their own.
+//! What works over a link that holds.
 
 use std::io::{Read, Write};
 use std::net::TcpListener;
@@ -8,9 +8,8 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::support::{
-    Ran, Run, eventually, executable, free_port, processes_with, signal, with_far_host,
+    Ran, Run, eventually, executable, free_port, hello_server, server, signal, with_far_host,
 };
-use crate::{hello_server, server};
 
 #[test]
 fn the_work_is_done_there_and_reviewed_here_and_no_secret_or_local_path_is_sent() {
@@ -178,9 +177,8 @@ fn terminal_exec_publish_a_live_diff_and_stop_work_as_they_do_here() {
 }
 
 #[test]
-fn cp_fetch_and_fork_work_and_a_checkpoint_is_refused_with_the_reason() {
+fn cp_fetch_checkpoints_and_forks_work() {
     with_far_host(&["crun"], |w, far| {
-        far.worker(&["--checkpoint-every", "1m"], "true").run().refused(&["another host"]);
         far.worker(&["--detach", "--name", "w"], "exec sleep 600").run().ok();
         w.cli("cp README.md w:copy").ok();
         w.exec("w", "git add copy; git commit -qm Copy; echo note >~/note").ok();
@@ -190,61 +188,14 @@ fn cp_fetch_and_fork_work_and_a_checkpoint_is_refused_with_the_reason() {
             w.unconfined("cat ../note; git show immure/w/main:copy").ok(),
             "note\nA project."
         );
-        for line in ["checkpoint w", "apply w --live", "fork w"] {
-            w.cli(line).refused(&["another host"]);
-        }
+        assert_eq!(w.cli("checkpoint w").ok(), "1");
+        w.exec("w", "echo later >copy").ok();
+        assert_eq!(far.cli("fork w@1 -- sh -c cat<copy;cat<$HOME/note").ok(), "A project.\nnote");
+        w.cli("apply w --live").ok();
+        assert_eq!(w.read("copy"), "later\n");
         w.cli("stop w").exits(0);
         assert_eq!(far.cli("fork w -- git log -1 --format=%s").ok(), "Copy");
         assert_eq!(w.inspect("last")["remote"], w.inspect("w")["remote"]);
-    });
-}
-
-#[test]
-fn a_lost_link_ends_the_worker_and_reads_unknown_until_reconcile_reaches_the_host() {
-    with_far_host(&["crun"], |w, far| {
-        let marker = format!("sleep 600.{}", far.port);
-        let id = far
-            .worker(
-                &["--detach"],
-                &format!("echo so far > work.txt; echo ready; exec sleep 600'.'{}", far.port),
-            )
-            .run()
-            .ok();
-        eventually("the worker runs", || !processes_with(&marker).is_empty());
-        far.stop();
-        signal(far.ssh_of(&id), Signal::KILL);
-
-        eventually("the worker dies", || processes_with(&marker).is_empty());
-        w.cli("wait").refused(&["not settled"]);
-        far.cli("reconcile").refused(&["stays unknown", "cannot reach"]);
-        assert_eq!(w.inspect(&id)["state"], "unknown");
-        w.cli("apply").refused(&["not settled"]);
-
-        far.start();
-        far.cli("reconcile").ok();
-        assert_eq!(
-            [&w.inspect(&id)["state"], &w.inspect(&id)["outcome"]["kind"]],
-            ["settled", "lost"]
-        );
-        w.cli("apply").ok();
-        assert_eq!(w.read("work.txt"), "so far\n");
-        far.assert_keeps_nothing();
-    });
-}
-
-#[test]
-fn an_attempt_whose_host_is_gone_for_good_is_removed_only_by_force() {
-    with_far_host(&["crun"], |w, far| {
-        let id = far.worker(&["--detach"], "sleep 600").run().ok();
-        far.stop();
-        signal(far.ssh_of(&id), Signal::KILL);
-        w.cli("wait").refused(&["not settled"]);
-        far.cli(&format!("rm {id}")).refused(&["cannot reach"]);
-        far.cli("gc --force").refused(&["cannot reach"]);
-        far.cli(&format!("rm --force {id}")).exits(0).says("may still hold its work");
-        assert_eq!(w.cli("ps --all --json").json(), json!([]));
-        let is_live = || std::fs::read_dir(far.dir.join("state/live")).unwrap().count() > 0;
-        eventually("the other host has settled it", || !is_live());
     });
 }
 

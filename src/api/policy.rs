@@ -49,9 +49,24 @@ impl Policy {
         self.with(|policy| policy.engine = Some(engine.inner()))
     }
 
-    /// An image, by name or as the path of an archive, in place of the host's `/usr`.
+    /// An image, by name or as the path of an archive or a Dockerfile, in place of the host's `/usr`.
     pub fn image(self, reference: &str) -> Self {
         self.with(|policy| policy.image = Some(reference.into()))
+    }
+
+    /// The worker's `USER[:GROUP]` in the image. Commands and files can then name other users.
+    pub fn user(self, user: &str) -> Self {
+        self.with(|policy| policy.user = Some(user.into()))
+    }
+
+    /// Lets the worker write all over the image, to a layer of its own.
+    pub fn writable_root(self) -> Self {
+        self.with(|policy| policy.writable_root = Some(true))
+    }
+
+    /// Gives the worker no copy of the checkout.
+    pub fn without_checkout(self) -> Self {
+        self.with(|policy| policy.checkout = Some(false))
     }
 
     /// Runs the preset of a coding agent. The run's command is then the agent's arguments.

@@ -23,7 +23,7 @@ use crate::service::request::RunRequest;
 #[serde(default, deny_unknown_fields)]
 pub struct Create {
     /// Where `immure run` would be typed: in the checkout, and where relative paths start. The
-    /// default is the server's own directory.
+    /// default is the server's own directory, and for a new sandbox with an image no checkout.
     directory: Option<PathBuf>,
     /// The keys of a policy file. They count as flags do, so they win over every file.
     policy: Policy,
@@ -75,7 +75,9 @@ pub async fn create(call: Call, params: Create) -> Result<Description> {
             started.await
         }
     }?;
-    let owned = Owned { attempt: attempt.clone(), supervisor, events, keep };
+    // Without the mark, a killed server only leaves more than was asked for.
+    let _disposable = (keep == Keep::Nothing).then(|| attempt.mark_disposable().ok()).flatten();
+    let owned = Owned { attempt: attempt.clone(), supervisor, events, keep, _disposable };
     call.state.owned.borrow_mut().insert(attempt.id().into(), Rc::new(owned));
     if call.cancel.is_cancelled() {
         // The client never had this sandbox, so it cannot have meant to drop the earlier one's work.
@@ -105,6 +107,10 @@ fn request(call: &Call, params: Create) -> Result<RunRequest> {
     }
     let (store, mut flags) = (&call.state.store, params.policy);
     flags.grant.extend(shorthand_grants(&params.allow, params.packages)?);
+    let is_new = params.fork.is_none() && params.resume.is_none();
+    if is_new && params.directory.is_none() && flags.image.is_some() {
+        flags.checkout.get_or_insert(false);
+    }
     let context = store.context().clone();
     let directory = match params.directory.unwrap_or_default() {
         path if path.is_absolute() => path,

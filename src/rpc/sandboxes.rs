@@ -185,6 +185,9 @@ pub async fn close_one(
 ) -> Result<Closed> {
     let keep = keep.or(call.owned(&attempt).map(|owned| owned.keep)).unwrap_or(Keep::All);
     let close = async {
+        if keep != Keep::Nothing {
+            attempt.unmark_disposable()?;
+        }
         let (evidence, ours) = (settle(call, attempt.clone(), grace).await?, attempt.clone());
         let kept = match keep {
             _ if !attempt.exists() => return Ok(Closed { evidence, kept: None }),

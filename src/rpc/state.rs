@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
+use std::fs::File;
 use std::rc::Rc;
 
 use schemars::JsonSchema;
@@ -39,6 +40,8 @@ pub struct Owned {
     pub supervisor: SupervisorThread,
     pub events: EventLog,
     pub keep: Keep,
+    /// With [`Keep::Nothing`], the lock that keeps `gc` from its work meanwhile.
+    pub _disposable: Option<File>,
 }
 
 /// What stays on disk when a sandbox is closed.

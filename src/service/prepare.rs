@@ -11,9 +11,11 @@ use crate::base::{ErrorKind, Result};
 use crate::sandbox::Backend;
 use crate::supervisor::{Prepared, RunContext};
 
-/// Plans an attempt and checks its tools. `notify` gets slow steps as they begin, and warnings.
+/// Plans an attempt and checks its tools. `notify` gets the warnings, and the slow steps as they
+/// begin unless the request has a `progress` for those.
 pub fn prepare(request: RunRequest, notify: &dyn Fn(String)) -> Result<Prepared> {
-    let (is_idle, (run, backend, mut notes)) = (request.is_idle, plan(request, notify)?);
+    let (is_idle, progress) = (request.is_idle, request.progress.clone());
+    let (run, backend, mut notes) = plan(request, progress.as_deref().map_or(notify, |own| own))?;
     let continues =
         run.resumed.as_ref().map(|one| &one.attempt).or(run.forked.as_ref().map(|one| &one.0));
     let was_idle =

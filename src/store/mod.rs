@@ -2,6 +2,7 @@
 
 pub mod attempt;
 mod ballast;
+mod disposable;
 pub mod execs;
 pub mod index;
 pub mod lockdown;

@@ -95,7 +95,7 @@ impl AttemptDir {
     }
 
     fn find_retention(&self) -> Result<Option<Retention>> {
-        if self.successor()?.is_some() {
+        if self.is_disposable() || self.successor()?.is_some() {
             return Ok(None);
         }
         let kept = if self.workspace_dir().exists() { self.workspace()? } else { None };

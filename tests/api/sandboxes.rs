@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::time::Duration;
 
-use immure::{Chunk, ErrorKind, Exec, FileKind, Run};
+use immure::{Chunk, ErrorKind, Exec, FileKind, Policy, Run};
 
 use crate::harness::{all_of, cli, harness, within};
 use crate::support::{self, eventually, processes_with};
@@ -126,5 +126,19 @@ fn a_sandbox_is_checkpointed_forked_resumed_and_reached() {
             stream.read_to_string(&mut said).is_ok() && said == "two"
         });
         assert_eq!(Run::resume("absent").start().await.unwrap_err().kind(), ErrorKind::NotFound);
+    });
+}
+
+#[test]
+fn a_sandbox_needs_no_checkout_and_its_users_need_an_image() {
+    harness(async {
+        let readme = std::fs::canonicalize("README.md").unwrap();
+        let sandbox =
+            Run::idle(".").policy(Policy::new().without_checkout()).start().await.unwrap();
+        assert_eq!(sandbox.path(readme).stat().await.unwrap_err().kind(), ErrorKind::NotFound);
+        for policy in [Policy::new().user("root"), Policy::new().writable_root()] {
+            let refusal = Run::idle(".").policy(policy).start().await.unwrap_err();
+            assert!(refusal.to_string().contains("needs an image"), "{refusal}");
+        }
     });
 }

@@ -145,6 +145,22 @@ fn killing_the_server_leaves_nothing_that_gc_does_not_clear() {
 }
 
 #[test]
+fn gc_drops_work_only_if_its_dead_owner_wanted_nothing_kept() {
+    once(|world| {
+        let client = Client::new(world);
+        let all = ["nothing", "nothing", "work"].map(|keep| client.create(json!({ "keep": keep })));
+        all.iter().for_each(|sandbox| drop(sandbox.sh("touch work").ok()));
+        let [disposable, reprieved, _] = &all;
+        disposable.get("stop");
+        reprieved.ok("close", json!({ "keep": "work" }));
+        assert_eq!(world.cli("gc --json").json()["removed"], json!([]));
+        support::signal(client.pid(), Signal::KILL);
+        client.leave();
+        assert_eq!(world.cli("gc --json").json()["removed"], json!([disposable.id]));
+    });
+}
+
+#[test]
 fn one_server_holds_two_hundred_sandboxes_and_then_nothing() {
     once(|world| {
         // The usual soft limit, which 200 sandboxes pass.

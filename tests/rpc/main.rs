@@ -8,6 +8,7 @@ mod client;
 mod command_line;
 mod commands;
 mod files;
+mod images;
 mod life;
 mod protocol;
 #[path = "../support/mod.rs"]

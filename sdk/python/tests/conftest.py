@@ -5,7 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from support import Server, git
+pytest.register_assert_rewrite("support")
+
+
+from support import Server, git  # noqa: E402
 
 
 def pytest_configure():

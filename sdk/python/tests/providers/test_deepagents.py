@@ -8,6 +8,7 @@ from immure.deepagents import Backend
 @pytest.fixture(scope="module")
 def box(debian):
     with immure.Sandbox(image=debian, user="root", writable_root=True, keep="nothing") as box:
+        assert box.exec(["ln", "-s", "python3", "/usr/bin/python"]).code == 0
         yield box
 
 

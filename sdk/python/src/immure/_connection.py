@@ -148,7 +148,7 @@ class Connection:
     def _deliver(self, message: Mapping[str, Any]) -> None:
         if "id" not in message:
             if message["method"] == "note":
-                warn_once(message["params"]["text"])
+                _log_note(message["params"])
         elif "error" in message:
             failure = decode_error(message["error"]["data"])
             self._pending.pop(message["id"]).set_exception(failure)
@@ -183,6 +183,13 @@ class Connection:
             self.notify("release", handle=result["handle"])
         elif isinstance(result, dict) and method == "create":
             self.notify("close", sandbox=result["id"], grace=0)
+
+
+def _log_note(note: Mapping[str, Any]) -> None:
+    if note["warning"]:
+        warn_once(note["text"])
+    else:
+        log.info("immure: %s", escape(note["text"]))
 
 
 def _encode(envelope: Mapping[str, Any], params: Mapping[str, Any]) -> bytes:

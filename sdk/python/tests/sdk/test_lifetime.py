@@ -25,6 +25,8 @@ def test_a_plain_sandbox_has_nothing_of_the_directory_and_leaves_nothing(checkou
     with immure.Sandbox(env={"A": "b"}, policy={"env": {"set": {"A": "a", "C": "d"}}}) as box:
         assert box.exec(["sh", "-c", "echo $A$C"]).stdout == "bd\n"
         assert box.exec(["cat", checkout / "README.md"]).code == 1
+        box.write("task.py", "print(6 * 7)")
+        assert box.exec(["python3", "task.py"]).stdout == "42\n"
     assert box.close().evidence["state"] == "settled"
     assert box.id not in attempts()
 

@@ -11,7 +11,7 @@ use super::grant::Grant;
 use super::offload;
 use super::policy;
 use super::records::{Evidence, GrantStatus, Question, Receipt};
-use super::review::{self, Applied, Diff};
+use super::review::{self, Applied, Branched, Diff};
 use crate::base::{Context, Error, ErrorKind, Result, runtime};
 use crate::relay::control::{ApprovalScope, RelayReply, RelayRequest};
 use crate::service::hosted::SupervisorThread;
@@ -191,6 +191,18 @@ impl Attempt {
     ) -> Result<Applied> {
         let paths: Vec<PathBuf> = paths.into_iter().map(Into::into).collect();
         self.blocking(move |attempt| review::apply(attempt, None, Some(&paths))).await
+    }
+
+    /// Brings the settled attempt's commits to a new branch of the checkout, whose files stay as
+    /// they are.
+    pub async fn apply_branch(&self, name: &str) -> Result<Branched> {
+        let name = name.to_owned();
+        self.blocking(move |attempt| review::branch(attempt, &name)).await
+    }
+
+    /// Takes back the latest apply, and gives the paths that it restored.
+    pub async fn undo(&self) -> Result<Vec<PathBuf>> {
+        self.blocking(review::undo).await
     }
 
     /// Ends the attempt, and removes its record, its logs and any changes that were not applied.

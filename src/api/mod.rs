@@ -22,6 +22,6 @@ pub use self::names::{
 };
 pub use self::policy::Policy;
 pub use self::records::{Event, Evidence, GrantStatus, Question, Receipt};
-pub use self::review::{Applied, Change, Diff};
+pub use self::review::{Applied, Branched, Change, Diff};
 pub use self::run::Run;
 pub use self::streams::{Chunk, Events, Input, Output};

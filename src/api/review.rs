@@ -48,6 +48,18 @@ pub struct Applied {
     pub held_back: Vec<PathBuf>,
 }
 
+/// The branch that [`Attempt::apply_branch`](crate::Attempt::apply_branch) made.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Branched {
+    /// The id of its last commit.
+    pub tip: String,
+    /// The paths in its commits that an apply would hold back. Read them before you check it out.
+    pub held_back: Vec<PathBuf>,
+    /// The worker's changes that it does not have.
+    pub uncommitted: Vec<PathBuf>,
+}
+
 pub(super) fn diff(attempt: &AttemptDir, checkpoint: Option<u32>) -> Result<Diff> {
     let change = |ChangedPath { path, patch, held_back, .. }| Change { path, patch, held_back };
     Ok(Diff { changes: changes::diff(attempt, checkpoint)?.into_iter().map(change).collect() })
@@ -62,5 +74,18 @@ pub(super) fn apply(
     Ok(Applied {
         changed: applied.effects.iter().map(|effect| effect.path.as_path().into()).collect(),
         held_back: applied.held.iter().map(|held| held.path.as_path().into()).collect(),
+    })
+}
+
+pub(super) fn undo(attempt: &AttemptDir) -> Result<Vec<PathBuf>> {
+    Ok(changes::undo(attempt)?.restored.iter().map(|path| path.as_path().into()).collect())
+}
+
+pub(super) fn branch(attempt: &AttemptDir, name: &str) -> Result<Branched> {
+    let made = changes::branch(attempt, None, name, false)?;
+    Ok(Branched {
+        tip: made.tip,
+        held_back: made.held.iter().map(|held| held.path.as_path().into()).collect(),
+        uncommitted: made.uncommitted.iter().map(|path| path.as_path().into()).collect(),
     })
 }

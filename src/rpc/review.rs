@@ -11,11 +11,11 @@ use serde::{Deserialize, Serialize};
 
 use super::call::{Call, Target};
 use super::message::Bytes;
-use crate::base::{ErrorKind, Result};
+use crate::base::Result;
 use crate::service::changes::{self, ChangedPath};
-use crate::service::review::{self, SettledWork};
+use crate::service::review;
 use crate::store::AttemptDir;
-use crate::workspace::{ApplyRequest, BranchRequest, Checkpoint, HeldBack, RelPath};
+use crate::workspace::{ApplyRequest, Checkpoint, HeldBack, RelPath};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -140,24 +140,17 @@ pub async fn apply(call: Call, params: Apply) -> Result<Applied> {
 }
 
 pub async fn undo(call: Call, Target { sandbox }: Target) -> Result<Undone> {
-    let undo = |attempt: &AttemptDir| {
-        let taken = attempt.is_live().then(|| Checkpoint::list(&attempt.workspace_dir()));
-        let last = taken.transpose()?.and_then(|taken| Some(taken.last()?.number));
-        let undone = work(attempt, last)?.workspace.undo(false, &|| Ok(()))?;
-        let [restored, left] =
-            [undone.restored, undone.left].map(|paths| paths.iter().map(path_text).collect());
-        Ok(Undone { restored, left })
-    };
-    call.blocking(&sandbox, undo).await
+    let undone = call.blocking(&sandbox, changes::undo).await?;
+    let [restored, left] =
+        [undone.restored, undone.left].map(|paths| paths.iter().map(path_text).collect());
+    Ok(Undone { restored, left })
 }
 
 pub async fn branch(call: Call, params: Branch) -> Result<Branched> {
     let Branch { sandbox, checkpoint, name, sign } = params;
     let checkpoint = freeze(&call, &sandbox, checkpoint).await?;
-    let branch = move |attempt: &AttemptDir| {
-        work(attempt, checkpoint)?.branch(&BranchRequest { name: &name, sign, dry_run: false })
-    };
-    let made = call.blocking(&sandbox, branch).await?;
+    let made = call.blocking(&sandbox, move |it| changes::branch(it, checkpoint, &name, sign));
+    let made = made.await?;
     let uncommitted = made.uncommitted.iter().map(path_text).collect();
     Ok(Branched { tip: made.tip, held_back: held(&made.held), uncommitted })
 }
@@ -181,12 +174,6 @@ async fn freeze(call: &Call, sandbox: &str, named: Option<u32>) -> Result<Option
         }
         _ => Ok(named),
     }
-}
-
-fn work(attempt: &AttemptDir, checkpoint: Option<u32>) -> Result<SettledWork<'_>> {
-    SettledWork::open(attempt, checkpoint)?.ok_or_else(|| {
-        ErrorKind::WrongState.error(format!("the attempt {} changed nothing", attempt.label()))
-    })
 }
 
 fn held(paths: &[HeldBack]) -> Vec<String> {

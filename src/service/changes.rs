@@ -1,4 +1,4 @@
-//! `diff` and `apply` for programs: whole results as values, and a conflict as an error.
+//! `diff` and each form of `apply` for programs: whole results as values, and a conflict as an error.
 
 use std::path::PathBuf;
 
@@ -6,7 +6,9 @@ use super::review::{self, SettledWork};
 use crate::base::text::count;
 use crate::base::{ErrorKind, Result};
 use crate::store::AttemptDir;
-use crate::workspace::{Applied, ApplyRequest, RelPath};
+use crate::workspace::{
+    Applied, ApplyRequest, BranchRequest, Branched, Checkpoint, RelPath, Undone,
+};
 
 /// A worker decides how much it changes, and must not decide how much memory its harness takes.
 const MAX_PATCHES: usize = 256 << 20;
@@ -67,4 +69,27 @@ pub fn apply(
             "apply other paths, or `immure apply {} --conflict-markers`",
             attempt.id()
         )))
+}
+
+/// Takes back the latest apply. The attempt may be live.
+pub fn undo(attempt: &AttemptDir) -> Result<Undone> {
+    let taken = attempt.is_live().then(|| Checkpoint::list(&attempt.workspace_dir()));
+    let last = taken.transpose()?.and_then(|taken| Some(taken.last()?.number));
+    work(attempt, last)?.workspace.undo(false, &|| Ok(()))
+}
+
+/// Brings the worker's commits to the new branch `name`.
+pub fn branch(
+    attempt: &AttemptDir,
+    checkpoint: Option<u32>,
+    name: &str,
+    sign: bool,
+) -> Result<Branched> {
+    work(attempt, checkpoint)?.branch(&BranchRequest { name, sign, dry_run: false })
+}
+
+fn work(attempt: &AttemptDir, checkpoint: Option<u32>) -> Result<SettledWork<'_>> {
+    SettledWork::open(attempt, checkpoint)?.ok_or_else(|| {
+        ErrorKind::WrongState.error(format!("the attempt {} changed nothing", attempt.label()))
+    })
 }

@@ -41,6 +41,26 @@ fn changes_reach_the_checkout_only_by_apply() {
 }
 
 #[test]
+fn an_apply_is_undone_and_commits_come_as_a_branch() {
+    harness(async {
+        let script = "touch new .envrc; git add .; git commit -qm New; echo More. >>README.md";
+        let attempt = sh(script).start().await.unwrap();
+        attempt.wait().await.unwrap();
+        attempt.apply().await.unwrap();
+        let mut restored = attempt.undo().await.unwrap();
+        restored.sort();
+        assert_eq!(restored, ["README.md", "new"].map(Path::new));
+        assert_eq!(fs::read_to_string("README.md").unwrap(), "A project.\n");
+
+        let made = attempt.apply_branch("theirs").await.unwrap();
+        assert_eq!(fs::read_to_string(".git/refs/heads/theirs").unwrap().trim(), made.tip);
+        assert_eq!(made.held_back, [Path::new(".envrc")]);
+        assert_eq!(made.uncommitted, [Path::new("README.md")]);
+        assert!(!Path::new("new").exists());
+    });
+}
+
+#[test]
 fn a_conflict_is_an_error_that_changes_nothing() {
     harness(async {
         let attempt = sh("echo Theirs. >README.md; touch new").start().await.unwrap();

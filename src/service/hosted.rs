@@ -90,7 +90,7 @@ fn supervise(
     stopper: Stopper,
     started: impl FnOnce(AttemptDir),
 ) -> Result<Evidence> {
-    let prepared = prepare(request, &*warnings)?;
+    let prepared = prepare(RunRequest { job_stopper: stopper.clone(), ..request }, &*warnings)?;
     let (stdin, keys) = std::io::pipe().context("cannot make a pipe")?;
     let attempt_io = AttemptIo { listener, ..AttemptIo::new(stdin, stopper) };
     runtime::block_on(async {

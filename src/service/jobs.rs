@@ -13,7 +13,6 @@ use crate::host::Checkout;
 use crate::image::{Image, Images};
 use crate::policy::grant::{GrantKind, MODEL_GRANT};
 use crate::policy::{Caches, GrantSpec, Loaded, Policy};
-use crate::sandbox::Stopper;
 use crate::sandbox::spec::Purpose;
 use crate::store::{AttemptDir, ResolvedPolicy, logs};
 use crate::supervisor::{AttemptIo, Prepared, Sink};
@@ -97,7 +96,7 @@ impl Jobs<'_> {
         let prepared =
             assemble(request, basis).and_then(|(run, backend, _)| Prepared::new(run, backend))?;
         let (attempt, mut evidence) = runtime::block_on(async {
-            let stopper = Stopper::default();
+            let stopper = self.request.job_stopper.clone();
             self.request
                 .interrupt
                 .map(|catch| catch(&stopper))
@@ -105,6 +104,8 @@ impl Jobs<'_> {
                 .context("cannot catch signals")?;
             let running = prepared.start(AttemptIo::new(dirs::pipe()?.0, stopper)).await?;
             let attempt = running.attempt().clone();
+            // A job's files are never work, so `gc` may drop them if this process is killed.
+            let _disposable = attempt.mark_disposable();
             (self.notify)(format!("running the {name} as the attempt {}, once", attempt.id()));
             let sink = || {
                 progress.clone().map(|show| Box::new(Lines { show, pending: Vec::new() }) as Sink)

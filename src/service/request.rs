@@ -44,6 +44,8 @@ pub struct RunRequest {
     pub rebuild: bool,
     /// Is given the means to stop each attempt that makes the image.
     pub interrupt: Option<fn(&Stopper) -> std::io::Result<()>>,
+    /// Stops those attempts.
+    pub job_stopper: Stopper,
     /// Run the command itself, even if the resumed attempt ran an agent.
     pub no_agent: bool,
     /// A trial of one mechanism: the user's files must load, but only `flags` count.

@@ -4,11 +4,12 @@
 #[allow(dead_code, reason = "the tests of images use the rest")]
 mod build;
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::Nap;
 use crate::client::{Client, each, encode, shell, text, with};
-use crate::support::{World, as_each_user, eventually, once};
+use crate::support::{World, as_each_user, eventually, once, signal};
 use build::Image;
 
 fn policy(world: &World) -> Value {
@@ -18,7 +19,7 @@ fn policy(world: &World) -> Value {
 }
 
 #[test]
-fn an_image_needs_no_checkout_and_its_users_are_told_apart() {
+fn an_image_needs_no_checkout_and_a_command_can_name_its_user() {
     as_each_user(|world| {
         let (client, readme) =
             (Client::new(world), json!({ "path": world.checkout.join("README.md") }));
@@ -29,12 +30,9 @@ fn an_image_needs_no_checkout_and_its_users_are_told_apart() {
         let unpacking = |note: &&Value| note["text"].as_str().unwrap().contains("unpacking");
         assert_eq!(client.notes.borrow().iter().find(unpacking).unwrap()["warning"], false);
 
-        sandbox.ok(
-            "file.write",
-            json!({ "path": "/app/key", "data": encode("root's"), "mode": 0o600 }),
-        );
-        let read = sandbox.call("file.read", json!({ "path": "/app/key", "user": "dev" }));
-        assert_eq!(read.unwrap_err()["errno"], libc::EACCES);
+        sandbox.ok("file.write", json!({ "path": "/app/key", "data": encode("root's") }));
+        let read = sandbox.ok("file.read", json!({ "path": "/proc/self/status", "user": "dev" }));
+        assert!(text(&read["data"]).contains("Uid:\t1500\t"));
         let run_as =
             |user| sandbox.ok("exec", with(&shell("echo $(id -u) $HOME"), json!({ "user": user })));
         assert_eq!(text(&run_as("dev")["stdout"]), "1500 /home/dev\n");
@@ -70,5 +68,20 @@ fn a_setup_ends_with_its_request_and_with_its_client() {
         client.send("create", params);
         eventually("it runs again", || nap.on_host() == 1);
         assert_eq!((client.leave(), nap.on_host()), (Some(0), 0));
+    });
+}
+
+#[test]
+fn gc_clears_a_setup_whose_server_was_killed() {
+    once(|world| {
+        let (client, nap) = (Client::new(world), Nap::new());
+        let setup = json!({ "setup": [format!("touch made /made ~/made; {}", nap.command())] });
+        client.send("create", json!({ "policy": with(&policy(world), setup), "directory": "." }));
+        eventually("the setup runs", || nap.on_host() == 1);
+        signal(client.pid(), Signal::KILL);
+        client.leave();
+        eventually("it has ended", || nap.on_host() == 0);
+        assert_eq!(world.cli("gc --json").json()["removed"].as_array().unwrap().len(), 1);
+        assert_eq!(world.cli("ps --all --json").json(), json!([]));
     });
 }

@@ -21,5 +21,5 @@ assert.match((await box.exec(get)).stderr, /403/);
 assert.equal(await twin.readText("/app/task.py"), source);
 assert.equal((await twin.exec(["id", "-u"])).stdout, "0\n");
 assert.equal((await twin.exec(["id", "-un"], { user: "dev" })).stdout, "dev\n");
-await assert.rejects(twin.write("/app/task.py", "", { user: "dev" }), { code: "EACCES" });
+await assert.rejects(twin.write("/app/task.py/below", ""), { code: "ENOTDIR" });
 console.log("the example ran with", import.meta.resolve("immure"));

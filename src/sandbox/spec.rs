@@ -39,13 +39,15 @@ pub struct SandboxSpec {
     pub mcp_servers: Vec<String>,
 }
 
+type TakeFiles = Arc<dyn Fn(&AttemptPaths) -> Result<()> + Send + Sync>;
+
 /// What an attempt is for.
 #[derive(Clone, Default)]
 pub enum Purpose {
     #[default]
     Work,
     /// It runs as uid 0, whatever its user. If it succeeds, this takes its files for an image.
-    Setup(Arc<dyn Fn(&AttemptPaths) -> Result<()> + Send + Sync>),
+    Setup(TakeFiles),
     /// Its worker is the podman that builds an image.
     Build(Box<Builder>),
 }

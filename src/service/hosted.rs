@@ -46,7 +46,7 @@ impl SupervisorThread {
         let (theirs, (end, ended)) = (stopper.clone(), watch::channel(None));
         let run = move || {
             let mut started = Some(started);
-            let mut report = |result| drop(started.take().map(|to| to.send(result)));
+            let mut report = |result| _ = started.take().map(|to| to.send(result).is_ok());
             let result = request()
                 .and_then(|request| supervise(request, io, theirs, |attempt| report(Ok(attempt))));
             if let Err(error) = &result {

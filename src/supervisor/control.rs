@@ -250,7 +250,7 @@ async fn follow(
     let killed_as = tokio::select! {
         outcome = &mut outcome => return outcome,
         () = pass_input(channel, &*control) => AttemptOutcome::cancelled(libc::SIGKILL),
-        Some(()) = async { tokio::time::sleep(timeout?).await.into() } => AttemptOutcome::deadline(),
+        () = async { tokio::time::sleep(timeout.unwrap_or_default()).await }, if timeout.is_some() => AttemptOutcome::deadline(),
     };
     control.send(Input::Signal(libc::SIGKILL)).await;
     let _ = tokio::time::timeout(KILL_TIMEOUT, outcome).await;

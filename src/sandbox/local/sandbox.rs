@@ -63,7 +63,10 @@ impl LocalSandbox {
         let idle = program.argv.is_empty().then(|| self.init.clone());
         let end = async {
             let exit = match idle {
-                Some(init) => Err(init.closed().await),
+                Some(init) => {
+                    init.closed().await;
+                    Err(())
+                }
                 None => exit.await.map_err(drop),
             };
             match exit {

@@ -30,7 +30,7 @@ const SCRIPT: &str = r#"podman=$1 result=$2; shift 2; mkdir -p /tmp/podman
 "$podman" build --iidfile=/tmp/podman/id "$@" && "$podman" image inspect "$(cat /tmp/podman/id)" >"$result""#;
 const FLAGS: &str = "--pull=never --layers --force-rm --isolation=rootless --network=host --cap-drop=all --format=docker \
     --cgroupns=host --security-opt=no-new-privileges --security-opt=label=disable \
-    --runtime-flag=cgroup-manager=disabled --http-proxy=true";
+    --runtime-flag=cgroup-manager=disabled --http-proxy=true --volume=/sys:/sys:ro";
 
 #[derive(Clone)]
 pub struct Builder {

@@ -22,6 +22,13 @@ pub fn directory(state: &Path) -> PathBuf {
     state.join("images")
 }
 
+/// Each record in the directory of images, with its image if it can be read.
+pub(super) fn records(dir: &Path) -> Vec<(PathBuf, Option<Image>)> {
+    let read =
+        |path: PathBuf| (path.clone(), fs::read(path).ok().and_then(|bytes| Image::parse(&bytes)));
+    dirs::entries(&dir.join(NAMES)).into_iter().map(read).collect()
+}
+
 /// The images of a host. None is removed while this, or an image from it, lives.
 pub struct Images<'a> {
     pub(super) host: &'a Host,
@@ -61,7 +68,14 @@ impl<'a> Images<'a> {
         Ok(local
             .then(|| self.known(&format!("{LOCAL}{key}")))
             .flatten()
-            .or_else(|| self.known(&key)))
+            .or_else(|| self.known(&key))
+            .or_else(|| self.with_id_prefix(reference)))
+    }
+
+    fn with_id_prefix(&self, prefix: &str) -> Option<Image> {
+        let all = reference::is_id_prefix(prefix).then(|| records(self.dir()))?;
+        let mut images = all.into_iter().filter_map(|(_, image)| image);
+        self.known(&images.find(|image| image.id.starts_with(prefix))?.id)
     }
 
     /// Records `image` under its id and under each key, which has a name to show. Its files reach the

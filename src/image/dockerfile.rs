@@ -48,6 +48,10 @@ impl Dockerfile {
                     Instruction::Copy(copy) => (&copy.options[..], &copy.src[..]),
                     Instruction::Add(add) => (&add.options[..], &add.src[..]),
                     Instruction::Run(run) => (&run.options[..], &[][..]),
+                    Instruction::Onbuild(_) => {
+                        sources.push(PathBuf::new());
+                        continue;
+                    }
                     _ => continue,
                 };
                 let from = flag(options, "from");

@@ -7,11 +7,14 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::Value;
+
 use super::catalog::{Images, STORE};
 use super::inspected::Inspected;
 use super::record::{Image, Origin};
 use super::reference::{self, LOCAL};
-use super::settings::{LOGINS, TRUST, host_settings};
+use super::settings::{LOGINS, REGISTRIES, TRUST, host_settings};
 use crate::base::{Error, ErrorKind, Result, ResultExt, Size, dirs, runtime, text};
 use crate::engine::launcher::Launcher;
 use crate::engine::podman::{self, Storage};
@@ -46,7 +49,7 @@ impl Images<'_> {
             if let Some(image) = self.find(reference)? {
                 return Ok(image);
             }
-            if reference.starts_with(LOCAL) || reference::is_id(reference) {
+            if reference.starts_with(LOCAL) || reference::is_id_prefix(reference) {
                 return Err(ErrorKind::NotFound.error("no archive or build has brought an image of that name").remedy(
                     "`podman save` it and give the archive once: immure does not read your own store",
                 ));
@@ -110,12 +113,14 @@ impl Images<'_> {
             fs::set_permissions(self.dir().join(path), fs::Permissions::from_mode(0o755))
                 .context("cannot open a layer")?;
         }
-        // An archive may not claim a name that a registry serves.
-        let tags = inspected.repo_tags.iter().flatten().filter(|tag| tag.starts_with(LOCAL));
-        let mut keys = Vec::from_iter(tags.map(|tag| (reference::name_key(tag), tag.clone())));
+        // An archive may not claim a name that a registry serves, so it gets that name's short form.
+        let tags = inspected.repo_tags.iter().flatten().filter(|_| origin == Origin::Archive);
+        let tags = tags.map(|tag| reference::local_form(tag));
+        let mut keys = Vec::from_iter(tags.map(|tag| (reference::name_key(&tag), tag)));
         keys.push((key, reference.into()));
         let layers = paths.into_iter().map(|path| self.measure(path)).collect();
-        self.add(Image { name: reference.into(), origin, layers, ..inspected.into_image() }, &keys)
+        let (name, has_triggers) = (reference.into(), podman.has_triggers(&inspected.id));
+        self.add(Image { name, origin, layers, has_triggers, ..inspected.into_image() }, &keys)
     }
 }
 
@@ -133,6 +138,14 @@ impl<'a> Podman<'a> {
         dirs::create_private(&store)?;
         let tools = Tools::check(engine::capabilities(EngineKind::Podman).tools, &host.context)?;
         Ok(Self { host, tools, is_layered: can_hold_overlay(&store), store })
+    }
+
+    /// Whether an image may have `ONBUILD` steps. podman does not show them, so this reads its store.
+    fn has_triggers(&self, id: &str) -> bool {
+        let name = format!("={}", BASE64_STANDARD.encode(format!("sha256:{id}")));
+        let config = fs::read(self.store.join("overlay-images").join(id).join(name)).ok();
+        let config = config.and_then(|bytes| serde_json::from_slice::<Value>(&bytes).ok());
+        config.is_none_or(|config| config["config"]["OnBuild"].get(0).is_some())
     }
 
     /// Runs podman and returns its output. `progress` is called every few seconds.
@@ -181,15 +194,18 @@ impl<'a> Podman<'a> {
             if launcher.reap() {
                 return Ok(());
             }
+            let cause = launcher.stderr_tail().await.replace(REGISTRIES, "registries.conf");
             let remedy = match args[0] {
+                "pull" if cause.contains("short-name") => {
+                    "name its registry in full, list one as `unqualified-search-registries` in registries.conf, or give its archive once"
+                }
                 "pull" => {
-                    "name its registry in full, or give an archive: immure does not read your own store"
+                    "check the name and your registries.conf, or give an archive: immure does not read your own store"
                 }
                 "load" => "give an archive from `podman save` or `docker save`",
                 _ => "run `immure gc --images`, and try again",
             };
-            let failure = Error::new(format!("podman {} failed", args[0]));
-            Err(failure.because(launcher.stderr_tail().await).remedy(remedy))
+            Err(Error::new(format!("podman {} failed", args[0])).because(cause).remedy(remedy))
         })?;
         let mut reply = String::new();
         (io::Seek::rewind(&mut output).and_then(|()| output.read_to_string(&mut reply)))

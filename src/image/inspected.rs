@@ -76,6 +76,7 @@ impl Inspected {
             env,
             workdir,
             user,
+
             devcontainer: labels.remove("devcontainer.metadata"),
             ..Image::default()
         }

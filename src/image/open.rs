@@ -15,15 +15,15 @@ use crate::workspace::{self, Layers};
 pub struct OpenImage {
     pub image: Image,
     pub files: Arc<Layers>,
-    /// The user that the policy names, and that user's home.
-    pub user: Option<(InnerUser, PathBuf)>,
+    /// The user that the policy names.
+    pub user: Option<InnerUser>,
     /// The text of `/etc/passwd` and `/etc/group`.
     pub accounts: [String; 2],
 }
 
 impl OpenImage {
     pub fn home(&self) -> Option<&Path> {
-        self.user.as_ref().map(|(_, home)| home.as_path())
+        self.user.as_ref().map(|user| user.home.as_ref())
     }
 }
 
@@ -56,7 +56,7 @@ impl Image {
     }
 }
 
-fn find_user(name: &str, [passwd, group]: &[String; 2]) -> Result<(InnerUser, PathBuf)> {
+fn find_user(name: &str, [passwd, group]: &[String; 2]) -> Result<InnerUser> {
     let account = accounts::find(name, passwd, group).ok_or_else(|| {
         ErrorKind::NotFound
             .error(format!("the image has no user {name}"))
@@ -81,12 +81,9 @@ fn find_user(name: &str, [passwd, group]: &[String; 2]) -> Result<(InnerUser, Pa
         ];
         is_plain && home.parent().is_some() && !is_shared.iter().any(|top| home.starts_with(top))
     };
-    let home =
-        account.home.map(PathBuf::from).filter(is_own).map(|home| home.components().collect());
-    Ok((
-        InnerUser { name, uid: account.uid, gid: account.gid },
-        home.unwrap_or("/home/worker".into()),
-    ))
+    let home = account.home.map(PathBuf::from).filter(is_own);
+    let home = home.map_or("/home/worker".into(), |home| PathBuf::from_iter(home.components()));
+    Ok(InnerUser { name, uid: account.uid, gid: account.gid, home: home.to_string_lossy().into() })
 }
 
 impl Images<'_> {

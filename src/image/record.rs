@@ -22,6 +22,9 @@ pub struct Image {
     pub user: String,
     /// The label in which an image gives settings to a dev container.
     pub devcontainer: Option<String>,
+    /// Whether it has `ONBUILD` steps, which may read any file of a context.
+    #[serde(default)]
+    pub has_triggers: bool,
     /// Topmost first.
     pub(super) layers: Vec<Layer>,
     /// What setup commands added to the workspace.

@@ -30,9 +30,23 @@ pub fn name_key(name: &str) -> String {
     name.strip_suffix(":latest").unwrap_or(name).to_owned()
 }
 
+/// The name that an archive's full `tag` has here. Its short form is the one that a Dockerfile uses.
+pub fn local_form(tag: &str) -> String {
+    let path = tag.split_once('/').map_or(tag, |(_, path)| path);
+    format!(
+        "{LOCAL}{}",
+        path.strip_prefix("library/").filter(|_| !tag.starts_with(LOCAL)).unwrap_or(path)
+    )
+}
+
+/// Whether `text` has the form of an id as `immure images` shows it, or of a whole one.
+pub fn is_id_prefix(text: &str) -> bool {
+    (12..=64).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
 /// Whether `text` has the form of an image's id.
 pub fn is_id(text: &str) -> bool {
-    text.len() == 64 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+    text.len() == 64 && is_id_prefix(text)
 }
 
 /// Whether `name` says nothing of a registry, by podman's rule.

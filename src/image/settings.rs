@@ -11,7 +11,7 @@ pub const TRUST: &str = "/run/immure/policy.json";
 pub const LOGINS: &str = "/run/immure/auth.json";
 pub const ACCEPT_ALL: &str = r#"{"default":[{"type":"insecureAcceptAnything"}]}"#;
 /// In podman's own home, the one place that every build of it reads.
-const REGISTRIES: &str = "/run/immure/podman/.config/containers/registries.conf";
+pub const REGISTRIES: &str = "/run/immure/podman/.config/containers/registries.conf";
 
 /// The signature policy, registries, logins and resolver that the user's own podman would use.
 /// They are copied, since this one has another home and `/run`, and for root another uid.

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::catalog::{BUILDS, Images, LAYERS, NAMES, STORE, TREES, directory};
+use super::catalog::{BUILDS, Images, LAYERS, NAMES, STORE, TREES, directory, records};
 use super::fetch::Podman;
 use super::record::{Image, Origin};
 use crate::base::{Result, ResultExt, dirs};
@@ -24,12 +24,6 @@ pub struct Listed {
     pub bytes: u64,
     /// The bytes of the layers that no other image has.
     pub own_bytes: u64,
-}
-
-fn records(dir: &Path) -> Vec<(PathBuf, Option<Image>)> {
-    let read =
-        |path: PathBuf| (path.clone(), fs::read(path).ok().and_then(|bytes| Image::parse(&bytes)));
-    dirs::entries(&dir.join(NAMES)).into_iter().map(read).collect()
 }
 
 impl Images<'_> {

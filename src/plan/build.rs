@@ -110,9 +110,11 @@ fn mounts(inputs: &Inputs, home: &Path) -> Result<Vec<Mount>> {
         private("/dev", MountKind::Dev),
         private("/dev/pts", MountKind::Devpts),
         private("/dev/shm", tmpfs()),
-        private("/tmp", tmpfs()),
         Mount { target: INIT.into(), role: Role::Init, kind: init },
     ];
+    all.extend(
+        inputs.image.is_none_or(|image| !image.has_own_tmp).then(|| private("/tmp", tmpfs())),
+    );
     all.extend(inputs.limits.is_scoped().then(|| private("/sys/fs/cgroup", MountKind::Cgroup)));
     if inputs.image.is_none() {
         let system = inputs.host.layout.directories.iter();

@@ -51,6 +51,8 @@ pub struct ImageRoot {
     pub accounts: [String; 2],
     /// Those of the paths that the plan asks about which it has.
     pub present: BTreeSet<PathBuf>,
+    /// Whether its `/tmp` holds files, and is written in place.
+    pub has_own_tmp: bool,
     /// The work directory of an overlay for the home, if the image has files there.
     pub home_work: Option<PathBuf>,
 }

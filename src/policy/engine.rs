@@ -12,7 +12,7 @@ macro_rules! with_engines {
         $define! {
             /// Runs the OCI spec directly.
             Crun in crun,
-            /// podman with crun; the one engine that takes an image.
+            /// podman with crun.
             Podman in podman,
             /// bubblewrap.
             Bwrap in bwrap,

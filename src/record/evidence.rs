@@ -108,6 +108,7 @@ pub struct InnerUser {
     pub name: String,
     pub uid: u32,
     pub gid: u32,
+    pub home: String,
 }
 
 /// One command that was started in a live sandbox.

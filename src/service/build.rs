@@ -26,7 +26,12 @@ pub fn image(jobs: &Jobs, path: &Path) -> Result<Image> {
     let file = Dockerfile::parse(&read_text(path, top)?, &policy.build)?;
     let own_ignore = PathBuf::from(format!("{}.dockerignore", path.display()));
     let ignore = own_ignore.exists().then(|| read_text(&own_ignore, top)).transpose()?;
-    let text = file.pinned(|name| base_in_store(jobs, name))?;
+    let mut has_triggers = false;
+    let text = file.pinned(|name| {
+        base_in_store(jobs, name)
+            .inspect(|base| has_triggers |= base.has_triggers)
+            .map(|base| base.id)
+    })?;
     if !context.is_dir() {
         return Err(ErrorKind::NotFound
             .error(format!("its context {} is no directory", context.display()))
@@ -48,7 +53,7 @@ pub fn image(jobs: &Jobs, path: &Path) -> Result<Image> {
             .any(|path| host::resolve(&checkout.root.join(path)) != checkout.root.join(path));
         let files = scan.digest(|path| {
             read.iter().any(|source| path.starts_with(source))
-                || has_link && path.starts_with(&within)
+                || (has_link || has_triggers) && path.starts_with(&within)
         })?;
         let inputs = (&context, &text, &ignore, &policy.build.args, &policy.build.target, files);
         Ok::<_, crate::base::Error>(format!(
@@ -138,9 +143,9 @@ pub fn base(jobs: &Jobs, name: &str) -> Result<Image> {
     }
 }
 
-fn base_in_store(jobs: &Jobs, name: &str) -> Result<String> {
+fn base_in_store(jobs: &Jobs, name: &str) -> Result<Image> {
     let image = Some(base(jobs, name)?).filter(Image::is_in_store);
-    image.map(|image| image.id).ok_or_else(|| {
+    image.ok_or_else(|| {
         ErrorKind::Unsupported
             .error(format!("cannot start from {name}"))
             .because("podman's store holds only what this version has pulled or loaded")

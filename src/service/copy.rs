@@ -77,11 +77,17 @@ pub fn copy_out(
         return download.finish(&top);
     }
     let _settled = checkpoint.is_none().then(|| attempt.settled()).transpose()?;
-    let (workspace, root) =
-        (review::open(attempt, checkpoint)?, PathBuf::from(attempt.evidence()?.checkout));
-    let (top, home) = (RelPath::default(), attempt.store().context().home()?);
-    let cwd =
-        top.resolve(ResolvedPolicy::read(&attempt.dir())?.cwd.as_ref(), &root).unwrap_or_default();
+    let (workspace, evidence) = (review::open(attempt, checkpoint)?, attempt.evidence()?);
+    let (ResolvedPolicy { cwd, policy, .. }, top) =
+        (ResolvedPolicy::read(&attempt.dir())?, RelPath::default());
+    let cwd = top.resolve(cwd.as_ref(), evidence.checkout.as_ref()).unwrap_or_default();
+    // These are the places at which the worker saw the two.
+    let root =
+        PathBuf::from(policy.workspace_from.or(policy.workspace_at).unwrap_or(evidence.checkout));
+    let home = match &evidence.user {
+        Some(user) => Path::new(&user.home),
+        None => attempt.store().context().home()?,
+    };
     let absolute = source.strip_prefix("~").map_or(source.into(), |rest| home.join(rest));
     let path = match (
         cwd.resolve(&absolute, &root),
@@ -99,7 +105,7 @@ pub fn copy_out(
             let cause = if in_tree.is_some() {
                 "the attempt changed nothing, and kept no tree"
             } else {
-                "only the workspace and the home outlast a worker"
+                "only the workspace and the home can be read without a worker"
             };
             return Err(ErrorKind::NotFound
                 .error(failed())

@@ -127,6 +127,11 @@ fn make(
     let name = jobs.policy().image.clone().unwrap_or_default();
     let mut image = match jobs.policy().dockerfile() {
         Some(path) => build::image(&jobs, path).with_context(|| format!("cannot build {name}"))?,
+        None if !request.flags.build.is_empty() => {
+            return Err(ErrorKind::InvalidInput
+                .error(format!("{name} is no Dockerfile, so a --build flag would have no effect"))
+                .remedy("leave the flag out"));
+        }
         None if is_from_file => build::base(&jobs, &name)?,
         None => images.get(&name, notify)?,
     };

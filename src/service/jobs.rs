@@ -1,5 +1,6 @@
 //! Runs the attempts that make an image for another: a build or a setup.
 
+use crate::record::{Evidence, OutcomeKind};
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::time::Duration;
@@ -7,7 +8,7 @@ use std::time::Duration;
 use super::basis::Basis;
 use super::plan::{assemble, scan_options};
 use super::request::RunRequest;
-use crate::base::text::escape_bytes;
+use crate::base::text::{escape_bytes, shell_word};
 use crate::base::{Error, ErrorKind, Result, ResultExt, Span, dirs, runtime};
 use crate::host::Checkout;
 use crate::image::{Image, Images};
@@ -23,6 +24,21 @@ const MIN_TIMEOUT: Duration = Duration::from_hours(1);
 /// The label that tells a job from other attempts.
 const LABEL: &str = "immure.job";
 const MAX_LINE: usize = 4096;
+const MAX_NAMED: usize = 10;
+const USE_GRANTS: &str =
+    "it reaches the network only through grants, such as --packages apt or --allow HOST";
+/// What a failed job may print, and what to do about it.
+const ADVICE: [(&[&str], &str); 3] = [
+    (
+        &["checking on sources under"],
+        "the context lacks secret files, hidden paths and what git ignores; --include brings an ignored one",
+    ),
+    (
+        &["failed to fetch", "could not connect", "could not resolve", "unable to locate package"],
+        USE_GRANTS,
+    ),
+    (&["permission denied"], "root cannot override a file's mode here, so `chmod u+w` it first"),
+];
 
 /// The attempt that an image is made for.
 pub struct Jobs<'a> {
@@ -114,6 +130,9 @@ impl Jobs<'_> {
             recorded.map(|()| (attempt, evidence))
         })?;
         let status = super::attempts::status(&attempt, &evidence)?;
+        if status == 0 && evidence.changes.as_ref().is_some_and(|changes| changes.files > 0) {
+            (self.notify)(dropped_changes(name, &attempt)?);
+        }
         attempt.files().iter().try_for_each(|part| workspace::remove_tree(part))?;
         (evidence.changes, evidence.home_repositories) = Default::default();
         evidence.size = Some(attempt.disk_usage());
@@ -121,19 +140,44 @@ impl Jobs<'_> {
         if status == 0 {
             return Ok(());
         }
-        let (outcome, id) = (evidence.outcome(), attempt.id());
-        let refusals = evidence.relay.iter().flat_map(|relay| relay.lines());
-        let cause =
-            outcome.reason.iter().map(Error::one_line).chain(last_lines(&attempt)).chain(refusals);
-        let kind = if outcome.kind == crate::record::OutcomeKind::Cancelled {
-            ErrorKind::Interrupted
-        } else {
-            ErrorKind::InvalidInput
-        };
-        Err(kind.error(format!("the {name} {outcome}")).because(Vec::from_iter(cause).join("; ")).remedy(format!(
-            "see `immure logs {id}`; it reaches the network only through grants, such as --packages apt or --allow HOST"
-        )))
+        Err(failure(name, &attempt, &evidence))
     }
+}
+
+/// The line that names what a job changed among the checkout's own files. Kept, those changes would
+/// undo the user's later ones.
+fn dropped_changes(name: &str, attempt: &AttemptDir) -> Result<String> {
+    let mut paths = Vec::new();
+    if let Some(workspace) = super::review::open(attempt, None)? {
+        let review = workspace.review(&[])?;
+        paths.extend(review.changes().map(|change| shell_word(change.path.as_path())));
+    }
+    let more = if paths.len() > MAX_NAMED { " and more" } else { "" };
+    paths.truncate(MAX_NAMED);
+    Ok(format!(
+        "the {name}'s changes to files of the checkout are not kept: {}{more}",
+        paths.join(", ")
+    ))
+}
+
+fn failure(name: &str, attempt: &AttemptDir, evidence: &Evidence) -> Error {
+    let outcome = evidence.outcome();
+    if outcome.kind == OutcomeKind::Cancelled && outcome.reason.is_none() {
+        return ErrorKind::Interrupted.error(format!("the {name} was stopped"));
+    }
+    let refusals = Vec::from_iter(evidence.relay.iter().flat_map(|relay| relay.lines()));
+    let output = logs::NAMES.map(|log| logs::tail(&attempt.dir().join(log), MAX_LINE as u64));
+    let output = String::from_utf8_lossy(&output.concat()).to_lowercase();
+    let advice = ADVICE.iter().filter(|(signs, _)| signs.iter().any(|sign| output.contains(sign)));
+    let advice =
+        advice.map(|(_, advice)| *advice).next().or((!refusals.is_empty()).then_some(USE_GRANTS));
+    let advice = advice.map(|advice| format!("; {advice}")).unwrap_or_default();
+    let cause = outcome.reason.iter().map(Error::one_line).chain(last_lines(attempt));
+    let cause = Vec::from_iter(cause.chain(refusals)).join("; ");
+    let error = ErrorKind::InvalidInput
+        .error(format!("the {name} {outcome}"))
+        .remedy(format!("see `immure logs {}`{advice}", attempt.id()));
+    if cause.is_empty() { error } else { error.because(cause) }
 }
 
 fn last_lines(attempt: &AttemptDir) -> Vec<String> {

@@ -129,7 +129,7 @@ pub fn assemble(
             options.owner = image
                 .iter()
                 .flat_map(|open| &open.user)
-                .fold(options.owner, |_, (user, _)| (user.uid, user.gid));
+                .fold(options.owner, |_, user| (user.uid, user.gid));
             let additions = image.as_ref().and_then(|open| open.image.additions());
             if additions.is_some() {
                 options.caches =

@@ -45,7 +45,7 @@ pub fn image(jobs: &Jobs, base: Image, scripts: &[String]) -> Result<Image> {
     }
     let open = base.clone().open(own, None)?;
     let home = open.home().unwrap_or(default_home(&jobs.basis.host)).to_owned();
-    let ids = open.user.as_ref().map(|(user, _)| format!("{}:{}", user.uid, user.gid));
+    let ids = open.user.as_ref().map(|user| format!("{}:{}", user.uid, user.gid));
     let as_user = format!("sudo -E -u {} ", ids.as_deref().unwrap_or("root"));
     let commands = own
         .setup

@@ -59,7 +59,7 @@ fn what_comes_out_follows_no_symlink_and_makes_none_that_leaves() {
         world.cli("stop w").exits(0);
         check("w", "settled");
         world.cli("cp w:through/hard ..").refused(&["no symlink"]);
-        world.cli("cp w:/tmp/x ..").refused(&["outlast"]);
+        world.cli("cp w:/tmp/x ..").refused(&["without a worker"]);
         world.cli("cp README.md w:").refused(&["not running"]);
         assert_eq!(world.unconfined("find .. -name '.immure-cp-*'").ok(), "");
     });

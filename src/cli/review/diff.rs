@@ -94,6 +94,7 @@ pub fn run(args: Args) -> Result<u8> {
     if workspace.as_ref().map_or(Ok(false), Workspace::has_commits_to_bring)?
         && paths.is_empty()
         && other.is_none()
+        && attempt.evidence()?.workspace_from.is_none()
     {
         render::say_commits(&shell_word(attempt.label()));
     }

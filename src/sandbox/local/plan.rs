@@ -167,16 +167,17 @@ fn image_root(
             ))
             .remedy("set IMMURE_HOME to a directory on ext4, XFS or btrfs"));
     }
-    let mut user = open.user.clone().map(|(user, _)| user);
+    let mut user = open.user.clone();
     if matches!(spec.purpose, Purpose::Setup(_)) {
-        user = Some(InnerUser { name: "root".into(), uid: 0, gid: 0 });
+        let home = home.to_string_lossy().into();
+        user = Some(InnerUser { name: "root".into(), uid: 0, gid: 0, home });
     }
     let asked = plan::root::ASKED.map(Path::new).into_iter().chain([cwd]);
     // A directory on the way up from a relative `workdir` is not made.
     let is_present = |path: &&Path| {
         open.files.has(path) || path.components().any(|part| part == Component::ParentDir)
     };
-    let has_home = open.files.directory(home).is_some_and(|dir| !dir.is_empty());
+    let has_files = |path: &Path| open.files.directory(path).is_some_and(|dir| !dir.is_empty());
     Ok(ImageRoot {
         layers: open.image.layer_paths(),
         env: open.image.env.clone(),
@@ -185,7 +186,8 @@ fn image_root(
         user,
         accounts: open.accounts.clone(),
         present: asked.filter(is_present).map(Into::into).collect(),
-        home_work: (has_home && can_write).then(|| scratch.join("home")),
+        has_own_tmp: is_writable && !open.files.has_link("tmp") && has_files("/tmp".as_ref()),
+        home_work: (has_files(home) && can_write).then(|| scratch.join("home")),
     })
 }
 

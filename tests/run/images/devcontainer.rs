@@ -114,11 +114,14 @@ fn setup_commands_run_once_as_root_and_leave_the_worker_as_it_was() {
         Image::busybox("").load(world, "tools");
         let policy = world.write(
             world.outside.join("policy.toml"),
-            "image = 'tools'\nsetup = ['id -u >/by', 'rm /edition']",
+            "image = 'tools'\nsetup = ['id -u >/by', 'rm /edition README.md']",
         );
         let flags = ["--policy", text(&policy)];
-        let script = "cat /by; id -u; ! ls /edition && ! touch /by";
-        assert_eq!(world.sh(&flags, script).says(SET_UP).ok(), "0\n1000");
+        let script = "cat /by; id -u; test -f README.md && ! ls /edition && ! touch /by";
+        assert_eq!(
+            world.sh(&flags, script).says(SET_UP).says("not kept: README.md").ok(),
+            "0\n1000"
+        );
         assert!(!world.sh(&flags, script).exits(0).stderr.contains(SET_UP));
         world.sh(&["--image=tools"], "ls /edition && ! ls /by").ok();
     });

@@ -19,7 +19,7 @@ fn a_dockerfile_is_built_once_and_again_when_what_it_reads_has_changed() {
         Image::busybox("base").with_users().load(world, "tools");
         // As Notepad saves it.
         let dockerfile = "\u{feff}ARG BASE=tools\nFROM $BASE AS first\nARG WORD=plain\nRUN echo $WORD >/word\n\
-            FROM localhost/tools\nCOPY --from=first /word /\nCOPY --chown=dev src/ /app/\nRUN rm /edition\nUSER dev\nENV SET=yes\nWORKDIR /app\n";
+            FROM localhost/tools\nCOPY --from=first /word /\nCOPY --chown=dev src/ /app/\nRUN --network=none rm /edition\nUSER dev\nENV SET=yes\nWORKDIR /app\n";
         world.write("Dockerfile", dockerfile.replace('\n', "\r\n"));
         world.write("src/file", "one");
         let show = "echo $SET $(cat /word /app/file) $(env | grep -c APT_CONFIG); ! ls /edition";
@@ -142,11 +142,37 @@ fn a_failed_build_says_why_as_text_and_starts_no_worker() {
         let ran = run(world, &[], "echo ran");
         ran.refused(&["the build exited", "immure logs", "title"]);
         assert!(ran.stdout.is_empty() && !ran.stderr.contains('\x1b'));
+        world.write(".env", "");
+        for (step, remedy) in [
+            ("COPY .env /", "lacks secret files"),
+            ("RUN busybox chmod 440 /edition; echo >>/edition", "chmod u+w"),
+        ] {
+            world.write("Dockerfile", format!("FROM tools\n{step}\n"));
+            run(world, &[], "true").refused(&[remedy]);
+        }
+        world.sh(&["--image=tools", "--build-arg=A=1"], "true").refused(&["no Dockerfile"]);
         world.write("Dockerfile", "FORM tools\n");
         run(world, &[], "true").refused(&["line 1"]);
         world
             .immure(["run", "--remote=far", "--image=Dockerfile", "--", "true"])
             .run()
             .refused(&["cannot be used with --remote"]);
+    });
+}
+
+#[test]
+fn a_file_that_only_an_onbuild_step_copies_is_watched_too() {
+    once(|world| {
+        Image::busybox("").load(world, "tools");
+        let mut triggered = Image::busybox("");
+        triggered.settings["OnBuild"] = serde_json::json!(["COPY file /"]);
+        triggered.load(world, "triggered");
+        for dockerfile in ["FROM tools AS a\nONBUILD COPY file /\nFROM a\n", "FROM triggered\n"] {
+            world.write("Dockerfile", dockerfile);
+            for text in ["one", "two"] {
+                world.write("file", text);
+                assert_eq!(run(world, &[], "cat /file").ok(), text);
+            }
+        }
     });
 }

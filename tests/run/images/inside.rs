@@ -17,7 +17,11 @@ fn again(world: &World, verb: &str, script: &str) -> String {
 #[test]
 fn a_writable_root_lasts_through_checkpoints_forks_and_resume_and_reaches_no_other_attempt() {
     on_all(|world| {
-        Image::busybox("image").file("dir/old", b"").file("gone", b"").load(world, "tools");
+        Image::busybox("image")
+            .file("dir/old", b"")
+            .file("gone", b"")
+            .file("tmp/given", b"")
+            .load(world, "tools");
         let show = "cat /edition; ls /dir /gone 2>/dev/null; true";
         let change =
             format!("echo -n one >/edition; rm -r /gone /dir; mkdir /dir; touch /dir/new; {IDLE}");
@@ -29,7 +33,7 @@ fn a_writable_root_lasts_through_checkpoints_forks_and_resume_and_reaches_no_oth
         let evidence = world.inspect(&id);
         assert_eq!(
             (&evidence["writable_root"], &evidence["user"]),
-            (&json!(true), &json!({ "name": "root", "uid": 0, "gid": 0 }))
+            (&json!(true), &json!({ "name": "root", "uid": 0, "gid": 0, "home": "/root" }))
         );
 
         assert_eq!(again(world, &format!("fork {id}@1"), show), "one/dir:\nnew");
@@ -39,6 +43,7 @@ fn a_writable_root_lasts_through_checkpoints_forks_and_resume_and_reaches_no_oth
         );
         assert_eq!(again(world, &format!("resume {id}"), show), "two/dir:\nnew");
         assert_eq!(world.sh(&ROOT, show).ok(), "image/gone\n\n/dir:\nold");
+        assert_eq!(world.sh(&ROOT, "cd /tmp; touch new; ls given new").ok(), "given\nnew");
         world.sh(&ROOT[..2], "touch /new").exits(1).says("--writable-root");
     });
 }
@@ -84,6 +89,7 @@ fn an_images_users_home_and_directory_are_as_its_author_made_them() {
             &format!("{script}; ! ls {}", world.checkout.display()),
         );
         assert_eq!(ran.ok(), "dev\ntools\n/app\nfile\nof the image");
+        world.cli("cp last:/home/dev/new ../copied").ok();
         assert_eq!(again(world, "resume", "pwd; ls ~"), "/app\nnew");
         let ran = world.sh(&["--image=tools", "--workdir=/bin"], "id -u; pwd; id -u dev");
         assert_eq!(ran.ok(), "1000\n/bin\n1500");
@@ -119,6 +125,8 @@ fn a_directory_of_the_image_is_a_workspace_of_real_directories_with_a_patch() {
         let patch = world.cli("diff").ok();
         assert!(patch.contains("--- a/src/a.py") && patch.ends_with("-old\n+new"), "{patch}");
         world.cli("export -o ../bundle").ok();
+        world.cli("cp last:/testbed/src/a.py ../copied").ok();
+        assert_eq!(world.read("../copied"), "new\n");
         world.cli("apply").refused(&["no checkout", "immure diff"]);
         assert!(world.cli("gc --images").ok().contains("the images"));
         assert_eq!(again(world, "resume", "cat src/a.py"), "new");

@@ -137,7 +137,10 @@ fn an_image_is_pulled_once_and_no_archive_can_take_its_name() {
         server.configure(world);
         let name = format!("{registry}/tools");
         let archive = Image::busybox("impostor").save(world, &[&format!("{name}:latest")]);
-        world.sh(&["--image", text(&archive)], "true").ok();
+        let id = world.immure(["build", "--image", text(&archive)]).run().ok();
+        for local in ["tools", &id[..12]] {
+            assert_eq!(world.sh(&["--image", local], "cat /edition").ok(), "impostor");
+        }
 
         assert_eq!(world.sh(&["--image", &name], "cat /edition").says("unpacking").ok(), "pulled");
         let again = world.sh(&["--image", &format!("{name}:latest")], "cat /edition");

@@ -6,6 +6,7 @@ pub mod accounts;
 pub mod wire;
 
 use std::fs;
+use std::io::Read;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
@@ -15,6 +16,7 @@ use crate::base::{dirs, text};
 const EXECUTABLE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/init"));
 /// Readable and executable by all, since root's workers run as another user.
 const MODE: u32 = 0o555;
+const PIECE: usize = 32 << 10;
 pub const SHA256: &str = env!("IMMURE_INIT_SHA256");
 
 /// Where this build keeps its init, so that all attempts share one copy in the page cache.
@@ -24,19 +26,29 @@ pub fn path(state: &Path) -> PathBuf {
 
 /// The SHA-256 of the executable at `path`. Comparing is quicker than hashing, so it comes first.
 pub fn measure(path: &Path) -> std::io::Result<String> {
-    let bytes = fs::read(path)?;
-    Ok(if bytes == EXECUTABLE { SHA256.into() } else { text::sha256_hex(&bytes) })
+    Ok(if is_ours(path) { SHA256.into() } else { text::sha256_hex(&fs::read(path)?) })
+}
+
+/// Whether the file at `path` is this build's init. It is read in pieces, since touching a megabyte of
+/// new memory costs more than all the rest.
+fn is_ours(path: &Path) -> bool {
+    let Ok(mut file) = fs::File::open(path) else { return false };
+    let mut piece = [0; PIECE];
+    EXECUTABLE.chunks(PIECE).all(|expected| {
+        let piece = &mut piece[..expected.len()];
+        file.read_exact(piece).is_ok() && piece == expected
+    }) && file.read(&mut piece).is_ok_and(|more| more == 0)
 }
 
 /// Writes init to [`path`], unless those very bytes are there.
 pub fn install(state: &Path) -> Result<PathBuf> {
     let path = path(state);
     let is_executable = fs::symlink_metadata(&path).is_ok_and(|file| file.mode() & 0o777 == MODE);
-    if !is_executable || !measure(&path).is_ok_and(|found| found == SHA256) {
+    if !is_executable || !is_ours(&path) {
         dirs::create_private(&state.join("init"))?;
         // First runs that race must agree on one file, since the gate compares inodes.
         let _lock = dirs::lock(&state.join("init"))?;
-        if fs::read(&path).ok().as_deref() != Some(EXECUTABLE) {
+        if !is_ours(&path) {
             dirs::replace_file(&path, EXECUTABLE, MODE)?;
         }
         fs::set_permissions(&path, fs::Permissions::from_mode(MODE))
@@ -79,6 +91,18 @@ mod tests {
             let bytes = encode(&program);
             prop_assert_eq!(decode::<Program>(&bytes[..cut % bytes.len()]), None);
             prop_assert_eq!(decode(&bytes), Some(program));
+        }
+    }
+
+    #[test]
+    fn a_file_that_differs_in_one_byte_or_in_length_is_not_taken_for_init() {
+        use super::{EXECUTABLE, SHA256, measure};
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let (last, most) = EXECUTABLE.split_last().unwrap();
+        let others = [most.to_vec(), [most, &[!last]].concat(), [EXECUTABLE, &[0]].concat()];
+        for bytes in others.iter().map(Vec::as_slice).chain([EXECUTABLE]) {
+            std::fs::write(file.path(), bytes).unwrap();
+            assert_eq!(measure(file.path()).unwrap() == SHA256, bytes == EXECUTABLE);
         }
     }
 

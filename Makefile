@@ -12,11 +12,16 @@ RELEASE := $(TARGET)/release/immure
 WITH_TOOLS := IMMURE_TOOLROOT='$(IMMURE_TEST_TOOLROOT)'
 
 .PHONY: build demo test test-agents test-builds test-compat test-examples test-guest test-shipping
-.PHONY: oci-worker-proof bench fuzz soak lint test-tools release-tools
+.PHONY: oci-worker-proof image test-cluster bench fuzz soak lint test-tools release-tools
 
 build:
 	scripts/setup build
 	cargo build --release --locked
+
+# The runner image of `--remote k8s://`. PACKAGES names further ones of Debian's.
+image: build
+	scripts/setup image
+	scripts/image '$(RELEASE)' '$(TARGET)/immure-runner.tar' $(PACKAGES)
 
 demo:
 	scripts/setup demo
@@ -54,6 +59,9 @@ test-guest: release-tools
 	scripts/setup guest
 	printf '%s\n' trixie bookworm | $(WITH_TOOLS) xargs -P 2 -n 1 tests/guest/run '$(RELEASE)' '$(TARGET)/proof'
 
+test-cluster: release-tools
+	$(WITH_TOOLS) tests/cluster/run '$(RELEASE)'
+
 # This is about your host, so it uses your own toolroot.
 oci-worker-proof: build
 	scripts/setup tools
@@ -84,7 +92,8 @@ lint:
 	cargo clippy --locked --no-default-features --lib -- -D warnings
 	RUSTDOCFLAGS=-Dwarnings cargo doc --locked --no-deps --lib
 	scripts/linter actionlint .github/workflows/*.yml examples/*.yml
-	scripts/linter ruff check --no-cache tests/support/no-leftovers tests/suite/layers.py
+	scripts/linter ruff check --no-cache tests/support/no-leftovers tests/suite/layers.py tests/cluster
+	scripts/linter ruff format --no-cache --diff --quiet tests/cluster
 	git grep -l -E '^#!(/bin/|/usr/bin/env )(ba)?sh' -- ':!*.rs' ':!*.md' | xargs shellcheck
 
 test-tools:

@@ -20,7 +20,7 @@ pub fn check(format: &str, document: &Value) -> Result<(), String> {
 
 #[test]
 fn the_committed_schemas_have_not_drifted() {
-    for format in ["policy", "evidence", "events", "rpc"] {
+    for format in ["policy", "evidence", "events", "rpc", "batch"] {
         let generated = Command::new(executable()).args(["schema", format]).run().ok() + "\n";
         let committed = std::fs::read_to_string(path(format)).unwrap();
         assert!(

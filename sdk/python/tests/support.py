@@ -57,17 +57,23 @@ def cli(*words):
     return subprocess.check_output([find_executable(), *words], text=True)
 
 
-def attempts():
+def attempts(*selection):
     """The ids of all attempts on disk."""
-    return {one["id"] for one in json.loads(cli("ps", "--all", "--json"))}
+    return {one["id"] for one in json.loads(cli("ps", "--all", "--json", *selection))}
+
+
+def builds():
+    """The ids of the builds, whose logs and receipts stay until `gc`."""
+    return attempts("--label", "immure.job=build")
 
 
 def until(condition):
     """Waits for `condition()` to be true, and gives its value."""
-    deadline = time.monotonic() + PATIENCE
+    deadline, pause = time.monotonic() + PATIENCE, 0.02
     while not (value := condition()):
         assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.02)
+        time.sleep(pause)
+        pause = min(pause * 1.5, 0.5)
     return value
 
 
@@ -118,6 +124,7 @@ def assert_killing_leaves_nothing(command, *, also_server):
         finally:
             program.kill()
     until(lambda: not started.keys() & processes().keys())
-    if also_server:
-        cli("gc")
+    if not also_server:
+        assert attempts() - before <= builds()
+    cli("gc")
     assert attempts() - before == set()

@@ -52,7 +52,7 @@ class Options(TypedDict, total=False):
     without: Sequence[str]
     """The axes of confinement that the engine may lack."""
     keep: Keep
-    """What stays on disk once it is closed. Default: unapplied `work` of a workspace."""
+    """What stays on disk once it is closed. Default: `work`, which is what `gc` would keep."""
     client: Client
 
 

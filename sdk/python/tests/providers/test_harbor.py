@@ -10,7 +10,7 @@ from harbor.models.trial.paths import TrialPaths
 
 import immure
 from immure.harbor import Environment
-from support import assert_killing_leaves_nothing, attempts, fetch
+from support import assert_killing_leaves_nothing, attempts, builds, fetch
 
 IMAGE = "localhost/debian:test"
 OFFLINE = NetworkPolicy(network_mode="no-network")
@@ -60,7 +60,9 @@ def test_the_oracle_scores_one_and_an_idle_agent_nothing(tmp_path, mirror, monke
     assert any(path.endswith(".deb") for path in mirror.requests)
     mirror.requests.clear()
     assert reward(tmp_path, "nop") == 0
-    assert (mirror.requests, attempts()) == ([], before)
+    assert mirror.requests == []
+    [left] = attempts() - before
+    assert left in builds()
 
 
 @pytest.mark.parametrize("also_server", [False, True])

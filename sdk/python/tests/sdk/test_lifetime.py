@@ -25,10 +25,16 @@ def test_a_plain_sandbox_has_nothing_of_the_directory_and_leaves_nothing(checkou
     with immure.Sandbox(env={"A": "b"}, policy={"env": {"set": {"A": "a", "C": "d"}}}) as box:
         assert box.exec(["sh", "-c", "echo $A$C"]).stdout == "bd\n"
         assert box.exec(["cat", checkout / "README.md"]).code == 1
-        box.write("task.py", "print(6 * 7)")
-        assert box.exec(["python3", "task.py"]).stdout == "42\n"
     assert box.close().evidence["state"] == "settled"
     assert box.id not in attempts()
+
+
+@pytest.mark.parametrize(("keep", "stays"), [(None, True), ("nothing", False)])
+def test_files_in_the_home_stay_unless_nothing_is_to_be_kept(keep, stays):
+    with immure.Sandbox(keep=keep) as box:
+        box.write("task.py", "print(6 * 7)")
+        assert box.exec(["python3", "task.py"]).stdout == "42\n"
+    assert (box.id in attempts(), "its home" in (box.close().kept or "")) == (stays, stays)
 
 
 def test_a_sandbox_is_found_by_its_name_and_its_labels(checkout):

@@ -19,6 +19,7 @@ class TestStandard(SandboxIntegrationTests):
         return Backend(box)
 
 
+@pytest.mark.also_as_root
 def test_a_command_that_times_out_says_so_after_its_output(box):
     ran = Backend(box.aio, timeout=2).execute("echo one; echo two >&2; echo three; sleep 600")
     assert ran.exit_code == 124

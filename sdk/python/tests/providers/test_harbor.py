@@ -43,6 +43,7 @@ def reward(directory, agent):
     return trial["verifier_result"]["rewards"]["reward"]
 
 
+@pytest.mark.also_as_root
 def test_the_oracle_scores_one_and_an_idle_agent_nothing(tmp_path, mirror, monkeypatch):
     monkeypatch.setenv("IMMURE_BUILD_ALLOW", mirror.rule)
     write_task(

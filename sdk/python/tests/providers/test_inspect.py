@@ -26,6 +26,7 @@ def page(url):
     return bash(f"{shlex.join(fetch(url))} 2>/dev/null || echo refused")
 
 
+@pytest.mark.also_as_root
 def test_an_eval_uses_bash_the_editor_and_a_session_and_leaves_nothing(debian):
     before = attempts()
     edit = {"command": "str_replace", "path": "/app/a.txt", "old_str": "old", "new_str": "new"}

@@ -51,7 +51,7 @@ export interface Options extends Abortable {
   ask?: boolean;
   /** The axes of confinement that the engine may lack. */
   without?: readonly string[];
-  /** What stays on disk once it is closed. Default: `work`, which is all if any is unapplied. */
+  /** What stays on disk once it is closed. Default: `work`, which is what `gc` would keep. */
   keep?: Keep;
   client?: Client;
 }

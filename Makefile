@@ -13,6 +13,7 @@ WITH_TOOLS := IMMURE_TOOLROOT='$(IMMURE_TEST_TOOLROOT)'
 
 .PHONY: build demo test test-agents test-builds test-compat test-examples test-guest test-shipping
 .PHONY: oci-worker-proof image test-cluster bench fuzz soak lint test-tools release-tools
+.PHONY: test-sdk bench-sdk
 
 build:
 	scripts/setup build
@@ -55,6 +56,12 @@ test-examples: test-tools
 test-shipping: test-tools
 	$(WITH_TOOLS) tests/shipping/check --debug
 
+test-sdk:
+	scripts/setup tools python typescript
+	cargo build --locked
+	$(WITH_TOOLS) scripts/toolroot '$(DEBUG)' crun podman conmon
+	sdk/check
+
 test-guest: release-tools
 	scripts/setup guest
 	printf '%s\n' trixie bookworm | $(WITH_TOOLS) xargs -P 2 -n 1 tests/guest/run '$(RELEASE)' '$(TARGET)/proof'
@@ -74,6 +81,10 @@ bench: release-tools
 	tests/images/fixtures '$(IMMURE_TEST_IMAGES)'
 	cargo bench --locked --bench peers -- --immure '$(RELEASE)' --peers '$(IMMURE_BENCH_PEERS)' \
 		--toolroot '$(IMMURE_TEST_TOOLROOT)' --image '$(IMMURE_TEST_IMAGES)/debian.tar' $(ARGS)
+	$(if $(filter-out --quick,$(ARGS)),,sdk/python/check bench '$(RELEASE)' $(ARGS))
+
+bench-sdk: release-tools
+	sdk/python/check bench '$(RELEASE)' $(ARGS)
 
 FUZZ_SECONDS ?= 600
 
@@ -94,6 +105,8 @@ lint:
 	scripts/linter actionlint .github/workflows/*.yml examples/*.yml
 	scripts/linter ruff check --no-cache tests/support/no-leftovers tests/suite/layers.py tests/cluster
 	scripts/linter ruff format --no-cache --diff --quiet tests/cluster
+	sdk/python/check lint
+	sdk/typescript/check lint
 	git grep -l -E '^#!(/bin/|/usr/bin/env )(ba)?sh' -- ':!*.rs' ':!*.md' | xargs shellcheck
 
 test-tools:

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-const PAGES: [(&str, &str); 20] = [
+const PAGES: [(&str, &str); 22] = [
     ("setup", include_str!("../../SETUP.md")),
     ("glossary", include_str!("../../docs/glossary.md")),
     ("commands", include_str!("../../docs/commands.md")),
@@ -21,6 +21,8 @@ const PAGES: [(&str, &str); 20] = [
     ("batches", include_str!("../../docs/batch.md")),
     ("security", include_str!("../../docs/security.md")),
     ("embedding", include_str!("../../docs/embedding.md")),
+    ("sdk", include_str!("../../docs/sdk.md")),
+    ("harnesses", include_str!("../../docs/harnesses.md")),
     ("rpc", include_str!("../../docs/rpc.md")),
     ("performance", include_str!("../../docs/performance.md")),
 ];

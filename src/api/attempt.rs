@@ -13,7 +13,7 @@ use super::policy;
 use super::records::{Evidence, GrantStatus, Question, Receipt};
 use super::review::{self, Applied, Branched, Diff};
 use crate::base::{Context, Error, ErrorKind, Result, runtime};
-use crate::relay::control::{ApprovalScope, RelayReply, RelayRequest};
+use crate::relay::control::{ApprovalScope, GrantLimits, RelayReply, RelayRequest};
 use crate::service::hosted::SupervisorThread;
 use crate::service::{attempts, grants};
 use crate::store::AttemptDir;
@@ -107,6 +107,12 @@ impl Attempt {
     /// Withdraws every grant, as [`revoke`](Self::revoke) does one.
     pub async fn revoke_all(&self) -> Result<()> {
         self.relay(RelayRequest::Revoke { id: None }).await.map(drop)
+    }
+
+    /// Starts a grant afresh with its own limits, also one that was revoked, expired or used up.
+    pub async fn renew(&self, id: &str) -> Result<GrantStatus> {
+        let request = RelayRequest::Renew { id: id.into(), limits: GrantLimits::default() };
+        only(self.relay(request).await?.into_grants()?)
     }
 
     /// The running attempt's grants, dead ones included.

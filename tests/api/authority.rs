@@ -51,6 +51,22 @@ fn a_grant_works_from_when_it_is_given_until_it_is_revoked() {
 }
 
 #[test]
+fn a_grant_that_is_used_up_can_be_renewed() {
+    harness(async {
+        let server = server().to_string();
+        let policy = Policy::new().grant(Grant::tunnel("docs", [&server]).uses(1));
+        let attempt = sh("sleep 600").policy(policy).start().await.unwrap();
+        let fetch = format!("curl -s http://{server}/");
+        for _ in 0..2 {
+            assert_eq!(says(&attempt, &fetch).await, "plain");
+            assert_ne!(says(&attempt, &fetch).await, "plain");
+            assert_eq!(attempt.renew("docs").await.unwrap().state(), GrantState::Active);
+        }
+        assert!(attempt.renew("other").await.unwrap_err().to_string().contains("no grant `other`"));
+    });
+}
+
+#[test]
 fn every_kind_of_grant_can_be_built() {
     harness(async {
         let server = server().to_string();

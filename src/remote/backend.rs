@@ -55,8 +55,13 @@ struct Peer {
 impl Peer {
     /// Disconnects. Only if the work `is_recorded` here is its pod or job removed.
     async fn close(&self, is_recorded: bool) {
-        if let Some(sandbox) = &self.sandbox {
-            sandbox.leave(is_recorded).await;
+        if let Some(sandbox) = &self.sandbox
+            && !sandbox.leave(is_recorded).await
+            && is_recorded
+            && sandbox.was_settled().await
+            && let Err(error) = recovery::clear_node(&self.route, &sandbox.paths).await
+        {
+            tracing::warn!(error = error.one_line(), "the node keeps a copy of the work");
         }
         if is_recorded && let Err(error) = self.route.release().await {
             tracing::warn!(error = error.one_line(), "the pod or the job is left to end by itself");

@@ -35,7 +35,7 @@ const SETTLE_TIMEOUT: Duration = Duration::from_secs(60);
 type Listeners = Arc<Mutex<HashMap<Bind, mpsc::Sender<Box<dyn Bridged>>>>>;
 
 pub struct RemoteSandbox {
-    paths: AttemptPaths,
+    pub paths: AttemptPaths,
     link: Link,
     connection: Connection,
     listeners: Listeners,
@@ -290,13 +290,19 @@ impl RemoteSandbox {
     }
 
     /// Ends the session. With `forget` the server first drops its copy, so the record must be stored.
-    pub async fn leave(&self, forget: bool) {
-        if forget && self.link.epoch().is_some() {
-            let _ =
-                tokio::time::timeout(SETTLE_TIMEOUT, self.link.ask::<()>(&StreamRequest::Forget))
-                    .await;
-        }
+    /// Returns whether it did.
+    pub async fn leave(&self, forget: bool) -> bool {
+        let asked =
+            tokio::time::timeout(SETTLE_TIMEOUT, self.link.ask::<()>(&StreamRequest::Forget));
+        let has_forgotten =
+            forget && self.link.epoch().is_some() && matches!(asked.await, Ok(Ok(_)));
         self.connection.close().await;
+        has_forgotten
+    }
+
+    /// Whether the other host has settled the attempt, and so has a copy to drop.
+    pub async fn was_settled(&self) -> bool {
+        self.copies.lock().await.is_final
     }
 }
 

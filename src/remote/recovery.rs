@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::client::RemoteSandbox;
 use super::cluster::{Needs, Phase, Status};
 use super::connection::Observers;
+use super::link;
 use super::route::Route;
 use crate::base::{ErrorKind, Result, ResultExt};
 use crate::record::{AttemptOutcome, Evidence, OutcomeKind, Settlement};
@@ -13,6 +14,10 @@ use crate::sandbox::AttemptPaths;
 
 /// How long a job that only fetches work may wait for its node.
 const FETCH_WAIT: Duration = Duration::from_mins(2);
+/// The same for one that only removes a copy.
+const CLEAR_WAIT: Duration = Duration::from_secs(30);
+/// That job can be cancelled in its turn.
+const CLEAR_TRIES: u32 = 3;
 
 /// Ends the worker and brings its files back. `connected` gets the new link, which is still needed
 /// once the record is stored.
@@ -28,9 +33,7 @@ pub async fn recover(
     let phase = status.map(|status| status.phase);
     if let Some(Phase::Ended(reason)) = &phase {
         let Some(node) = route.node_with_files() else { return Ok(give_up(evidence, reason)) };
-        let needs = Needs { node: Some(node.clone()), ..Needs::default() };
-        route.release().await?;
-        if let Err(error) = route.allocate(&needs, Some(FETCH_WAIT), |_| ()).await {
+        if let Err(error) = return_to(route, &node, FETCH_WAIT).await {
             let _ = route.release().await;
             let error = error.within(format!("cannot fetch the work from the node {node}"));
             return Err(error.remedy("run `immure reconcile` once that node takes jobs again"));
@@ -54,6 +57,29 @@ pub async fn recover(
             collected.with_context(|| format!("cannot settle it on {}", route.address.name))
         }
     }
+}
+
+/// Has a node drop its copy of work that is recorded here, if the job ended before it could.
+pub async fn clear_node(route: &Arc<Route>, paths: &AttemptPaths) -> Result<()> {
+    let Some(node) = route.node_with_files() else { return Ok(()) };
+    let clear = async || {
+        return_to(route, &node, CLEAR_WAIT).await?;
+        let sandbox = RemoteSandbox::connect(route, paths, Observers::default()).await?;
+        sandbox.leave(true).await.then_some(()).ok_or_else(link::lost)
+    };
+    for _ in 1..CLEAR_TRIES {
+        match clear().await {
+            Err(error) if error.kind() == ErrorKind::Unreachable => {}
+            cleared => return cleared,
+        }
+    }
+    clear().await
+}
+
+/// Replaces the attempt's job by a small one on `node`.
+async fn return_to(route: &Route, node: &str, wait: Duration) -> Result<()> {
+    route.release().await?;
+    route.allocate(&Needs { node: Some(node.into()), ..Needs::default() }, Some(wait), |_| ()).await
 }
 
 fn note_memory(evidence: &mut Evidence, status: &Option<Status>) {

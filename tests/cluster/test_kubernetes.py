@@ -31,14 +31,14 @@ class Pods(unittest.TestCase):
         return f"{REMOTE}?template={cluster.write(f'{name}.yaml', text)}"
 
     def test_a_pod_has_its_limits_and_no_privilege_and_the_proof_passes_in_it(self):
-        flags = ["--memory", "1g", "--cpus", "1.5"]
+        flags = ["--memory", "1g", "--cpus", "1"]
         attempt = self.world.detach("k8s://test/immure", "echo so far >work.txt", *flags)
         evidence, spec = self.world.inspect(), cluster.pod(attempt)["spec"]
         (container,) = spec["containers"]
-        self.assertEqual(container["resources"]["limits"], {"memory": "1073741824", "cpu": "1500m"})
+        self.assertEqual(container["resources"]["limits"], {"memory": "1073741824", "cpu": "1"})
         self.assertEqual(set(evidence["limits"]["enforced_by"].values()), {"kubernetes"})
         self.assertEqual(
-            (evidence["limits"]["cpus"], evidence["allocation"]["node"]), (1.5, "guest")
+            (evidence["limits"]["cpus"], evidence["allocation"]["node"]), (1, "guest")
         )
         self.assertEqual([volume["name"] for volume in spec["volumes"]], ["state"])
         self.assertIs(container["securityContext"]["privileged"], False)

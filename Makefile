@@ -13,7 +13,7 @@ WITH_TOOLS := IMMURE_TOOLROOT='$(IMMURE_TEST_TOOLROOT)'
 
 .PHONY: build demo test test-agents test-builds test-compat test-examples test-guest test-shipping
 .PHONY: oci-worker-proof image test-cluster bench fuzz soak lint test-tools release-tools
-.PHONY: test-sdk bench-sdk
+.PHONY: test-images test-remote test-sdk bench-sdk
 
 build:
 	scripts/setup build
@@ -32,7 +32,13 @@ demo:
 
 test: test-tools
 	tests/agents/install
-	tests/support/no-leftovers cargo test --locked --no-fail-fast
+	tests/support/no-leftovers cargo test --locked --no-fail-fast -- --skip images::
+
+test-images: test-tools
+	tests/support/no-leftovers cargo test --locked --no-fail-fast --tests images::
+
+test-remote: test-tools
+	tests/support/no-leftovers cargo test --locked --test remote
 
 test-agents: test-tools
 	tests/agents/install claude codex gemini opencode uv
@@ -99,7 +105,7 @@ lint:
 	scripts/setup lint
 	cargo fmt --check
 	rustfmt --check --edition 2024 fuzz/main.rs
-	cargo clippy --locked --all-targets --test compat -- -D warnings
+	cargo clippy --locked --all-targets --test compat --test remote -- -D warnings
 	cargo clippy --locked --no-default-features --lib -- -D warnings
 	RUSTDOCFLAGS=-Dwarnings cargo doc --locked --no-deps --lib
 	scripts/linter actionlint .github/workflows/*.yml examples/*.yml

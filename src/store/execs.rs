@@ -3,6 +3,7 @@
 //! A line is appended when a command starts and another when it ends, so that a command costs the
 //! same however many came before.
 
+use super::root::Store;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -29,6 +30,7 @@ struct Line {
 }
 
 pub struct ExecLog {
+    store: Store,
     path: PathBuf,
     /// The file, once there is one, and how many commands have started.
     state: Mutex<(Option<File>, u64)>,
@@ -38,11 +40,11 @@ pub struct ExecLog {
 pub struct OpenExec(Line);
 
 impl ExecLog {
-    pub fn in_directory(dir: &Path) -> Self {
-        Self { path: dir.join(EXECS), state: Mutex::default() }
+    pub fn new(store: Store, dir: &Path) -> Self {
+        Self { store, path: dir.join(EXECS), state: Mutex::default() }
     }
 
-    /// Records a command before it starts.
+    /// Records a command before it starts, on a full disk too: it may be the one that makes room.
     pub fn start(&self, argv: &[OsString], user: Option<String>) -> Result<OpenExec> {
         let (command, started) = (shorten(argv), Timestamp::now());
         let number = {
@@ -52,7 +54,12 @@ impl ExecLog {
         };
         let exec = Exec { command, user, started, ended: None, outcome: None };
         let line = Line { version: VERSION, number, exec };
-        self.append(&line).context("cannot record the command").map(|()| OpenExec(line))
+        let again =
+            |full| self.store.trim_ballast().and_then(|()| self.append(&line)).or(Err(full));
+        self.append(&line)
+            .or_else(again)
+            .context("cannot record the command")
+            .map(|()| OpenExec(line))
     }
 
     /// Records its end. If the disk is full, the command stays without an outcome.

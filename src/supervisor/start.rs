@@ -131,7 +131,7 @@ impl Prepared {
         let shared = Arc::new(SharedState {
             relay,
             checkpoints: Checkpoints::new(checkpointer),
-            execs: ExecLog::in_directory(&paths.dir),
+            execs: ExecLog::new(store.clone(), &paths.dir),
             stopper: io.stopper.clone(),
             phase: watch::Sender::new(Phase::Starting),
             viewers: Default::default(),

@@ -37,9 +37,7 @@ class Pods(unittest.TestCase):
         (container,) = spec["containers"]
         self.assertEqual(container["resources"]["limits"], {"memory": "1073741824", "cpu": "1"})
         self.assertEqual(set(evidence["limits"]["enforced_by"].values()), {"kubernetes"})
-        self.assertEqual(
-            (evidence["limits"]["cpus"], evidence["allocation"]["node"]), (1, "guest")
-        )
+        self.assertEqual((evidence["limits"]["cpus"], evidence["allocation"]["node"]), (1, "guest"))
         self.assertEqual([volume["name"] for volume in spec["volumes"]], ["state"])
         self.assertIs(container["securityContext"]["privileged"], False)
 

@@ -11,12 +11,21 @@ import re
 import sys
 from pathlib import Path
 
-NOT_CODE = re.compile(r"""//[^\n]*|r(#+)".*?"\1|r"[^"]*"|'(?:\\.|[^'\\])'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
+NOT_CODE = re.compile(
+    r"""//[^\n]*|r(#+)".*?"\1|r"[^"]*"|'(?:\\.|[^'\\])'|"(?:\\.|[^"\\])*\"""", re.DOTALL
+)
 USE = re.compile(r"(pub(?:\([^)]*\))?\s+)?\buse\s+([^;<]+);")
 PATH = re.compile(r"(?<![\w:])[a-z_]\w*(?:::\w+)+")
 AMBIENT = re.compile(r"\benv::(vars?(_os)?|current_dir|home_dir)\b|\bContext::of_process\b")
 # The front ends, the file that reads for them, and the switches that only tests can build.
-MAY_READ_ENVIRONMENT = ("api", "cli", "proof", "base::context", "engine::weaken", "workspace::apply::fault")
+MAY_READ_ENVIRONMENT = (
+    "api",
+    "cli",
+    "proof",
+    "base::context",
+    "engine::weaken",
+    "workspace::apply::fault",
+)
 # Folders of one layer that may not import each other either.
 INDEPENDENT = {"relay", "workspace", "toolroot"}
 
@@ -44,15 +53,23 @@ class Tree:
     def __init__(self, src):
         self.code, self.uses = {}, {}
         for file in sorted(src.rglob("*.rs")):
-            module = tuple(part for part in file.relative_to(src).with_suffix("").parts if part != "mod")
+            module = tuple(
+                part for part in file.relative_to(src).with_suffix("").parts if part != "mod"
+            )
             # All of init but these three files is a program of its own.
-            is_program = module[0] == "init" and module not in [("init",), ("init", "accounts"), ("init", "wire")]
+            is_program = module[0] == "init" and module not in [
+                ("init",),
+                ("init", "accounts"),
+                ("init", "wire"),
+            ]
             if "tests" in module or is_program or module in [("main",), ("lib",)]:
                 continue
             code = NOT_CODE.sub("", file.read_text().split("#[cfg(test)]\nmod tests {")[0])
             self.code[module] = USE.sub("", code)
             self.uses[module] = [
-                (bool(public), path, name) for public, tree in USE.findall(code) for path, name in expand(tree)
+                (bool(public), path, name)
+                for public, tree in USE.findall(code)
+                for path, name in expand(tree)
             ]
 
     def resolve(self, module, path, seen=()):
@@ -60,7 +77,9 @@ class Tree:
         if path and path[0] == "crate":
             return self.resolve((), path[1:], seen)
         if path and path[0] in ("self", "super"):
-            return self.resolve(module[:-1] if path[0] == "super" else module, path[1:] or ["*"], seen)
+            return self.resolve(
+                module[:-1] if path[0] == "super" else module, path[1:] or ["*"], seen
+            )
         if path and (*module, path[0]) in self.code:
             inner = (*module, path[0])
             return self.resolve(inner, path[1:], seen) or inner
@@ -74,7 +93,9 @@ class Tree:
         paths = [path.split("::") for path in PATH.findall(self.code[module])]
         for public, path, name in self.uses[module]:
             # Naming a module, or only passing an item on, uses nothing.
-            is_used = re.search(rf"\b{re.escape(name)}\b(?!::)", self.code[module]) or name[0].isupper()
+            is_used = (
+                re.search(rf"\b{re.escape(name)}\b(?!::)", self.code[module]) or name[0].isupper()
+            )
             if is_used and (not public or re.search(rf"\b{re.escape(name)}\b", self.code[module])):
                 paths.append(path)
         ours = [path for path in paths if path[0] in is_local or (*module, path[0]) in self.code]
@@ -93,12 +114,19 @@ def circles(graph):
         return seen
 
     reached = {module: reach(module) for module in graph}
-    groups = {frozenset(other for other in found if module in reached[other]) for module, found in reached.items()}
+    groups = {
+        frozenset(other for other in found if module in reached[other])
+        for module, found in reached.items()
+    }
     return sorted(sorted(group) for group in groups if group)
 
 
 def problems(src, architecture):
-    rows = [re.findall(r"`(\w+)/`", line.split("|")[1]) for line in architecture.splitlines() if line.startswith("| `")]
+    rows = [
+        re.findall(r"`(\w+)/`", line.split("|")[1])
+        for line in architecture.splitlines()
+        if line.startswith("| `")
+    ]
     layer = {folder: number for number, row in enumerate(filter(None, rows)) for folder in row}
     tree, name = Tree(src), "::".join
     graph = {module: tree.imports(module) for module in tree.code}
@@ -113,7 +141,10 @@ def problems(src, architecture):
         if AMBIENT.search(tree.code[module]) and not name(module).startswith(MAY_READ_ENVIRONMENT):
             yield f"{name(module)} reads the process's environment"
     for group in circles(graph):
-        edges = [f"  {name(one)} -> {', '.join(name(to) for to in group if to in graph[one])}" for one in group]
+        edges = [
+            f"  {name(one)} -> {', '.join(name(to) for to in group if to in graph[one])}"
+            for one in group
+        ]
         yield "\n".join(["these import each other in a circle:", *edges])
 
 

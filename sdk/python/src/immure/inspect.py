@@ -34,7 +34,7 @@ from ._sandbox import AsyncSandbox
 __all__ = ["Environment"]
 
 # What Inspect's own Docker sandbox uses for a task that names nothing.
-_DEFAULT_IMAGE = "docker.io/library/python:3.12-bookworm"
+_DEFAULT_IMAGE = "python:3.12-bookworm"
 _LABELS = {"harness": "inspect"}
 _MAX_OUTPUT = 128 << 20
 _HEALTH_INTERVAL = 0.25

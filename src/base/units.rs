@@ -202,7 +202,7 @@ macro_rules! number_or_text {
 
             fn json_schema(_: &mut SchemaGenerator) -> Schema {
                 let types = [&["string"][..], &$numbers].concat();
-json_schema!({ "type": types, "description": $expected })
+                json_schema!({ "type": types, "description": $expected })
             }
         }
     };

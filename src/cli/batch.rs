@@ -9,7 +9,7 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressStyle};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use super::options::Options;
+use super::options::{self, Options};
 use super::{output, run};
 use crate::base::text::{count, escape};
 use crate::base::{Error, ErrorKind, Result, ResultExt, lock, runtime};
@@ -51,8 +51,7 @@ pub struct Args {
 
 /// Exits 0 if every worker did, and else 1.
 pub fn run(args: Args) -> Result<u8> {
-    let labels = args.label.iter().map(|label| label.split_once('=').unwrap_or((label, "")));
-    let labels = labels.map(|(key, value)| (key.into(), value.into())).collect();
+    let labels = options::labels(&args.label);
     let batch = Batch::open(BatchRequest {
         file: args.file,
         jobs: args.jobs.into(),

@@ -1,6 +1,6 @@
 //! The options that say how to confine, shared by `run`, `resume` and `spec`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::PathBuf;
 
@@ -154,6 +154,12 @@ struct BuildFlags {
 
 const IMAGE: &str = "Image";
 const LIMITS: &str = "Limits";
+
+/// The labels that `--label` flags give. One without `=` has an empty value.
+pub fn labels(flags: &[String]) -> BTreeMap<String, String> {
+    let pairs = flags.iter().map(|label| label.split_once('=').unwrap_or((label, "")));
+    pairs.map(|(key, value)| (key.into(), value.into())).collect()
+}
 
 fn assignment(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("write NAME=VALUE")

@@ -9,7 +9,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::console::{self, Console};
 use super::events::Reporter;
-use super::options::Options;
+use super::options::{self, Options};
 use super::target::Named;
 use super::{detach, output, summary, terminal};
 use crate::base::{Context, ErrorKind, Result, ResultExt, Span, runtime};
@@ -161,9 +161,7 @@ fn supervise(how: RunOptions, kind: RunRequest, owner: Option<i32>) -> Result<u8
     let interactive = how.tty.given().unwrap_or_else(|| !how.detached && terminal::interactive());
     let request = RunRequest {
         name: how.name,
-        labels: (how.label.iter().map(|label| label.split_once('=').unwrap_or((label, ""))))
-            .map(|(key, value)| (key.into(), value.into()))
-            .collect(),
+        labels: options::labels(&how.label),
         is_idle,
         ask: how.ask,
         remote: how.remote,

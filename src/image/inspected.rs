@@ -76,7 +76,6 @@ impl Inspected {
             env,
             workdir,
             user,
-
             devcontainer: labels.remove("devcontainer.metadata"),
             ..Image::default()
         }

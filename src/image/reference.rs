@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
+use crate::base::text::is_hex;
 use crate::base::{ErrorKind, Result, ResultExt};
 
 /// How podman spells a name that no registry serves.
@@ -41,12 +42,12 @@ pub fn local_form(tag: &str) -> String {
 
 /// Whether `text` has the form of an id as `immure images` shows it, or of a whole one.
 pub fn is_id_prefix(text: &str) -> bool {
-    (12..=64).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+    (12..=64).contains(&text.len()) && is_hex(text, text.len())
 }
 
 /// Whether `text` has the form of an image's id.
 pub fn is_id(text: &str) -> bool {
-    text.len() == 64 && is_id_prefix(text)
+    is_hex(text, 64)
 }
 
 /// Whether `name` says nothing of a registry, by podman's rule.

@@ -18,7 +18,9 @@ pub fn as_sudo(args: Vec<OsString>) -> Result<Vec<OsString>, String> {
         if !word.as_bytes().starts_with(b"-") {
             words.push(word);
             // The options that follow the command of `runuser -u` are that command's.
-            words.extend(args.by_ref().take(if user.is_some() { usize::MAX } else { 0 }));
+            if user.is_some() {
+                words.extend(args.by_ref());
+            }
             continue;
         }
         let word = word.to_string_lossy().into_owned();

@@ -80,6 +80,11 @@ impl Policy {
         self.has_checkout() || self.workspace_from.is_some()
     }
 
+    /// Where the workspace is in the image, unless it is at the checkout's own path.
+    pub fn workspace_target(&self) -> Option<&Path> {
+        self.workspace_from.as_ref().or(self.workspace_at.as_ref()).map(Path::new)
+    }
+
     /// The Dockerfile that `image` names, if it names one.
     pub fn dockerfile(&self) -> Option<&Path> {
         let image = Path::new(self.image.as_ref()?);

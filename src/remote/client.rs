@@ -211,8 +211,7 @@ impl RemoteSandbox {
         Ok(outputs)
     }
 
-    async fn fetch(&self, tree: Tree, copies: &mut Copies) -> Result<()> {
-        copies.hashes.remove(&tree);
+    async fn fetch(&self, tree: Tree) -> Result<()> {
         let answer =
             self.link.within(SILENCE_TIMEOUT, self.link.ask(&StreamRequest::Get(tree))).await;
         let ((), mut stream) = answer.ok_or_else(link::lost)??;
@@ -270,8 +269,7 @@ impl RemoteSandbox {
                 dirs::create_private(&self.paths.root)?;
             }
             for tree in self.trees() {
-                let fetched = self.fetch(tree, &mut Copies::default()).await;
-                fetched.context("cannot bring the worker's files back")?;
+                self.fetch(tree).await.context("cannot bring the worker's files back")?;
             }
         }
         let their_outcome = theirs.as_ref().and_then(|theirs| theirs.outcome.clone());
@@ -352,7 +350,9 @@ impl Sandbox for RemoteSandbox {
     }
 
     async fn fetch_workspace(&self) -> Result<()> {
-        self.fetch(Tree::Workspace, &mut *self.live_copies().await?).await
+        let mut copies = self.live_copies().await?;
+        copies.hashes.remove(&Tree::Workspace);
+        self.fetch(Tree::Workspace).await
     }
 
     async fn fetch_for_checkpoint(&self) -> Result<Option<HeldCopy>> {

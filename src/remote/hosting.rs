@@ -8,6 +8,7 @@ use tokio::sync::oneshot;
 
 use super::link;
 use super::protocol::{RemoteRequest, Tree};
+use crate::base::text::is_hex;
 use crate::base::{ErrorKind, Result};
 use crate::engine;
 use crate::host::{Checkout, Host};
@@ -30,7 +31,7 @@ pub fn directory(store: &Store, id: &str) -> Result<PathBuf> {
 }
 
 pub fn check_id(id: &str) -> Result<()> {
-    match id.len() == 12 && id.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+    match is_hex(id, 12) {
         true => Ok(()),
         false => Err(ErrorKind::InvalidInput.error("that is not an attempt's id")),
     }

@@ -13,6 +13,7 @@ use tokio::task::spawn_blocking;
 
 use super::link::{self, Link, Stream};
 use super::transfer;
+use crate::base::text::is_hex;
 use crate::base::{Error, ErrorKind, Result, ResultExt, dirs};
 use crate::store::Store;
 use crate::workspace;
@@ -40,7 +41,7 @@ pub async fn receive(
     link: &Link,
     stream: &mut Stream,
 ) -> Result<()> {
-    if sha256.len() != 64 || !sha256.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+    if !is_hex(sha256, 64) {
         return Err(ErrorKind::InvalidInput.error("that is not a hash"));
     }
     let (path, room) = (directory(store).join(sha256), transfer::room_in(store.root()));

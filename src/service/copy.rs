@@ -5,7 +5,7 @@
 
 use std::ffi::OsString;
 use std::io::{self, PipeReader, PipeWriter, Read};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use tar::EntryType;
 
@@ -82,15 +82,14 @@ pub fn copy_out(
         (ResolvedPolicy::read(&attempt.dir())?, RelPath::default());
     let cwd = top.resolve(cwd.as_ref(), evidence.checkout.as_ref()).unwrap_or_default();
     // These are the places at which the worker saw the two.
-    let root =
-        PathBuf::from(policy.workspace_from.or(policy.workspace_at).unwrap_or(evidence.checkout));
+    let root = policy.workspace_target().unwrap_or(evidence.checkout.as_ref());
     let home = match &evidence.user {
         Some(user) => Path::new(&user.home),
         None => attempt.store().context().home()?,
     };
     let absolute = source.strip_prefix("~").map_or(source.into(), |rest| home.join(rest));
     let path = match (
-        cwd.resolve(&absolute, &root),
+        cwd.resolve(&absolute, root),
         top.resolve(&absolute, home).filter(|_| absolute.is_absolute()),
         &workspace,
     ) {

@@ -1,6 +1,5 @@
 //! Runs the attempts that make an image for another: a build or a setup.
 
-use crate::record::{Evidence, OutcomeKind};
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::time::Duration;
@@ -14,6 +13,7 @@ use crate::host::Checkout;
 use crate::image::{Image, Images};
 use crate::policy::grant::{GrantKind, MODEL_GRANT};
 use crate::policy::{Caches, GrantSpec, Loaded, Policy};
+use crate::record::{Evidence, OutcomeKind};
 use crate::sandbox::spec::Purpose;
 use crate::store::{AttemptDir, ResolvedPolicy, logs};
 use crate::supervisor::{AttemptIo, Prepared, Sink};
@@ -168,9 +168,8 @@ fn failure(name: &str, attempt: &AttemptDir, evidence: &Evidence) -> Error {
     let refusals = Vec::from_iter(evidence.relay.iter().flat_map(|relay| relay.lines()));
     let output = logs::NAMES.map(|log| logs::tail(&attempt.dir().join(log), MAX_LINE as u64));
     let output = String::from_utf8_lossy(&output.concat()).to_lowercase();
-    let advice = ADVICE.iter().filter(|(signs, _)| signs.iter().any(|sign| output.contains(sign)));
-    let advice =
-        advice.map(|(_, advice)| *advice).next().or((!refusals.is_empty()).then_some(USE_GRANTS));
+    let advice = ADVICE.iter().find(|(signs, _)| signs.iter().any(|sign| output.contains(sign)));
+    let advice = advice.map(|(_, advice)| *advice).or((!refusals.is_empty()).then_some(USE_GRANTS));
     let advice = advice.map(|advice| format!("; {advice}")).unwrap_or_default();
     let cause = outcome.reason.iter().map(Error::one_line).chain(last_lines(attempt));
     let cause = Vec::from_iter(cause.chain(refusals)).join("; ");

@@ -162,10 +162,8 @@ pub fn assemble(
     };
     let Findings { notes: found, gaps, secrets, packed } = findings;
     notes.extend(found);
-    if let Some(target) =
-        policy.policy.workspace_from.as_ref().or(policy.policy.workspace_at.as_ref())
-    {
-        workspace.move_to(target.as_ref());
+    if let Some(target) = policy.policy.workspace_target() {
+        workspace.move_to(target);
     }
     if let Some(fork) = fork {
         let (paths, cwd) = (paths.clone(), checkout.cwd.clone());

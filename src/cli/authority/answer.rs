@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use crate::base::text::shell_word;
+use crate::base::text::{is_hex, shell_word};
 use crate::base::{Context, ErrorKind, Result, Span};
 use crate::cli::output;
 use crate::record::Question;
@@ -113,7 +113,7 @@ impl Chosen {
     /// a host that is named like an id.
     fn find(&self) -> Result<Waiting> {
         let (word, attempt) = (&self.words[self.words.len() - 1], self.words.iter().rev().nth(1));
-        let is_id = word.len() == 8 && word.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let is_id = is_hex(word, 8);
         let mut found = waiting(attempt.map(String::as_str))?;
         found.retain(|waiting| match is_id {
             true => waiting.question.id == *word,

@@ -5,6 +5,7 @@ use std::cell::OnceCell;
 use gix::bstr::ByteSlice;
 use gix::objs::{FindExt, FindHeader};
 
+use crate::base::text::is_hex;
 use crate::workspace::manifest::RepoRecord;
 use crate::workspace::tree::{Content, Dir};
 
@@ -59,5 +60,5 @@ impl Objects {
 pub(super) fn lfs_id(blob: &[u8]) -> Option<&str> {
     let lines = blob.strip_prefix(b"version https://git-lfs")?.lines();
     let id = lines.take(8).find_map(|line| line.strip_prefix(b"oid sha256:"))?;
-    id.to_str().ok().filter(|id| id.len() == 64 && id.bytes().all(|c| c.is_ascii_hexdigit()))
+    id.to_str().ok().filter(|id| is_hex(id, 64))
 }
